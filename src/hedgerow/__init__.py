@@ -1,0 +1,8 @@
+"""Online decisions with a regret guarantee that holds on any data.
+
+Names load on first use, so importing the package costs nothing. They are listed in `__init__.pyi`.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,36 @@
+"""The command line. A command's module imports the heavy libraries only when the command runs."""
+
+from __future__ import annotations
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hedgerow {version('hedgerow')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Online decisions with a regret guarantee that holds on any data."""
+
+
+def main() -> None:
+    """Run a command. Bad input ends it with one line on standard error."""
+    try:
+        app(prog_name="hedgerow")
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        named = isinstance(error, OSError) and error.filename and error.strerror
+        message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
+        sys.exit("error: " + " ".join(message.splitlines()))

@@ -1,0 +1,1 @@
+"""Sets to optimise over. They hold no state."""

@@ -1,0 +1,1 @@
+"""Experts, bandits, convex and combinatorial learners, and their certificates."""

@@ -1,0 +1,1 @@
+"""Smoothed minima: the regularizers and perturbations. They hold no state."""

@@ -1,0 +1,1 @@
+"""Learners against environments, over many seeds."""

@@ -1,0 +1,1 @@
+"""Divergences, and audits of how stable a learner is."""

@@ -1,0 +1,82 @@
+"""Turning callers' values into what kernels need, or into an error that names the cause."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+
+LARGEST = 1e100
+"""No input may be larger in size, so that sums of squares stay finite."""
+
+
+def as_floats(values: ArrayLike, name: str, shape: tuple[int | None, ...]) -> Floats:
+    """A C-ordered float64 array of this shape (`None` for any length). It may be the caller's own, and read-only."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"got {array.dtype} values")
+        array = np.asarray(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    if array.shape != shape and (
+        array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
+    ):
+        wanted = ", ".join("any" if length is None else str(length) for length in shape)
+        raise ValueError(f"{name} must have shape ({wanted}), not {array.shape}")
+    return array
+
+
+def require_finite(array: Floats, name: str) -> Floats:
+    """Refuse NaN, infinity and anything beyond `LARGEST`, naming the first such entry."""
+    if array.size and not -LARGEST <= array.min() <= array.max() <= LARGEST:
+        where = np.argwhere(~(np.abs(array) <= LARGEST))[0]
+        entry = f"{name}[{', '.join(map(str, where))}]" if array.ndim else name
+        raise ValueError(f"{entry} is {array[tuple(where)]}; it must be finite and at most {LARGEST:g} in size")
+    return array
+
+
+def as_number(
+    value: Any, name: str, *, above: float = -math.inf, least: float = -LARGEST, below: float = math.inf,
+    most: float = LARGEST,
+) -> float:  # fmt: skip
+    """A finite float within the given open (`above`, `below`) and closed (`least`, `most`) limits."""
+    if isinstance(value, numbers.Real | np.bool_) and above < value < below and least <= value <= most:  # type: ignore[operator]
+        return float(value)
+    limits = (("above", above), ("at least", least), ("below", below), ("at most", most))
+    stated = " and ".join(f"{word} {limit:g}" for word, limit in limits if abs(limit) < LARGEST)
+    raise ValueError(f"{name} must be a finite number {stated or f'of size at most {LARGEST:g}'}, not {value!r}")
+
+
+def as_count(value: Any, name: str, *, least: int = 1, most: int = 2**62) -> int:
+    """A whole number within closed limits."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and least <= value <= most:
+        return int(value)
+    limit = f"from {least:,} to {most:,}" if most < 2**62 else f"of at least {least:,}"
+    raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
+
+
+def one_of(value: Any, name: str, valid: Iterable[str]) -> str:
+    """One of the valid names, in any letter case."""
+    valid = list(valid)
+    if isinstance(value, str) and value.lower() in valid:
+        return value.lower()
+    raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(valid)}")
+
+
+def own_generator(seed: Seed) -> np.random.Generator:
+    """A generator that no other learner shares."""
+    if isinstance(seed, np.random.Generator):
+        seed = np.random.SeedSequence(seed.integers(2**63, size=2).tolist())
+    elif seed is not None and not isinstance(seed, np.random.SeedSequence):
+        seed = as_count(seed, "seed", least=0, most=2**256)
+    return np.random.Generator(np.random.PCG64(seed))
