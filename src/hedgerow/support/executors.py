@@ -1,0 +1,60 @@
+"""Where parallel work runs: threads on this machine, the caller's executor, or a Dask cluster."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any
+
+import numba
+
+from hedgerow.support.extras import needs_extra
+
+CONNECT_SECONDS = 5
+
+
+def cores() -> int:
+    """How many cores this process may use. `NUMBA_NUM_THREADS` lowers it."""
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@contextlib.contextmanager
+def open_executor(executor: Any = None, scheduler: str | None = None) -> Iterator[Executor]:
+    """Yield the caller's executor or Dask client, else one for the scheduler's address, else threads on all cores.
+
+    Only what is opened here is closed here.
+    """
+    if executor is not None and scheduler is not None:
+        raise ValueError("give an executor or a scheduler, not both")
+    if scheduler is not None:
+        with connect(scheduler) as client:
+            yield client.get_executor(pure=False)
+    elif hasattr(executor, "get_executor"):
+        yield executor.get_executor(pure=False)
+    elif executor is not None:
+        yield executor
+    else:
+        threads = ThreadPoolExecutor(cores())
+        try:
+            yield threads
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def connect(scheduler: str) -> Iterator[Any]:
+    """Yield a Dask client, or raise `ConnectionError` within seconds if no scheduler or no worker answers."""
+    with needs_extra("dask"):
+        from distributed import Client
+
+    try:
+        client: Any = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
+        except TimeoutError:
+            raise ConnectionError(f"the Dask scheduler at {scheduler} has no workers") from None
+        yield client
