@@ -1,0 +1,110 @@
+"""Finding the header row and the decimal mark of a table that a person saved."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from hedgerow.support.cells import MISSING, filled_text, refuse_first
+
+UNNAMED = "unnamed: {}"
+MOST_COLUMNS = 50_000
+
+_VALUE = re.compile(
+    r"[-+−]?(\d{1,3}([., \u00a0]\d{3})+|\d*)[.,]?\d+([eE][-+]?\d+)?|\d+([-/.])\d+\4\d+([ T][\d:.+Z-]+)?"
+)
+_GAPS = r" '’\u00a0\u202f"
+_NUMBER = {
+    mark: rf"^[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_GAPS}][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
+    r"([eE][-+]?[0-9]+)?$"
+    for mark, other in ((".", ","), (",", "."))
+}
+
+
+def count_values(row: Sequence[str]) -> int:
+    """How many cells are numbers or dates."""
+    return sum(_VALUE.fullmatch(cell.strip()) is not None for cell in row)
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> int:
+    """The position of the row of names, below any title, notes or row of group names."""
+    filled = [len({cell.strip() for cell in row if cell.strip().lower() not in MISSING}) for row in rows]
+    if not any(filled):
+        raise ValueError("it holds no table")
+    widest = max(filled)
+    # Of the rows of words that are wider than all above them, the last one before the numbers start.
+    wordy = [at for at, row in enumerate(rows) if 2 * filled[at] > widest and not count_values(row)]
+    wordy = [at for at in wordy if filled[at] > max(filled[:at], default=0)]
+    data = [at for at, row in enumerate(rows) if wordy and at > wordy[0] and count_values(row)]
+    if wordy:
+        return max(at for at in wordy if not data or at < data[0])
+    header = next(at for at, width in enumerate(filled) if width >= max(widest - 1, min(widest, 2)))
+    if 2 * sum("." in cell and bool(count_values([cell])) for cell in rows[header]) > filled[header] + 1 or (
+        count_values(rows[header]) >= filled[header] and [cell for cell in rows[header] if cell][:2] != ["0", "1"]
+    ):
+        raise ValueError("the table starts with numbers; it needs a first row of column names")
+    return header
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    if len(header) > MOST_COLUMNS:
+        raise ValueError(f"it has {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
+    names = [cell.strip() or UNNAMED.format(at) for at, cell in enumerate(header)]
+    name, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"{times} columns are called {name!r}; give each its own name")
+    return names
+
+
+def _decimal_mark(columns: Sequence[pl.Series], usual: str | None) -> str:
+    """The mark that most cells need. `usual` settles cells such as 1.234, which fit both."""
+    votes = {".": 0, ",": 0}
+    for column in columns:
+        point, comma = (column.str.contains(_NUMBER[mark]) for mark in votes)
+        votes["."] += int((point & ~comma).sum())
+        votes[","] += int((comma & ~point).sum())
+        if max(votes.values()) > 100_000:
+            break
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    for column in columns:
+        unclear = column.str.contains(_NUMBER["."]) & column.str.contains("," if usual == "." else "[.,]")
+        problem = "the mark in {} could be a decimal or separate thousands; pass --decimal point or --decimal comma"
+        refuse_first(unclear, column, problem)
+    return "."
+
+
+def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
+    """The cells that are numbers, spelt plainly. The others are null."""
+    plain = text.str.replace_all(f"[{',' if mark == '.' else '.'}{_GAPS}]", "").str.replace(",", ".", literal=True)
+    return pl.select(pl.when(text.str.contains(_NUMBER[mark])).then(plain).alias(text.name)).to_series()
+
+
+def with_numbers(
+    cells: pl.DataFrame, mark: str | None, usual: str | None, exact: Mapping[str, pl.Series] | None = None
+) -> list[pl.Series]:
+    """Each column of text as numbers, if it holds nothing else. `exact` has cells that a workbook stores as numbers."""
+    texts = [filled_text(column).str.replace("−", "-", literal=True) for column in cells]
+    mark = mark or _decimal_mark(texts, usual)
+    columns = []
+    for raw in cells:
+        text = texts.pop(0)
+        plain = _numbers_in(text, mark)
+        misfits = text.count() - plain.count()
+        if exact:
+            stored = exact[raw.name].cast(pl.String).str.strip_suffix(".0")
+            plain, text, raw = stored.fill_null(plain), stored.fill_null(text), stored.fill_null(raw)
+        if not misfits and not plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any():  # 007 is a label
+            whole = plain.cast(pl.Int64, strict=False)
+            columns.append(whole if 0 < whole.count() == plain.count() else plain.cast(pl.Float64))
+        elif plain.count() >= misfits:
+            # Respell the good cells, so that whoever wants numbers here names the bad one.
+            foreign = plain.is_null() & text.cast(pl.Float64, strict=False).is_finite()
+            refuse_first(foreign & (mark == ","), text, "{} has a decimal point, but other cells have a decimal comma")
+            columns.append(plain.fill_null(raw.str.strip_chars()))
+        else:
+            columns.append(raw.str.strip_chars())
+    return columns

@@ -1,0 +1,256 @@
+"""Reading a table as people save it: CSV, TSV, Parquet, Arrow or a workbook, from a file or standard input."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from hedgerow.support.cells import MISSING, CellError, name_key
+from hedgerow.support.files import PathLike
+from hedgerow.support.layout import UNNAMED, column_names, count_values, find_header, with_numbers
+
+MOST_BYTES = 64 * 2**30
+_HEAD_BYTES, _HEAD_ROWS = 2**21, 60
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+_Source = Path | bytes
+_KeepsText = Callable[[str], bool]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """A file's cells, and where each row stood in it. Blank rows are kept, as nulls."""
+
+    frame: pl.DataFrame
+    name: str
+    first: int = 1
+    """The number that the file's own viewer gives to the first row of data."""
+    unit: str = "row"
+
+    def number(self, row: int) -> int:
+        """The line or row of the file that holds this row of the frame."""
+        if self.unit != "line":
+            return self.first + row
+        breaks = self.frame.head(row).select(pl.col(pl.String).str.count_matches("\n", literal=True).sum())
+        return self.first + row + sum(column.item() for column in breaks)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.number(row)}"
+
+    @contextlib.contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Make a `CellError` about the frame name the file and its own line."""
+        try:
+            yield
+        except CellError as error:
+            raise ValueError(error.at(self.name, *([] if error.row is None else [self.place(error.row)]))) from None
+
+
+def read_table(path: PathLike, **options: Any) -> pl.DataFrame:
+    """The table in a file, less its blank rows. The options are those of `open_table`."""
+    return open_table(path, **options).frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+
+
+def open_table(
+    path: PathLike,
+    *,
+    text: Iterable[str] = (),
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Read a file, a folder of Parquet files, or standard input ("-"). The content decides the format.
+
+    A column of nothing but numbers and empty cells becomes Int64 or Float64, unless it is named in `text`. Any other
+    column stays text, dates included: `to_numbers` and `to_times` convert it or name its bad cell. `decimal` is "." or
+    ",", for files that do not settle it.
+    """
+    piped = os.fspath(path) == "-"
+    name = "standard input" if piped else os.fspath(path)
+    labels = set(map(name_key, text))
+    source: _Source = sys.stdin.buffer.read() if piped else Path(path)
+    try:
+        if isinstance(source, Path) and source.is_dir():
+            return Table(frame=pl.read_parquet(source), name=name)
+        if isinstance(source, Path) and not source.is_file():  # a pipe can be read only once
+            source = source.read_bytes()
+        if isinstance(source, Path) and source.stat().st_size > MOST_BYTES:
+            raise ValueError(f"it is larger than the limit of {MOST_BYTES // 2**30} GiB")
+        if _head(source, 2) == b"\x1f\x8b":
+            source = gzip.decompress(_head(source, -1))
+        magic = _head(source, 6)
+        if magic.startswith(b"PAR1"):
+            return Table(frame=pl.read_parquet(source, glob=False), name=name)
+        if magic == b"ARROW1":
+            return Table(frame=pl.read_ipc(_head(source, -1)), name=name)
+        if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            table, cells, usual, exact = _read_workbook(source, name, sheet)
+        else:
+            table, usual = _read_text(source, name, encoding, decimal, lambda column: name_key(column) in labels)
+            cells, exact = table.frame.select(pl.col(pl.String)), None
+    except (ValueError, LookupError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError) as error:
+        raise ValueError(f"{name}: {str(error).splitlines()[0]}") from None
+    cells = cells.drop(column for column in cells.columns if name_key(column) in labels)
+    with table.naming_errors():
+        frame = table.frame.with_columns(with_numbers(cells, decimal, usual, exact))
+    frame = frame.with_columns(column.replace("", None) for column in frame.select(pl.col(pl.String)))
+    spare = [cell.name for at, cell in enumerate(frame) if cell.name == UNNAMED.format(at) and not cell.count()]
+    return Table(frame=frame.drop(spare), name=table.name, first=table.first, unit=table.unit)
+
+
+def _head(source: _Source, size: int) -> bytes:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        return file.read(size)
+
+
+def _read_workbook(
+    source: _Source, name: str, sheet: str | None
+) -> tuple[Table, pl.DataFrame, str, dict[str, pl.Series]]:
+    """The sheet asked for, or else the first that holds a table."""
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(_head(source, -1))
+        if sheet is not None and sheet not in book.sheet_names:
+            raise ValueError(f"it has no sheet {sheet!r}; its sheets are {', '.join(map(repr, book.sheet_names))}")
+        for title in book.sheet_names if sheet is None else [sheet]:
+            loaded = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
+            cells = loaded.to_polars()
+            rows = [[cell or "" for cell in row] for row in cells.head(_HEAD_ROWS).rows()]
+            if sheet is not None or (loaded.visible == "visible" and any(count_values(row) > 1 for row in rows)):
+                break
+        else:
+            raise ValueError("no sheet holds a table of numbers")
+        # As text, numbers are rounded to nine places.
+        numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    except fastexcel.FastExcelError as error:
+        raise ValueError(f"it cannot be read as a workbook: {error}") from None
+    header = find_header(rows)
+    cells.columns = numbers.columns = column_names(rows[header])
+    cells, numbers = cells.slice(header + 1), numbers.slice(header + 1)
+    exact = {}
+    for text, number in zip(cells, numbers, strict=True):
+        stored = text.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$").fill_null(False)
+        exact[text.name] = number.set(~stored, None)
+    typed = pl.DataFrame(text.set(exact[text.name].is_not_null(), None) for text in cells)
+    name = f"{name}, sheet {title!r}" if len(book.sheet_names) > 1 else name
+    return Table(frame=cells, name=name, first=header + 2), typed, ".", exact
+
+
+def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
+    """Each row, with the number of its last line."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 0
+    try:
+        for row in reader:
+            yield row, (line := reader.line_num)
+    except csv.Error as error:
+        if strict:
+            raise ValueError(f"line {line + 1} has a stray or unclosed quotation mark ({error})") from None
+
+
+def _read_text(
+    source: _Source, name: str, encoding: str | None, decimal: str | None, keeps_text: _KeepsText
+) -> tuple[Table, str | None]:
+    """Delimited text, and the decimal mark that goes with its separator."""
+    if encoding is None and b"\0" not in _head(source, 4):
+        with contextlib.suppress(UnicodeError, pl.exceptions.PolarsError):
+            return _read_delimited(source, name, decimal, keeps_text)
+    data = _head(source, -1)
+    if encoding is None:
+        from charset_normalizer import from_bytes
+
+        guess = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
+        if guess is None:
+            raise ValueError("it is not a table in a known format; if it is text, name its encoding with --encoding")
+        encoding = guess.encoding
+    return _read_delimited(data.decode(encoding), name, decimal, keeps_text)
+
+
+def _read_delimited(
+    source: _Source | str, name: str, decimal: str | None, keeps_text: _KeepsText
+) -> tuple[Table, str | None]:
+    """Polars reads well-formed UTF-8. Text that it has refused comes back as `str`, for a slower and kinder parser."""
+    if isinstance(source, str):
+        head = source[:_HEAD_BYTES]
+    else:
+        start = _head(source, _HEAD_BYTES)
+        head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode()
+    head = head.removeprefix("\ufeff")
+    samples = {mark: list(itertools.islice(_rows(head, mark), _HEAD_ROWS)) for mark in "\t;|,"}
+    separator = max(
+        samples,
+        key=lambda mark: (
+            sum(count_values(row) for row, _ in samples[mark]),
+            sum(len(row) for row, _ in samples[mark]),
+        ),
+    )
+    rows = [row for row, _ in samples[separator]]
+    header = find_header(rows)
+    names, skipped = column_names(rows[header]), samples[separator][header][1]
+    if isinstance(source, str):
+        frame = _parse_slowly(source.removeprefix("\ufeff"), separator, header, names)
+    else:
+        options: dict[str, Any] = {"separator": separator, "skip_lines": skipped, "missing_columns": "insert"}
+        options |= {"has_header": False, "glob": False, "eol_char": "\n" if "\n" in head else "\r"}
+        body = rows[header + 1 :]
+        # Under semicolons 1.234 may be a thousand and more, unless a cell such as 0.5 shows otherwise.
+        points = separator != ";" or any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for row in body for cell in row)
+        commas = any("," in cell and count_values([cell]) for row in body for cell in row)
+        plain = decimal == "." or (decimal is None and points and not commas)
+        parsed = _parse_numbers(source, names, body, keeps_text, options) if plain else None
+        frame = pl.read_csv(source, schema=dict.fromkeys(names, pl.String), **options) if parsed is None else parsed
+    labels = [pl.col(pl.String).str.strip_chars()]
+    return Table(frame=frame.with_columns(labels), name=name, first=skipped + 1, unit="line"), (
+        None if separator == ";" else "."
+    )
+
+
+def _parse_numbers(
+    source: _Source, names: list[str], body: Sequence[list[str]], keeps_text: _KeepsText, options: dict[str, Any]
+) -> pl.DataFrame | None:
+    """The quick way, which never holds numbers as text. `None` if the first rows were no guide to the rest."""
+    markers, whole = {}, []
+    for at, name in enumerate(names):
+        cells = {row[at] for row in body if at < len(row)} - {""}
+        blanks = {cell for cell in cells if cell.lower() in MISSING}
+        if not keeps_text(name) and all(map(_PLAIN_NUMBER.fullmatch, cells - blanks)):
+            markers[name] = min(blanks, default="NA")
+            whole += [name] * all(cell.lstrip("-").isdigit() for cell in cells - blanks)
+    schema = {name: pl.Float64 if name in markers else pl.String for name in names}
+    try:
+        frame = pl.read_csv(source, schema=schema, null_values=markers or None, **options)
+    except pl.exceptions.ComputeError:
+        return None
+    columns = [column.fill_nan(None) if column.is_nan().any() else column for column in frame if column.name in markers]
+    for at, column in enumerate(columns):
+        if column.name in whole and column.count() and (column % 1 == 0).all():
+            if (column.abs() >= 2**53).any():
+                return None
+            columns[at] = column.cast(pl.Int64)
+    return frame.with_columns(columns)
+
+
+def _parse_slowly(text: str, separator: str, header: int, names: list[str]) -> pl.DataFrame:
+    def padded() -> Iterator[list[str]]:
+        for row, line in itertools.islice(_rows(text, separator, strict=True), header + 1, None):
+            if any(map(str.strip, row[len(names) :])):
+                raise ValueError(f"line {line} has {len(row)} cells, but the header has {len(names)}")
+            yield (row + [""] * len(names))[: len(names)]
+
+    rows, schema = padded(), dict.fromkeys(names, pl.String)
+    batches = iter(lambda: list(itertools.islice(rows, 10_000)), [])
+    return pl.concat([pl.DataFrame(schema=schema), *(pl.DataFrame(batch, schema, orient="row") for batch in batches)])
