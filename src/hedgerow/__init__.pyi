@@ -1,4 +1,16 @@
 from .learners.certificate import Certificate as Certificate
 from .learners.certificate import Trace as Trace
+from .learners.experts import Experts as Experts
 from .learners.tuning import Tuned as Tuned
+from .potentials.base import Potential as Potential
+from .potentials.perturbations import Frechet as Frechet
+from .potentials.perturbations import Gamma as Gamma
+from .potentials.perturbations import Gaussian as Gaussian
+from .potentials.perturbations import Gumbel as Gumbel
+from .potentials.perturbations import Laplace as Laplace
+from .potentials.perturbations import Pareto as Pareto
+from .potentials.perturbations import Weibull as Weibull
+from .potentials.regularizers import LogBarrier as LogBarrier
+from .potentials.regularizers import Shannon as Shannon
+from .potentials.regularizers import Tsallis as Tsallis
 from .support.saving import load as load

@@ -88,7 +88,25 @@ class Roster(Storable):
             return np.array(listed, dtype=np.bool_)
         flags = np.zeros(len(self), dtype=np.bool_)
         flags[[self.position(name) for name in listed]] = True
+        if len(listed) == len(self) > 2 and flags.sum() < len(self) and set(listed) <= {0, 1}:
+            raise ValueError(f"{argument} looks like 0/1 flags; give booleans, or list the {self.noun}s")
         return flags
+
+    def masks(self, chosen: Any, rounds: int, argument: str) -> Flags:
+        """Rows of flags: one from a list for all rounds, or one per round from a table of flags or a list of lists."""
+        chosen = self.in_order(chosen, argument, False)
+        if not (isinstance(chosen, np.ndarray) and chosen.ndim == 2 and chosen.dtype == np.bool_):
+            listed = list(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else chosen
+            if not (listed and isinstance(listed, list) and isinstance(listed[0], Iterable)) or isinstance(
+                listed[0], str
+            ):
+                return self.mask(listed, argument)[None]
+            chosen = np.array([self.mask(row, f"{argument} in round {t}") for t, row in enumerate(listed)])
+        if chosen.shape != (rounds, len(self)):
+            raise ValueError(f"{argument} must have shape ({rounds}, {len(self)}), not {chosen.shape}")
+        for t in np.flatnonzero(~chosen.any(axis=1))[:1]:
+            raise ValueError(f"{argument} is empty in round {t}; at least one {self.noun} must be in play")
+        return np.ascontiguousarray(chosen)
 
     def in_order(self, values: Any, argument: str, absent: Any = None) -> Any:
         """Arrange a dict, a pandas Series or a frame by name. Other values pass through as they are.

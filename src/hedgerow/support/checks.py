@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 
 LARGEST = 1e100
 """No input may be larger in size, so that sums of squares stay finite."""
+_REAL = (float, int, np.bool_, numbers.Real)  # the abstract class is slow to test, so it comes last
 
 
 def as_floats(values: ArrayLike, name: str, shape: tuple[int | None, ...]) -> Floats:
@@ -36,6 +37,25 @@ def as_floats(values: ArrayLike, name: str, shape: tuple[int | None, ...]) -> Fl
     return array
 
 
+def as_rows(values: ArrayLike, name: str, width: int) -> NDArray[Any]:
+    """Rounds × `width` numbers. A numeric array keeps its type and layout, for `chunks_of` to convert."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.shape[1:] == (width,):
+        return np.asarray(values)
+    return as_floats(values, name, (None, width))
+
+
+def chunks_of(table: NDArray[Any], effort: int = 1) -> Iterator[tuple[slice, Floats]]:
+    """Successive rows as C-ordered float64, so that no whole copy is made and Ctrl-C is heard.
+
+    `effort` is the work per entry, in rough nanoseconds.
+    """
+    ready = table.dtype == np.float64 and table.flags.c_contiguous
+    entries = min(2**26 // effort, 2**26 if ready else 2**17)  # a converted chunk should stay in the cache
+    step = max(1 if ready else 8, entries // max(table[:1].size, 1))
+    for start in range(0, len(table), step):
+        yield slice(start, start + step), np.asarray(table[start : start + step], dtype=np.float64, order="C")
+
+
 def require_finite(array: Floats, name: str) -> Floats:
     """Refuse NaN, infinity and anything beyond `LARGEST`, naming the first such entry."""
     if array.size and not -LARGEST <= array.min() <= array.max() <= LARGEST:
@@ -50,7 +70,7 @@ def as_number(
     most: float = LARGEST,
 ) -> float:  # fmt: skip
     """A finite float within the given open (`above`, `below`) and closed (`least`, `most`) limits."""
-    if isinstance(value, numbers.Real | np.bool_) and above < value < below and least <= value <= most:  # type: ignore[operator]
+    if isinstance(value, _REAL) and above < value < below and least <= value <= most:  # type: ignore[operator]
         return float(value)
     limits = (("above", above), ("at least", least), ("below", below), ("at most", most))
     stated = " and ".join(f"{word} {limit:g}" for word, limit in limits if abs(limit) < LARGEST)

@@ -54,6 +54,13 @@ def bind(function: Function, *example: Any) -> Function:
     return cast(Function, cast(Any, function).compile(tuple(numba.typeof(value) for value in example)))
 
 
+def read_only(array: Any) -> Any:
+    """A view that cannot be written. As an example for `bind`, it admits arrays of both kinds."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @functools.cache
 def compile_callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that kernels reach by address. The result has an `.address`."""

@@ -12,7 +12,6 @@ from numba.extending import intrinsic
 
 from hedgerow.support.jit import inline_in_order
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves a rounded, biased exponent in the low bits
 _ROOT_HALF_BITS, _TWO_52_BITS = 0x3FE6A09E667F3BCD, 0x4330000000000000
 
@@ -34,20 +33,18 @@ lesser, greater = _selector("<", min), _selector(">", max)
 
 @inline_in_order
 def fast_exp(x: float) -> float:
-    """e^x to a relative 2e-15, for x ≤ 709. Exactly 0 below −709."""
+    """e^x to a relative 2e-15 + 1e-16 |x|, for x ≤ 709. Exactly 0 below −709."""
     x = greater(x, -709.0)
     shifted = x * (1 / math.log(2)) + _ROUNDER
     power = shifted - _ROUNDER
-    r = (x - power * _LN2_HIGH) - power * _LN2_LOW
+    r = x - power * math.log(2)
     r2 = r * r
-    r4 = r2 * r2
-    # A Chebyshev fit on |r| ≤ ln(2)/2, grouped to shorten the chain of dependent steps.
-    low = (0.5 + 0.1666666666664829 * r) + r2 * (0.04166666666665136 + 0.008333333353729397 * r)
-    middle = (1.3888888905881542e-3 + 1.9841208732536384e-4 * r) + r2 * (
-        2.4801536388690766e-5 + 2.762511557828763e-6 * r + 2.761380686153829e-7 * r2
-    )
+    # A Chebyshev fit on |r| ≤ ln(2)/2, in two halves that the processor can work on at once.
+    odd = 0.1666666666664829 + r2 * (8.333333353729397e-3 + r2 * (1.9841208732536384e-4 + r2 * 2.762511557828763e-6))
+    even = 1.3888888905881542e-3 + r2 * (2.4801536388690766e-5 + r2 * 2.761380686153829e-7)
+    even = 0.5 + r2 * (0.04166666666665136 + r2 * even)
     two_to_power: float = np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
-    return ((1.0 + r) + r2 * (low + r4 * middle)) * two_to_power
+    return ((1.0 + r) + r2 * (even + r * odd)) * two_to_power
 
 
 @inline_in_order

@@ -1,0 +1,77 @@
+"""Tunings and guarantees with full information. docs/certificates.md derives them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from hedgerow.learners.tuning import Tuned
+from hedgerow.potentials.base import Potential
+from hedgerow.potentials.perturbations import Gaussian
+
+
+class Seen(NamedTuple):
+    """What a guarantee is evaluated at. Each round's least loss is first subtracted from that round."""
+
+    rounds: int
+    best_loss: float
+    largest_range: float
+    ranges: float
+    squared_ranges: float
+    offset: float
+
+
+def tuned_scale(potential: Potential, experts: int, tuned: Tuned) -> float:
+    """The scale of Theorem 3.6, or the zero-order one where the horizon gives a better bound."""
+    experts = max(experts, 2)
+    _, hazard, reach, curvature = potential.constants(experts)
+    budget, rounds = tuned.loss_budget, tuned.horizon or tuned.loss_budget
+    reach = potential.penalty(experts, 1.0, experts * rounds)
+    scales = [math.sqrt(curvature * rounds / (4 * reach))] if tuned.horizon else []
+    if math.isfinite(hazard):
+        scales.append(hazard / math.log1p(math.sqrt(2 * hazard * reach / budget)))
+    else:
+        z = math.sqrt(2 * math.log(experts * rounds))
+        scales.append(z / 2 + math.sqrt(z * (budget + 1) / (2 * reach)))
+    if tuned.best_loss is None:
+        return scales[0]
+    worst = Seen(math.ceil(rounds), budget, 1.0, rounds, rounds, 0.0)
+    return min(scales, key=lambda scale: fixed_guarantee(potential, experts, scale, worst) or math.inf)
+
+
+def fixed_guarantee(potential: Potential, experts: int, scale: float, seen: Seen) -> float | None:
+    """The lesser of the zero-order and the first-order bound at a fixed scale."""
+    _, hazard, _, curvature = potential.constants(experts)
+    penalty = potential.penalty(experts, scale, seen.ranges) + scale * seen.offset
+    bound = penalty + curvature * seen.squared_ranges / (4 * scale)
+    if seen.largest_range > 0 and math.isfinite(hazard):
+        epsilon = hazard * seen.largest_range / scale
+        # ε / (1 − e^−ε) − 1, without cancellation
+        surplus = epsilon / 2 + epsilon**2 / 12 if epsilon < 1e-3 else -epsilon / math.expm1(-epsilon) - 1
+        bound = min(bound, penalty + surplus * (seen.best_loss + penalty))
+    elif seen.largest_range > 0 and isinstance(potential, Gaussian):
+        shrink = math.sqrt(2 * math.log(experts * seen.rounds)) * seen.largest_range / (2 * scale)
+        if shrink < 1:
+            bound = min(bound, (shrink * seen.best_loss + penalty + 0.1 * seen.largest_range**2 / scale) / (1 - shrink))
+    return bound if math.isfinite(bound) else None
+
+
+def self_tuned_guarantee(potential: Potential, experts: int, seen: Seen) -> float | None:
+    """The gap rule's bound: the penalty at scale Δ / M, plus Δ, for the largest Δ that the losses allow."""
+    _, hazard, reach, curvature = potential.constants(experts)
+    if reach == 0 or seen.largest_range == 0:
+        return 0.0
+    width = seen.largest_range
+    gaps = larger_root(width, reach * curvature * seen.squared_ranges / 2)
+    if math.isfinite(hazard * potential.penalty(experts, 1.0)):
+        # The learner's loss is at most best_loss + (2 + offset / M) Δ.
+        linear = width * (1 + hazard * (2 * reach + seen.offset))
+        gaps = min(gaps, larger_root(linear, hazard * reach * width * seen.best_loss))
+    if not math.isfinite(gaps):
+        return None
+    return potential.penalty(experts, gaps / reach, seen.ranges) + gaps / reach * seen.offset + gaps
+
+
+def larger_root(linear: float, constant: float) -> float:
+    """The largest x with x² ≤ linear · x + constant."""
+    return linear / 2 + math.sqrt(linear**2 / 4 + constant)

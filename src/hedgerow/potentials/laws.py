@@ -1,0 +1,97 @@
+"""The built-in noises' laws, as `quadrature` calls them. F and 1 − F are each accurate where they are tiny."""
+
+from __future__ import annotations
+
+import math
+
+from hedgerow.support.checks import Floats
+from hedgerow.support.jit import kernel
+from hedgerow.support.pointers import Routine, floats_at
+from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
+
+
+@kernel
+def _arrays(points: int, count: int, out: int) -> tuple[Floats, Floats, Floats, Floats]:
+    law = floats_at(out, 3 * count)
+    return floats_at(points, count), law[:count], law[count : 2 * count], law[2 * count :]
+
+
+def laplace(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    for i in range(count):
+        half, negative = 0.5 * fast_exp(-abs(z[i])), z[i] < 0
+        cdf[i], tail[i], density[i] = half if negative else 1 - half, 1 - half if negative else half, half
+    return 0.0
+
+
+def exponential(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    for i in range(count):
+        beyond = fast_exp(-z[i])
+        cdf[i], tail[i], density[i] = 1 - beyond, beyond, beyond
+    return 0.0
+
+
+def pareto(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    a = floats_at(shape, 1)[0]
+    for i in range(count):
+        density[i] = -a * fast_log(z[i])
+    for i in range(count):
+        beyond = fast_exp(density[i])
+        cdf[i], tail[i], density[i] = 1 - beyond, beyond, a * beyond / z[i]
+    return 0.0
+
+
+def frechet(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    a = floats_at(shape, 1)[0]
+    for i in range(count):
+        density[i] = -a * fast_log(z[i])
+    for i in range(count):
+        density[i] = fast_exp(density[i])
+    for i in range(count):
+        u = density[i]
+        below = fast_exp(-u)
+        cdf[i], density[i] = below, a * u * below / z[i]
+        tail[i] = u * (1 - u * (1 / 2 - u * (1 / 6 - u * (1 / 24)))) if u < 1e-3 else 1 - below
+    return 0.0
+
+
+def weibull(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    k = floats_at(shape, 1)[0]
+    for i in range(count):
+        density[i] = k * fast_log(1 + z[i])
+    for i in range(count):
+        density[i] = fast_exp(density[i])
+    for i in range(count):
+        beyond = fast_exp(1 - density[i])
+        cdf[i], tail[i], density[i] = 1 - beyond, beyond, k * density[i] * beyond / (1 + z[i])
+    return 0.0
+
+
+def gaussian(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    for i in range(count):
+        density[i] = fast_exp(-0.5 * z[i] * z[i]) * (1 / math.sqrt(2 * math.pi))
+    for i in range(count):
+        small = 0.5 * math.erfc(abs(z[i]) * math.sqrt(0.5))
+        cdf[i], tail[i] = (small, 1 - small) if z[i] < 0 else (1 - small, small)
+    return 0.0
+
+
+_call_incomplete_gamma = Routine(float, float, int).call
+
+
+def gamma(shape: int, points: int, count: int, out: int) -> float:
+    """Parameters: k, and the addresses of SciPy's `gammainc` and `gammaincc`."""
+    z, cdf, tail, density = _arrays(points, count, out)
+    k, lower, upper = floats_at(shape, 3)
+    constant = math.lgamma(k)
+    for i in range(count):
+        density[i] = fast_exp((k - 1) * fast_log(greater(z[i], 1e-300)) - z[i] - constant)
+    for i in range(count):
+        small = _call_incomplete_gamma(int(lower if z[i] < k else upper), (k, lesser(z[i], 1e9), 0))
+        cdf[i], tail[i] = (small, 1 - small) if z[i] < k else (1 - small, small)
+    return 0.0
