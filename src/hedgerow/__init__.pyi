@@ -1,3 +1,6 @@
+from .forecasting.combine import combine as combine
+from .forecasting.combiner import Combiner as Combiner
+from .forecasting.result import Combination as Combination
 from .learners.certificate import Certificate as Certificate
 from .learners.certificate import Trace as Trace
 from .learners.experts import Experts as Experts

@@ -1,0 +1,162 @@
+"""One pass over a table's entries: issue, learn and score."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting import parallel
+from hedgerow.forecasting.entries import Entries, expert_names, output_names, uncrossed
+from hedgerow.forecasting.events import ISSUE, KINDS
+from hedgerow.forecasting.hindsight import best_mixture, error_products, suspects_among
+from hedgerow.forecasting.history import add_with_history, events_to_watch
+from hedgerow.forecasting.ledger import Ledger, score
+from hedgerow.forecasting.mixers import Batch, Mixers
+from hedgerow.forecasting.result import Combination, DailyCounts, History, Scores, Suspect, Weights
+from hedgerow.forecasting.roles import Roles
+from hedgerow.forecasting.schedule import clocked, events_of, grouped, in_issuing_order, in_learning_order, levels_of
+from hedgerow.support.checks import Floats, Integers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The checked options of a run."""
+
+    loss: str
+    level: float
+    method: Any
+    pool: bool
+    delay: int | str
+    history: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Findings:
+    """What a run found, with the experts in sorted order."""
+
+    experts: tuple[str, ...]
+    labels: pl.DataFrame
+    levels: Floats
+    ledger: Ledger
+    weights: Floats
+    bias: Floats
+    suspects: Sequence[Suspect]
+    products: Floats | None = None
+    daily: DailyCounts | None = None
+    history: History | None = None
+
+
+class Run:
+    """Plays events and then counts the results, keeping the history in between if it is wanted."""
+
+    def __init__(self, mixers: Mixers, batch: Batch, times: pl.Series | None) -> None:
+        self.mixers, self.batch, self.times = mixers, batch, times
+
+    def play(self, executor: Executor, events: Integers) -> None:
+        watched = np.empty(0, np.int64) if self.times is None else events_to_watch(events, self.times)
+        self._watched_rows = events[watched] // KINDS
+        self._weights = parallel.play(executor, self.mixers, self.batch, events, watched)
+
+    def count(self, ledger: Ledger, rows: Integers, issued: Floats) -> History | None:
+        batch, watched = self.batch._replace(predictions=issued), self._watched_rows
+        if self.times is None:
+            ledger.add(rows, batch, self.mixers)
+            return None
+        bias = self.mixers.bias_of(self._weights, batch.forecasts[watched], self.batch.predictions[watched])
+        return add_with_history(ledger, rows, batch, self.mixers, self.times, watched, self._weights, bias)
+
+
+def last_of_groups(rows: Integers, groups: Integers) -> Integers:
+    """Each group's last row, among rows sorted by group."""
+    return rows[np.flatnonzero(np.diff(groups[rows], append=-1))]
+
+
+def _is_delayed(events: Integers) -> bool:
+    """Whether any outcome is learnt later than straight after its own forecast."""
+    kinds = events & (KINDS - 1)
+    return bool(((kinds[1:] != ISSUE) & (events[1:] - kinds[1:] != events[:-1])).any())
+
+
+def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor) -> tuple[Floats, Findings]:
+    """Combine a whole table from a blank start. Return the forecasts issued, and the findings."""
+    keys = clocked(entries.keys, settings.delay)
+    labels, groups = grouped(keys, settings.pool)
+    mixers = Mixers(settings.method, settings.loss, len(entries.experts), levels_of(labels, settings.level))
+    scored = entries.has_forecast & ~np.isnan(entries.outcomes)
+    to_issue = in_issuing_order(keys, groups, entries.has_forecast, [entries.outcomes, *entries.forecasts.T])
+    events = events_of(keys, groups, to_issue, in_learning_order(keys, groups, to_issue[scored[to_issue]]))
+
+    batch = mixers.batch(groups, entries.forecasts, entries.outcomes, delayed=_is_delayed(events))
+    run = Run(mixers, batch, entries.keys["time"] if settings.history else None)
+    run.play(executor, events)
+    issued = uncrossed(keys, batch.predictions, roles)
+    ledger = Ledger(len(mixers.levels), mixers.experts)
+    history = run.count(ledger, np.flatnonzero(scored), issued)
+
+    last, latest = last_of_groups(to_issue, groups), np.full((len(mixers.levels), mixers.experts), np.nan)
+    latest[groups[last]] = entries.forecasts[last]
+    weights, bias = mixers.explain(latest)
+    return issued, Findings(
+        experts=entries.experts,
+        labels=labels,
+        levels=mixers.levels,
+        ledger=ledger,
+        weights=weights,
+        bias=bias,
+        suspects=suspects_among(entries, to_issue, groups, ledger, roles),
+        products=error_products(entries) if settings.loss == "square" else None,
+        history=history,
+    )
+
+
+def _scores(findings: Findings, loss: str, names: Sequence[str]) -> Scores:
+    scores = findings.ledger.scores(loss, findings.experts)
+    by_name = {expert.name: expert for expert in scores.experts}
+    scores = dataclasses.replace(scores, experts=tuple(by_name[name] for name in names if name in by_name))
+    if findings.products is None or scores.combined is None:
+        return scores
+    weights, rows = best_mixture(findings.products), scores.combined.rows
+    total = max(0.0, float(weights @ findings.products @ weights))
+    shares = dict(zip(findings.experts, weights.tolist(), strict=True))
+    return dataclasses.replace(
+        scores,
+        best_mixture=score("best fixed mixture", loss, rows, total, rows * scores.combined.loss),
+        mixture_weights={name: shares[name] for name in names},
+    )
+
+
+def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, settings: Settings) -> Combination:
+    """The findings as the caller sees them, with the experts in the table's order."""
+    names = list(dict.fromkeys([*expert_names(roles), *findings.experts]))
+    order = np.searchsorted(np.array(findings.experts, dtype=object), np.array(names, dtype=object))
+    titles = {"series": roles.series, "by": roles.by, "level": "quantile_level"}
+    history = findings.history
+    if history is not None:
+        reordered = {"weights": history.weights[:, order], "expert_regret": history.expert_regret[:, order]}
+        history = dataclasses.replace(history, **reordered)
+    return Combination(
+        frame=frame,
+        columns=output_names(roles),
+        rows=rows,
+        roles=roles,
+        loss=settings.loss,
+        method=str(settings.method),
+        certificate=findings.ledger.certificate(settings.loss),
+        weights=Weights(
+            groups=pl.DataFrame({str(titles[labels.name]): labels for labels in findings.labels}),
+            experts=tuple(names),
+            values=findings.weights[:, order],
+            bias=findings.bias,
+        ),
+        scores=_scores(findings, settings.loss, names),
+        coverage=findings.ledger.coverage(findings.levels) if settings.loss == "pinball" else {},
+        suspects=tuple(findings.suspects),
+        daily=findings.daily,
+        history=history,
+    )

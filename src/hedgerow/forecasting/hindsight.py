@@ -1,0 +1,65 @@
+"""What can be said once a run is over: which values look mistyped, and which fixed mixture would have been best."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hedgerow.forecasting.entries import Entries, column_of
+from hedgerow.forecasting.ledger import Ledger
+from hedgerow.forecasting.result import Suspect
+from hedgerow.forecasting.roles import Roles
+from hedgerow.forecasting.tallies import MOST_SUSPECTS, mark_suspects
+from hedgerow.support.checks import Floats, Integers
+
+MOST_MIXED = 200
+"""The best fixed mixture is sought among at most this many experts; its cost grows as their square."""
+MOST_LISTED = 1000
+_CELLS_PER_BLOCK = 1 << 16
+
+
+def suspects_among(entries: Entries, rows: Integers, groups: Integers, ledger: Ledger, roles: Roles) -> list[Suspect]:
+    """The values that stand far apart in the given entries, which are sorted by group."""
+    spans, marked = np.empty(len(rows)), np.empty(len(rows), dtype=np.bool_)
+    scratch = np.empty(MOST_SUSPECTS + 1)
+    mark_suspects(rows, groups, entries.forecasts, entries.outcomes, ledger.totals, spans, scratch, marked)
+    found = {}
+    for entry in np.sort(rows[marked])[:MOST_LISTED].tolist():
+        values = np.append(entries.forecasts[entry], entries.outcomes[entry])
+        known = values[~np.isnan(values)]
+        middle = float(np.median(known) if len(known) > 2 else known[np.abs(known).argmin()])
+        at, key = int(np.nanargmax(np.abs(values - middle))), entries.keys.row(entry, named=True)
+        column = column_of(roles, key.get("level"), entries.experts[at]) if at < len(values) - 1 else roles.target
+        found[key["row"], column] = Suspect(row=key["row"], column=column, value=float(values[at]), expected=middle)
+    return [found[place] for place in sorted(found)]
+
+
+def error_products(entries: Entries) -> Floats | None:
+    """Σ_t (x_i − y)(x_j − y) over the entries with an outcome; `None` if they have gaps or too many experts."""
+    experts = len(entries.experts)
+    if experts > MOST_MIXED:
+        return None
+    products, size = np.zeros((experts, experts)), _CELLS_PER_BLOCK // experts
+    scored = entries.has_forecast & ~np.isnan(entries.outcomes)
+    for first in range(0, len(scored), size):
+        block = slice(first, first + size)
+        errors = entries.forecasts[block] - entries.outcomes[block, None]
+        errors[~scored[block]] = 0.0
+        products += errors.T @ errors
+        if np.isnan(products.trace()):
+            return None
+    return products
+
+
+def best_mixture(products: Floats) -> Floats:
+    """The weights on the simplex that minimise w' · products · w."""
+    from scipy.optimize import nnls
+
+    least = products.diagonal().min()
+    if least == 0:
+        return np.eye(len(products))[products.diagonal().argmin()].copy()  # type: ignore[no-any-return]
+    # The form is homogeneous, so asking softly for Σ w = 1 changes the solution's length but not its direction.
+    sizes = np.sqrt(products.diagonal() / least)
+    values, vectors = np.linalg.eigh(products / least / np.outer(sizes, sizes))
+    system = np.vstack([np.sqrt(values.clip(0))[:, None] * vectors.T, 1 / sizes])
+    weights: Floats = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system))[0] / sizes
+    return weights / weights.sum()

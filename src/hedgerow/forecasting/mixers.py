@@ -1,0 +1,146 @@
+"""The learners of many groups side by side, in plain arrays."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hedgerow.forecasting import auto, mlpol
+from hedgerow.forecasting.events import ISSUE, KINDS
+from hedgerow.forecasting.losses import LARGEST_VALUE, LOG, LOSSES, PERCENTAGE
+from hedgerow.support.checks import Floats, Integers, as_number, one_of
+from hedgerow.support.jit import bind
+from hedgerow.support.saving import Storable
+
+METHODS = {"auto": auto, "mlpol": mlpol}
+MOST_WEIGHTS = 50_000_000
+"""Groups × experts."""
+CELLS_PER_CALL = 1 << 22
+"""Compiled code returns after about this many forecasts, so that Ctrl-C is heard."""
+NO_ROWS = np.empty((0, 0))
+
+
+class Batch(NamedTuple):
+    """Rows as the kernels take them; see `hedgerow.forecasting.events`."""
+
+    groups: Integers
+    forecasts: Floats
+    outcomes: Floats
+    predictions: Floats
+    notes: Floats
+
+
+def as_loss(loss: str, level: float | None) -> tuple[str, float]:
+    """A loss's name and its quantile level. "pinball_0.9" and "pinball:0.9" carry their own level."""
+    spelt = re.fullmatch(r"pinball[ _:(-]?(0?\.\d+)\)?", loss, re.IGNORECASE) if isinstance(loss, str) else None
+    if spelt and level not in (None, float(spelt[1])):
+        raise ValueError(f"the loss {loss!r} contradicts the level {level}")
+    name, level = ("pinball", float(spelt[1])) if spelt else (one_of(loss, "loss", LOSSES), level)
+    if level is not None and name != "pinball":
+        raise ValueError(f"a quantile level goes with pinball loss, not with {name} loss")
+    return name, 0.5 if level is None else as_number(level, "the quantile level", above=0, below=1)
+
+
+def as_method(method: Any) -> Any:
+    """A method's name."""
+    return one_of(method, "method", METHODS)
+
+
+def why_refused(value: float, loss: str) -> str:
+    """What is wrong with a value that `first_refused` found."""
+    if LOSSES[loss] == LOG:
+        return f"log loss needs values from 0 to 1, not {value:g}"
+    if LOSSES[loss] == PERCENTAGE and abs(value) < 1:
+        return f"percentage loss divides by the outcome, which is {value:g}; choose another loss or leave it out"
+    return f"{value:g} is not finite and at most {LARGEST_VALUE:g} in size"
+
+
+def rearranged(array: Floats, groups: int, sources: Integers, axis: int, fill: float = 0.0) -> Floats:
+    """A copy with room for `groups`, and along `axis` the entries at `sources`. New ones, marked −1, hold `fill`."""
+    shape = [groups, *array.shape[1:]]
+    shape[axis] = len(sources)
+    grown = np.full(shape, fill) if fill else np.zeros(shape)
+    np.moveaxis(grown[: len(array)], axis, 0)[sources >= 0] = np.moveaxis(array, axis, 0)[sources[sources >= 0]]
+    return grown
+
+
+class Mixers(Storable):
+    """One learner for each group, all with the same method, loss and experts. Each has its own quantile level."""
+
+    _transient = ("kernel", "loss_code", "note_width")
+
+    def __init__(self, method: Any, loss: str, experts: int, levels: Floats) -> None:
+        self.method = as_method(method)
+        self.loss = loss
+        self.levels = np.empty(0)
+        self.lanes = np.zeros((0, METHODS[self.method].LANES, 0))
+        self.scalars = np.zeros((0, METHODS[self.method].SCALARS))
+        self.rearrange(levels, np.full(experts, -1))
+        self._restore()
+
+    def _restore(self) -> None:
+        method, groups = METHODS[self.method], len(self.levels)
+        if self.lanes.shape[:-1] != (groups, method.LANES) or self.scalars.shape != (groups, method.SCALARS):
+            raise ValueError("the learners' arrays do not fit together")
+        self.loss_code, self.note_width = LOSSES[self.loss], int(method.NOTES)
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        example = (whole, whole, NO_ROWS, real, real, NO_ROWS, self.lanes, self.scalars, real, 0, NO_ROWS)
+        self.kernel = bind(method.play, *example)
+
+    @property
+    def experts(self) -> int:
+        return int(self.lanes.shape[2])
+
+    def rearrange(self, levels: Floats, sources: Integers) -> None:
+        """Grow to one group for each level, and take each expert from its old position in `sources`, or −1 if new."""
+        if len(levels) * len(sources) > MOST_WEIGHTS:
+            size = f"{len(levels):,} groups × {len(sources):,} experts"
+            raise ValueError(f"{size} is more than the limit of {MOST_WEIGHTS:,} weights; pool or split the series")
+        self.lanes = rearranged(self.lanes, len(levels), sources, axis=2)
+        self.scalars = rearranged(self.scalars, len(levels), np.arange(self.scalars.shape[1]), axis=1)
+        self.levels = np.array(levels, dtype=np.float64)
+
+    def part(self, groups: slice) -> Mixers:
+        """An independent copy of some of the groups."""
+        part = object.__new__(Mixers)
+        arrays = {name: getattr(self, name)[groups] for name in ("lanes", "scalars", "levels")}
+        part.__setstate__(self.__getstate__() | arrays)
+        return part
+
+    def batch(self, groups: Integers, forecasts: Floats, outcomes: Floats, *, delayed: bool) -> Batch:
+        """Rows with room for their predictions. Unless `delayed`, each outcome must follow its forecast at once."""
+        notes = np.zeros((len(groups) if delayed else 1, self.note_width))
+        return Batch(groups, forecasts, outcomes, np.full(len(groups), np.nan), notes)
+
+    def step(self, events: Integers, batch: Batch, explained: Floats = NO_ROWS) -> None:
+        """Play a few events."""
+        self.kernel(events, *batch, self.lanes, self.scalars, self.levels, self.loss_code, explained)
+
+    def play(self, events: Integers, batch: Batch, watched: Integers | None = None) -> Floats:
+        """Play any number of events. Return the weights at the issuing events whose positions are `watched`."""
+        watched = np.empty(0, np.int64) if watched is None else watched
+        weights, size = np.zeros((len(watched), self.experts)), max(1, CELLS_PER_CALL // self.experts)
+        start = 0
+        for k, stop in enumerate([*watched.tolist(), len(events)]):
+            for first in range(start, stop, size):
+                self.step(events[first : min(first + size, stop)], batch)
+            self.step(events[stop : stop + 1], batch, weights[k : k + 1])
+            start = stop + 1
+        return weights
+
+    def explain(self, forecasts: Floats) -> tuple[Floats, Floats]:
+        """The weights and the bias that each group would now give to its row of `forecasts`."""
+        groups = np.arange(len(self.levels))
+        batch = self.batch(groups, forecasts, np.zeros(len(groups)), delayed=False)
+        weights = np.zeros(forecasts.shape)
+        self.step(KINDS * groups + ISSUE, batch, weights)
+        return weights, self.bias_of(weights, forecasts, batch.predictions)
+
+    def bias_of(self, weights: Floats, forecasts: Floats, predictions: Floats) -> Floats:
+        """What each prediction adds to its weighted forecasts."""
+        if self.method != "auto":
+            return np.zeros(len(predictions))
+        bias: Floats = np.nansum(weights * (predictions[:, None] - forecasts), axis=1)
+        return np.where(np.abs(bias) > 1e-14 * np.abs(predictions), bias, 0.0)
