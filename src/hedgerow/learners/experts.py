@@ -122,7 +122,7 @@ class Experts(Saveable):
     def choose(self, awake: Iterable[Any] | None = None) -> Name:
         """Draw an expert from `probabilities`."""
         cumulative = self.probabilities(awake).cumsum()
-        return self._roster.names[cumulative.searchsorted((1 - self._generator.random()) * cumulative[-1])]
+        return self._roster.names[int(cumulative.searchsorted((1 - self._generator.random()) * cumulative[-1]))]
 
     def update(self, losses: ArrayLike | dict[Name, float], awake: Iterable[Any] | None = None) -> float:
         """Learn one loss per expert, in order or by name, and return the learner's expected loss.

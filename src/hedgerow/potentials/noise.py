@@ -84,9 +84,10 @@ class IntegratedNoise(Perturbation):
 
     def _solver(self, experts: int) -> Solver:
         # Nodes are densest where the largest of the draws lies, and thin out into both tails.
-        fineness, centre, width = self._fineness(experts), math.log(experts) / 2, 7 + math.log(experts) / 2
-        right, left = (math.asinh((end - centre) / width) for end in (48 * fineness**0.5 + centre, -38))
-        count = BLOCK * math.ceil((right - left) * width * fineness / (0.33 * BLOCK))
+        fineness, centre = self._fineness(experts), math.log(experts) / 2
+        width, step = 7 + centre, 0.33 / (fineness * (0.9 + centre / 12))
+        right, left = math.asinh(48 * fineness**0.5 / width), math.asinh((-min(42 * fineness, 55) - centre) / width)
+        count = BLOCK * math.ceil((right - left) * width / (step * BLOCK))
         stretch = np.linspace(right, left, count)
         points, sizes, log_cdf = self._nodes(centre + width * np.sinh(stretch), experts)
         sizes *= width * np.cosh(stretch) * (right - left) / (count - 1)
