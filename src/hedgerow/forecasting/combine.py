@@ -104,7 +104,7 @@ def combine(
     named = [name for name in (target, time, cutoff, series, by) if isinstance(name, str)]
     table = to_polars(frame, [*named, *(name for names in DEFAULT_NAMES.values() for name in names)])
     with contextlib.ExitStack() as stack:
-        file = None if state is None else stack.enter_context(StateFile(state))
+        file = None if state is None else stack.enter_context(StateFile(state, parts=settings.method))
         prepared = prepare(
             table,
             target=target,

@@ -18,7 +18,7 @@ from hedgerow.forecasting.entries import Entries, identity_of, refuse_repeats, u
 from hedgerow.forecasting.events import ISSUE, KINDS
 from hedgerow.forecasting.hindsight import suspects_among
 from hedgerow.forecasting.memory import DailyMemory, positions_in
-from hedgerow.forecasting.mixers import Batch, Mixers, rearranged
+from hedgerow.forecasting.mixers import Batch, Mixers, method_name, rearranged
 from hedgerow.forecasting.result import DailyCounts, Revision
 from hedgerow.forecasting.roles import Roles
 from hedgerow.forecasting.schedule import (
@@ -48,7 +48,7 @@ def _resume(file: StateFile, keys: pl.DataFrame, roles: Roles, settings: Setting
     setup: dict[str, Any] = {
         "loss": settings.loss,
         "level": settings.level,
-        "method": str(settings.method),
+        "method": method_name(settings.method),
         "pool": settings.pool,
         "delay": settings.delay,
         "times": clock_kind(keys),

@@ -17,7 +17,7 @@ from hedgerow.forecasting.events import ISSUE, KINDS
 from hedgerow.forecasting.hindsight import best_mixture, error_products, suspects_among
 from hedgerow.forecasting.history import add_with_history, events_to_watch
 from hedgerow.forecasting.ledger import Ledger, score
-from hedgerow.forecasting.mixers import Batch, Mixers
+from hedgerow.forecasting.mixers import Batch, Mixers, method_name
 from hedgerow.forecasting.result import Combination, DailyCounts, History, Scores, Suspect, Weights
 from hedgerow.forecasting.roles import Roles
 from hedgerow.forecasting.schedule import clocked, events_of, grouped, in_issuing_order, in_learning_order, levels_of
@@ -58,7 +58,7 @@ class Run:
     def __init__(self, mixers: Mixers, batch: Batch, times: pl.Series | None) -> None:
         self.mixers, self.batch, self.times = mixers, batch, times
 
-    def play(self, executor: Executor, events: Integers) -> None:
+    def play(self, executor: Executor | None, events: Integers) -> None:
         watched = np.empty(0, np.int64) if self.times is None else events_to_watch(events, self.times)
         self._watched_rows = events[watched] // KINDS
         self._weights = parallel.play(executor, self.mixers, self.batch, events, watched)
@@ -83,7 +83,7 @@ def _is_delayed(events: Integers) -> bool:
     return bool(((kinds[1:] != ISSUE) & (events[1:] - kinds[1:] != events[:-1])).any())
 
 
-def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor) -> tuple[Floats, Findings]:
+def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor | None) -> tuple[Floats, Findings]:
     """Combine a whole table from a blank start. Return the forecasts issued, and the findings."""
     keys = clocked(entries.keys, settings.delay)
     labels, groups = grouped(keys, settings.pool)
@@ -146,7 +146,7 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
         rows=rows,
         roles=roles,
         loss=settings.loss,
-        method=str(settings.method),
+        method=method_name(settings.method),
         certificate=findings.ledger.certificate(settings.loss),
         weights=Weights(
             groups=pl.DataFrame({str(titles[labels.name]): labels for labels in findings.labels}),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, NamedTuple
 
@@ -44,8 +45,38 @@ def as_loss(loss: str, level: float | None) -> tuple[str, float]:
 
 
 def as_method(method: Any) -> Any:
-    """A method's name."""
-    return one_of(method, "method", METHODS)
+    """The name of one of `METHODS`, or a potential."""
+    if isinstance(method, str) and method.lower() in METHODS:
+        return method.lower()
+    from hedgerow.potentials.catalogue import POTENTIALS, as_potential, find_potential
+
+    if isinstance(method, str) and find_potential(method) is None:
+        one_of(method, "method", [*METHODS, *POTENTIALS])
+    return as_potential(method)
+
+
+def method_name(method: Any) -> str:
+    """A checked method as a user would type it."""
+    if isinstance(method, str):
+        return method
+    from hedgerow.potentials.catalogue import POTENTIALS
+
+    return next((name for name, potential in POTENTIALS.items() if potential == method), repr(method))
+
+
+def _player(method: Any, experts: int) -> tuple[Any, Any]:
+    """What says how large a method's state is, and the function that plays its events."""
+    if not isinstance(method, str):
+        from hedgerow.forecasting.smoothed import Smoothed  # the default method need not wait for SciPy to load
+
+        return Smoothed, Smoothed(method, experts).play
+    return METHODS[method], _compiled(method)
+
+
+@functools.cache
+def _compiled(method: str) -> Any:
+    whole, real, cube = np.empty(0, np.int64), np.empty(0), np.empty((0, 0, 0))
+    return bind(METHODS[method].play, whole, whole, NO_ROWS, real, real, NO_ROWS, cube, NO_ROWS, real, 0, NO_ROWS)
 
 
 def why_refused(value: float, loss: str) -> str:
@@ -75,19 +106,15 @@ class Mixers(Storable):
         self.method = as_method(method)
         self.loss = loss
         self.levels = np.empty(0)
-        self.lanes = np.zeros((0, METHODS[self.method].LANES, 0))
-        self.scalars = np.zeros((0, METHODS[self.method].SCALARS))
+        layout = _player(self.method, 0)[0]
+        self.lanes, self.scalars = np.zeros((0, layout.LANES, 0)), np.zeros((0, layout.SCALARS))
         self.rearrange(levels, np.full(experts, -1))
-        self._restore()
 
     def _restore(self) -> None:
-        method, groups = METHODS[self.method], len(self.levels)
-        if self.lanes.shape[:-1] != (groups, method.LANES) or self.scalars.shape != (groups, method.SCALARS):
+        (layout, self.kernel), groups = _player(self.method, self.experts), len(self.levels)
+        if self.lanes.shape[:-1] != (groups, layout.LANES) or self.scalars.shape != (groups, layout.SCALARS):
             raise ValueError("the learners' arrays do not fit together")
-        self.loss_code, self.note_width = LOSSES[self.loss], int(method.NOTES)
-        whole, real = np.empty(0, np.int64), np.empty(0)
-        example = (whole, whole, NO_ROWS, real, real, NO_ROWS, self.lanes, self.scalars, real, 0, NO_ROWS)
-        self.kernel = bind(method.play, *example)
+        self.loss_code, self.note_width = LOSSES[self.loss], int(layout.NOTES)
 
     @property
     def experts(self) -> int:
@@ -101,6 +128,7 @@ class Mixers(Storable):
         self.lanes = rearranged(self.lanes, len(levels), sources, axis=2)
         self.scalars = rearranged(self.scalars, len(levels), np.arange(self.scalars.shape[1]), axis=1)
         self.levels = np.array(levels, dtype=np.float64)
+        self._restore()
 
     def part(self, groups: slice) -> Mixers:
         """An independent copy of some of the groups."""

@@ -17,11 +17,11 @@ LEAST_CELLS = 200_000
 """In a part for a thread; less is not worth handing over."""
 
 
-def play(executor: Executor, mixers: Mixers, batch: Batch, events: Integers, watched: Integers) -> Floats:
+def play(executor: Executor | None, mixers: Mixers, batch: Batch, events: Integers, watched: Integers) -> Floats:
     """As `Mixers.play`, for events sorted by group. Groups are independent, so the result is the same to the bit."""
     shared = isinstance(executor, ThreadPoolExecutor)
     parts = min(MOST_PARTS, len(mixers.levels), len(events) * mixers.experts // LEAST_CELLS if shared else len(events))
-    if parts <= 1:
+    if executor is None or parts <= 1:
         return mixers.play(events, batch, watched)
 
     def group_of(event: int) -> int:

@@ -44,8 +44,8 @@ def packed(frame: pl.DataFrame) -> bytes:
 class StateFile:
     """One run's sole use of a state. Nothing that it writes counts until `commit`."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    def __init__(self, path: PathLike, parts: Any = None) -> None:
+        self.path, self._parts = Path(path), parts
         self._database: sqlite3.Connection | None = None
 
     def __enter__(self) -> Self:
@@ -93,7 +93,7 @@ class StateFile:
             if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise self._damaged("another program's database")
             content = b"".join(piece for (piece,) in database.execute("SELECT content FROM memory ORDER BY piece"))
-        return from_bytes(content, source=str(self.path))
+        return from_bytes(content, self._parts, source=str(self.path))
 
     def settled_at(self, times: Integers) -> list[pl.DataFrame]:
         """Chunks that hold all the settled rows with any of these times."""

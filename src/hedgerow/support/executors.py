@@ -58,3 +58,9 @@ def connect(scheduler: str) -> Iterator[Any]:
         except TimeoutError:
             raise ConnectionError(f"the Dask scheduler at {scheduler} has no workers") from None
         yield client
+
+
+def workers_of(executor: Executor) -> int:
+    """How many tasks to make so that an executor is kept busy."""
+    client = getattr(executor, "_client", None)  # Dask's executor has no public way back to its cluster
+    return cores() if client is None else max(1, sum(client.nthreads().values()))

@@ -1,0 +1,110 @@
+"""Combining a Parquet data set whose series are read and combined by the workers of a cluster."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.combine import Quantiles, as_levels, as_settings
+from hedgerow.forecasting.engine import Findings, Settings, combination_of, run_table
+from hedgerow.forecasting.entries import entries_of, output_columns
+from hedgerow.forecasting.ledger import Ledger
+from hedgerow.forecasting.result import Combination
+from hedgerow.forecasting.roles import Roles, prepare
+from hedgerow.forecasting.schedule import Delay
+from hedgerow.support.cells import CellError, is_text
+from hedgerow.support.executors import open_executor, workers_of
+from hedgerow.support.files import PathLike
+
+ROWS_PER_PART = 2_000_000
+SAMPLE_ROWS = 10_000
+"""The columns take their roles from this many first rows."""
+_ROW = "\0row"
+
+
+def _combine_part(
+    source: str, labels: pl.Series, options: Mapping[str, Any], settings: Settings
+) -> tuple[pl.DataFrame, Findings, Roles]:
+    """On a worker: read the rows of some series, and combine them."""
+    wanted = pl.col(labels.name).is_in(labels.implode(), nulls_equal=True)
+    table = pl.scan_parquet(source).with_row_index(_ROW).filter(wanted).collect()
+    rows = table.drop_in_place(_ROW)
+    try:
+        prepared = prepare(table, **options)
+        entries = entries_of(prepared, settings.loss)
+    except CellError as error:
+        raise CellError(error.problem, None if error.row is None else rows[error.row], error.column) from None
+    issued, findings = run_table(entries, prepared.roles, settings, None)
+    suspects = [dataclasses.replace(suspect, row=rows[suspect.row]) for suspect in findings.suspects]
+    forecasts = output_columns(entries, issued, prepared.roles, table.height).with_columns(rows)
+    return forecasts, dataclasses.replace(findings, suspects=suspects), prepared.roles
+
+
+def _split(counts: pl.DataFrame, series: str, workers: int) -> list[pl.Series]:
+    """Runs of neighbouring labels with about equal rows, so that each worker can pass over most files."""
+    labels = counts[series]
+    name = labels.cast(pl.String).str.strip_chars().str.normalize("NFC") if is_text(labels) else labels
+    table = pl.DataFrame({"label": labels, "name": name, "rows": counts[_ROW].cast(pl.Int64)}).sort("name")
+    rows = int(table["rows"].sum())
+    parts = max(workers, -(-rows // ROWS_PER_PART))
+    table = table.with_columns(part=((pl.col("rows").cum_sum() - pl.col("rows")) * parts // rows).min().over("name"))
+    return [part["label"].alias(series) for part in table.partition_by("part")]
+
+
+def _merged(parts: list[Findings]) -> Findings:
+    ledger = Ledger(0, 0)
+    ledger.sums = np.concatenate([part.ledger.sums for part in parts])
+    ledger.totals = np.concatenate([part.ledger.totals for part in parts])
+    products = [part.products for part in parts if part.products is not None]
+    return Findings(
+        experts=parts[0].experts,
+        labels=pl.concat([part.labels for part in parts]),
+        levels=np.concatenate([part.levels for part in parts]),
+        ledger=ledger,
+        weights=np.concatenate([part.weights for part in parts]),
+        bias=np.concatenate([part.bias for part in parts]),
+        suspects=sorted((suspect for part in parts for suspect in part.suspects), key=lambda suspect: suspect.row),
+        products=np.sum(products, axis=0) if len(products) == len(parts) else None,
+    )
+
+
+def combine_dataset(
+    path: PathLike,
+    *,
+    loss: str = "square",
+    method: Any = "auto",
+    quantiles: Quantiles = None,
+    delay: Delay = None,
+    executor: Any = None,
+    scheduler: str | None = None,
+    **columns: Any,
+) -> Combination:
+    """As `combine`, for a Parquet file, folder or pattern that every worker can open under the same path.
+
+    Each worker reads its own series, and sends back only their forecasts and totals. The result's `frame` is a Polars
+    `LazyFrame`. `columns` takes `target`, `time`, `cutoff`, `series`, `by`, `experts`, `ignore` and `day_first`.
+    """
+    levels = as_levels(quantiles)
+    settings = as_settings(loss, method, levels, False, delay, False)
+    source = str(path) if "://" in str(path) else str(Path(path).absolute())
+    sample = pl.scan_parquet(source).head(SAMPLE_ROWS).collect()
+    roles = prepare(sample, **columns, quantiles=levels).roles
+    if roles.series is None:
+        raise ValueError("workers share a data set by series, and this one has none; name the column with --series")
+    options = columns | {name: getattr(roles, name) for name in ("target", "time", "cutoff", "series", "by")}
+    options |= {"experts": roles.forecast_columns, "quantiles": levels}
+    counts = pl.scan_parquet(source).group_by(roles.series).len(_ROW).collect(engine="streaming")
+    with open_executor(executor, scheduler) as workers:
+        labels = _split(counts, roles.series, workers_of(workers))
+        tasks = [workers.submit(_combine_part, source, part, options, settings) for part in labels]
+        forecasts, findings, found_roles = zip(*(task.result() for task in tasks), strict=True)
+    by_level = {level: models for own in found_roles for level, models in own.quantile_experts.items()}
+    roles = dataclasses.replace(roles, quantile_experts=dict(sorted(by_level.items())))
+    added = pl.concat(forecasts).sort(_ROW).drop(_ROW)
+    frame = pl.concat([pl.scan_parquet(source).drop(added.columns, strict=False), added.lazy()], how="horizontal")
+    return combination_of(_merged(list(findings)), frame, added.height, roles, settings)
