@@ -8,7 +8,10 @@ from typing import Annotated
 
 import typer
 
+from hedgerow.cli.combine import combine
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(combine)
 
 
 def _print_version(asked: bool) -> None:

@@ -65,7 +65,7 @@ def _find(frame: pl.DataFrame, names: Iterable[str], role: str) -> str | None:
     found = [name for name in names if name in frame.columns]
     found = found or [column for column in frame.columns if name_key(column) in map(name_key, names)]
     if len(found) > 1:
-        raise ValueError(f"both {found[0]!r} and {found[1]!r} could be the {role} column; choose with --{role}")
+        raise CellError(f"both {found[0]!r} and {found[1]!r} could be the {role} column; choose with --{role}")
     return found[0] if found else None
 
 
@@ -77,7 +77,7 @@ def _require(frame: pl.DataFrame, name: str, role: str) -> str:
     close = difflib.get_close_matches(name, frame.columns, n=1)
     listed = ", ".join(map(repr, frame.columns[:12])) + (", ..." if frame.width > 12 else "")
     hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed}"
-    raise ValueError(f"there is no column {name!r} for --{role}; {hint}")
+    raise CellError(f"there is no column {name!r} for --{role}; {hint}")
 
 
 def _require_all(frame: pl.DataFrame, names: str | Iterable[str] | None, role: str) -> list[str]:
@@ -179,23 +179,23 @@ def _by_level(
         found = dict.fromkeys(levels.drop_nulls().unique().round(10), plain)
     else:
         for column in columns:
-            if spelt := quantile_of(column):
-                if (twin := found.setdefault(spelt[1], {}).setdefault(spelt[0], column)) != column:
-                    raise ValueError(f"{twin!r} and {column!r} are the same quantile; leave one out with --ignore")
+            spelt = quantile_of(column)
+            if spelt and (twin := found.setdefault(spelt[1], {}).setdefault(spelt[0], column)) != column:
+                raise CellError(f"{twin!r} and {column!r} are the same quantile; leave one out with --ignore")
         # Beside its intervals, a model's point forecast stands for its median.
         for model in dict.fromkeys(model for models in list(found.values()) for model in models):
             if model in plain and not quantile_of(model):
                 found.setdefault(0.5, {}).setdefault(model, model)
     if isinstance(asked, str):
         if asked != "all" or not found:
-            raise ValueError("no column names a quantile level, so list the levels, such as 0.1,0.5,0.9")
+            raise CellError("no column names a quantile level, so list the levels, such as 0.1,0.5,0.9")
         asked = list(found)
     wanted = sorted({as_number(level, "a quantile level", above=0, below=1) for level in asked})
     if not wanted:
         raise ValueError("quantiles must list at least one level")
     if absent := [level for level in wanted if found and round(level, 10) not in found]:
         present = ", ".join(f"{level:g}" for level in sorted(found))
-        raise ValueError(f"the table has no forecasts of the {absent[0]:g} quantile; its levels are {present}")
+        raise CellError(f"the table has no forecasts of the {absent[0]:g} quantile; its levels are {present}")
     return {level: found.get(round(level, 10), plain) for level in wanted}
 
 
@@ -252,7 +252,7 @@ def prepare(
                 del forecasts[name]
     if not forecasts:
         reasons = "".join(f"; {name!r} is {reason}" for name, reason in list(ignored.items())[:4])
-        raise ValueError(f"no column holds forecasts{reasons}; name the experts with --experts")
+        raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")
 
     values = pl.DataFrame([outcomes, *forecasts.values()])
     empty = values.select(pl.all_horizontal(pl.all().is_null())).to_series()

@@ -40,15 +40,16 @@ class Table:
     """The number that the file's own viewer gives to the first row of data."""
     unit: str = "row"
 
-    def number(self, row: int) -> int:
-        """The line or row of the file that holds this row of the frame."""
-        if self.unit != "line":
-            return self.first + row
-        breaks = self.frame.head(row).select(pl.col(pl.String).str.count_matches("\n", literal=True).sum())
-        return self.first + row + sum(column.item() for column in breaks)
+    def numbers(self, rows: Sequence[int]) -> list[int]:
+        """The lines or rows of the file that hold these rows of the frame."""
+        numbers = pl.Series(rows, dtype=pl.Int64) + self.first
+        for column in self.frame.select(pl.col(pl.String)) if rows and self.unit == "line" else ():
+            breaks = column.str.count_matches("\n", literal=True).fill_null(0)
+            numbers += (breaks.cum_sum() - breaks).gather(rows)
+        return numbers.to_list()
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.number(row)}"
+        return f"{self.unit} {self.numbers([row])[0]}"
 
     @contextlib.contextmanager
     def naming_errors(self) -> Iterator[None]:

@@ -1,0 +1,120 @@
+"""`hedgerow combine`: what it prints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+
+from hedgerow.cli.printing import Printer
+from hedgerow.forecasting.result import Combination, Weights
+from hedgerow.report import findings
+from hedgerow.support.cells import is_text, name_key, to_numbers
+from hedgerow.support.tables import Table
+from hedgerow.support.text import counted, number, printable
+
+_MOST_EXPERTS, _MOST_ROWS, _BAR = 8, 5, 24
+
+
+def print_json(result: Combination, table: Table) -> None:
+    summary = {"file": table.name, "verdict": findings.verdict(result)[0], **result.summary()}
+    flagged = [*summary["suspects"], *(summary["daily"]["revised"] if summary["daily"] else [])]
+    for item, line in zip(flagged, table.numbers([item["row"] for item in flagged]), strict=True):
+        item["line"] = line
+    print(json.dumps(summary, allow_nan=False, indent=2 if len(summary["weights"]) <= 100 else None))
+
+
+def _print_weights(printer: Printer, weights: Weights) -> None:
+    groups = len(weights.bias)
+    means = weights.values.mean(axis=0)
+    order = np.argsort(-means, kind="stable")
+    shown, rest = np.split(order, [_MOST_EXPERTS if len(order) > _MOST_EXPERTS + 1 else len(order)])
+    names = [weights.experts[at] for at in shown] + [f"{len(rest):,} others"] * bool(len(rest))
+    apart = 1 < groups <= _MOST_ROWS
+    values = weights.values if apart else means[None]
+    shares = [*values[:, shown].T, *[values[:, rest].sum(axis=1)] * bool(len(rest))]
+    rows = [[name, *(f"{share:.3f}" for share in row)] for name, row in zip(names, shares, strict=True)]
+    if weights.bias.any():
+        biases = weights.bias if apart else [weights.bias.mean()]
+        rows.append(["bias correction", *("+" * bool(bias > 0) + number(bias, 3) for bias in biases)])
+    if apart:
+        printer.heading("Latest weights", f"by {', '.join(weights.groups.columns)}")
+        printer.table(rows, header=["", *(printable(" ".join(map(str, key)), 16) for key in weights.groups.rows())])
+        return
+    detail = f"the mean of {groups:,} sets, by {', '.join(weights.groups.columns)}; --json has each"
+    printer.heading("Latest weights", detail if groups > 1 else "")
+    bars = [printer.bar(round(_BAR * share[0])) for share in shares] + [""]
+    printer.table([[*row, bar] for row, bar in zip(rows, bars, strict=False)], align="lrl", styles=["", "", "green"])
+
+
+def _print_waiting(printer: Printer, result: Combination) -> None:
+    """The forecasts that a user is most likely waiting for: those with no outcome yet."""
+    roles, frame = result.roles, result.frame
+    shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
+    keys = [name for name in (roles.series, roles.time, roles.level) if name]
+    issued = frame.select(*keys, roles.target, *shown).filter(pl.col(shown[0]).is_not_null())
+    waiting = issued.filter(to_numbers(issued[roles.target]).is_null()).drop(roles.target)
+    if waiting.height:
+        detail = f"the last {_MOST_ROWS} of {waiting.height:,}; --out has all" if waiting.height > _MOST_ROWS else ""
+        printer.heading("Forecasts with no outcome yet", detail)
+        rows = waiting.tail(_MOST_ROWS).rows()
+        cells = [[*map(str, row[: len(keys)]), *(number(value, 5) for value in row[len(keys) :])] for row in rows]
+        printer.table(cells, header=waiting.columns, align="l" * len(keys) + "r")
+
+
+def _hints(result: Combination, table: Table) -> list[str]:
+    roles, frame, hints = result.roles, result.frame, []
+    unforecast = pl.all_horizontal(pl.col(result.columns).is_null()) & pl.any_horizontal(pl.all().is_not_null())
+    if frame[result.columns[0]].null_count() and len(rows := frame.select(unforecast).to_series().arg_true()):
+        what = "totals, notes, other levels" if roles.level else "totals, notes"
+        where = f"{'from ' * (len(rows) > 1)}{table.place(rows[0])}"
+        hints.append(f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing.")
+    if not roles.quantile_experts and {"a quantile level", "an end of an interval"} & set(roles.ignored.values()):
+        hints.append("The table has quantiles. To combine them, pass --quantiles all.")
+    if roles.time and not roles.series and not roles.by:
+        keys = [name for name in (roles.time, roles.cutoff, roles.level) if name]
+        keys += [name for name in roles.ignored if name_key(name) == "quantile_level"]
+        for name in roles.ignored:
+            if is_text(frame[name]) and 1 < frame[name].n_unique() <= frame.height / 2:
+                head = frame.head(100_000).drop_nulls(roles.time)
+                if head.n_unique(keys) < head.n_unique([*keys, name]) == head.height:
+                    return [*hints, f"Rows share times. For separate weights, pass --series {name!r}."]
+    return hints
+
+
+def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO) -> None:
+    printer = Printer(stream)
+    printer.heading(table.name, findings.overview(result), gap=False)
+    if daily := findings.daily_line(result):
+        printer.line(daily)
+    if scores := findings.score_table(result):
+        printer.gap()
+        printer.table(scores[1:], header=scores[0], highlight=0)
+    printer.gap()
+    verdict, good = findings.verdict(result)
+    printer.line(verdict, "green" if good else "yellow")
+    if len(result.weights.bias):
+        _print_weights(printer, result.weights)
+    if scores and (coverage := findings.coverage_table(result)):
+        printer.heading("Coverage", "the share of outcomes at or below each quantile")
+        printer.line("   ".join(f"{level}: {share}" for level, share in coverage[1:]))
+    _print_waiting(printer, result)
+    if scores:
+        certificate = result.certificate
+        figures = {"regret": certificate.regret, "bound": certificate.bound, "guarantee": certificate.guarantee}
+        printer.heading("Certificate", counted(certificate.rounds, "round"))
+        printer.table([[name, number(value)] for name, value in figures.items() if value is not None])
+        printer.line(certificate.claim, "dim")
+    printer.heading("Columns")
+    printer.table(findings.role_rows(result, 12), align="ll")
+    for hint in _hints(result, table):
+        printer.line(hint, "dim")
+    if warnings := findings.warnings(result, table.place, _MOST_ROWS):
+        printer.heading("Check these")
+        for warning in warnings:
+            printer.line(warning, "yellow")
+    if written:
+        printer.heading("Wrote", ", ".join(written))
