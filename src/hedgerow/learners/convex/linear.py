@@ -1,0 +1,234 @@
+"""Online linear and logistic regression."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgerow.learners.certificate import Certificate, Trace
+from hedgerow.learners.convex import linear_kernels as kernels
+from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
+from hedgerow.learners.convex.linear_kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
+from hedgerow.learners.convex.runs import ROUNDING, all_or_nothing, chunks
+from hedgerow.learners.convex.sparse import SparseRows
+from hedgerow.learners.roster import Members, Roster
+from hedgerow.support.checks import Floats, Integers, as_count, as_floats, as_number, one_of, require_finite
+from hedgerow.support.direct import Direct
+from hedgerow.support.saving import Saveable
+
+MOST_FEATURES = 2**26
+_NO_TARGETS = np.empty(0)
+
+_predict, _learn = Direct(kernels.predict), Direct(kernels.learn)
+_dense_rows, _sparse_rows = Direct(kernels.dense_rows), Direct(kernels.sparse_rows)
+
+
+class LinearModel(Saveable):
+    """Regression (`loss="square"`) or classification (`"logistic"`) that learns one row at a time, with no tuning.
+
+    It is follow-the-regularized-leader with a proximal regularizer for each feature, which grows with the feature's
+    size and the root of its squared gradients. So the features' units do not matter. `features` is a count or a
+    list of names. A row is an array, a SciPy sparse row, or a dict in which absent features are 0.
+
+    >>> model = LinearModel(2)
+    >>> X = np.random.default_rng(0).normal(size=(2000, 2)) * [1e-3, 1e3]
+    >>> trace = model.run(X, X @ [2000, 0.003] + 5)
+    >>> round(model.predict([0.001, 1000]), 3)
+    10.0
+    """
+
+    def __init__(self, features: Members, *, loss: str = "square") -> None:
+        self.loss = one_of(loss, "loss", ("square", "logistic"))
+        self._names = Roster(features, "feature") if np.iterable(features) else None
+        self.features = as_count(len(self._names) if self._names else features, "features", most=MOST_FEATURES)
+        self._logistic = self.loss == "logistic"
+        self._state, self._totals = np.zeros((kernels.FIELDS, self.features)), np.zeros(kernels.TOTALS)
+        self._state[INVERSE_SIZE] = kernels.UNSEEN
+        self._tallies, self._seen = np.zeros((2, self.features)), np.zeros(self.features, np.int64)
+        self._centred = np.zeros(0, np.int64)
+
+    def _restore(self) -> None:
+        self._state = as_floats(self._state, "the state", (kernels.FIELDS, self.features))
+
+    def __repr__(self) -> str:
+        return f"LinearModel({self._names or self.features!r}, loss={self.loss!r})"
+
+    @property
+    def rounds(self) -> int:
+        """The rows learnt from."""
+        return int(self._totals[ROUNDS])
+
+    @property
+    def weights(self) -> Floats:
+        """The coefficients, in the features' own units."""
+        weights: Floats = self._state[WEIGHT] * self._state[INVERSE_SIZE]
+        return weights
+
+    @property
+    def intercept(self) -> float:
+        """The score of a row of zeros."""
+        return float(self._totals[kernels.INTERCEPT] - self.weights @ self._state[CENTRE])
+
+    def predict(self, x: Any) -> Any:
+        """The prediction for one row, or an array of them for a table. Under logistic loss it is P(y = 1)."""
+        if type(x) is not np.ndarray or x.ndim != 1:
+            x = self._arrange(x, "x")
+            if not isinstance(x, np.ndarray) or x.ndim == 2:
+                return self._predict_many(x)
+        prediction = _predict.call(self._logistic, self._state, self._totals, as_floats(x, "x", (self.features,)))
+        if prediction != prediction:
+            self._refuse(x, "x")
+        return prediction
+
+    def update(self, x: Any, y: float) -> None:
+        """Learn one row."""
+        y = as_target(y, self._logistic)
+        if type(x) is not np.ndarray:
+            x = self._arrange(x, "x")
+            if isinstance(x, SparseRows):
+                if len(x.starts) != 2:
+                    raise ValueError(f"x has {len(x.starts) - 1} rows; update takes one, and run takes many")
+                self._learn_sparse(x, np.array([y]))
+                return
+        row = as_floats(x, "x", (self.features,))
+        if len(self._seen):
+            self._learn_dense(require_finite(row, "x")[None], np.array([y]))
+        elif math.isnan(_learn.call(self._logistic, self._state, self._totals, row, y)):
+            self._refuse(row, "x")
+
+    def run(self, X: Any, y: ArrayLike) -> Trace:
+        """Predict each row and then learn it. The trace holds those predictions and their losses."""
+        table = self._arrange(X, "X")
+        if isinstance(table, SparseRows):
+            targets = as_targets(y, len(table.starts) - 1, self._logistic)
+            scores = self._learn_sparse(table, targets)
+        else:
+            table = as_floats(table, "X", (None, self.features))
+            targets = as_targets(y, len(table), self._logistic)
+            kept = vars(self).copy()  # moving the centres replaces some arrays
+            try:
+                with all_or_nothing(self._state, self._totals, self._tallies, self._seen):
+                    scores = self._learn_dense(table, targets)
+            except BaseException:
+                vars(self).update(kept)
+                raise
+        if self._logistic:
+            return Trace(losses=logistic_losses(scores, targets), predictions=probabilities(scores))
+        return Trace(losses=(scores - targets) ** 2, predictions=scores)
+
+    def _arrange(self, rows: Any, name: str) -> Floats | SparseRows:
+        """Rows in any accepted form, with the features in order."""
+        sparse = sys.modules.get("scipy.sparse")  # whoever made a sparse row has imported it
+        if sparse and sparse.issparse(rows):
+            return SparseRows.of_matrix(rows, self.features, name)
+        if isinstance(rows, dict):
+            return SparseRows.of_dict(rows, self.features, self._names)
+        if self._names:
+            rows = self._names.in_order(rows, name)
+        return as_floats(rows, name, (None, self.features) if np.ndim(rows) == 2 else (self.features,))
+
+    def _refuse(self, rows: ArrayLike, name: str) -> NoReturn:
+        require_finite(np.asarray(rows, np.float64), name)
+        raise AssertionError("the kernel refused valid rows")
+
+    def _parts(self) -> tuple[bool, Floats, Floats, Floats, Integers]:
+        return self._logistic, self._state, self._totals, self._tallies, self._seen
+
+    def _predict_many(self, rows: Floats | SparseRows) -> Any:
+        if isinstance(rows, SparseRows):
+            predictions = np.empty(len(rows.starts) - 1)
+            layout = self._centred, rows.starts, rows.indices, rows.values
+            _sparse_rows.call(*self._parts(), *layout, _NO_TARGETS, predictions)
+            return float(predictions[0]) if len(predictions) == 1 else predictions
+        predictions = np.empty(len(rows))
+        if not _dense_rows.call(*self._parts(), rows, _NO_TARGETS, predictions):
+            self._refuse(rows, "x")
+        return predictions
+
+    def _learn_dense(self, table: Floats, targets: Floats) -> Floats:
+        scores = np.empty(len(table))
+        for rows in self._stretches(len(table), self.features):
+            if not _dense_rows.call(*self._parts(), table[rows], targets[rows], scores[rows]):
+                self._refuse(table, "X")
+        return scores
+
+    def _learn_sparse(self, table: SparseRows, targets: Floats) -> Floats:
+        scores = np.empty(len(targets))
+        for rows in self._stretches(len(targets), len(table.values) // (len(targets) or 1)):
+            layout = self._centred, table.starts[rows.start :], table.indices, table.values
+            _sparse_rows.call(*self._parts(), *layout, targets[rows], scores[rows])
+        return scores
+
+    def _stretches(self, count: int, width: int) -> Iterator[slice]:
+        """Yield the rows in pieces, and move the centres between them when that is due."""
+        done = 0
+        while done < count and len(self._seen):
+            due = 1 << self.rounds.bit_length()
+            piece = slice(done, min(count, done + due - self.rounds))
+            yield piece
+            done = piece.stop
+            if self.rounds == due:
+                self._recentre()
+        yield from chunks(done, count, width)
+
+    def _recentre(self) -> None:
+        """Centre each feature that is mostly non-zero on its mean, without changing any prediction."""
+        state, totals, seen = self._state, self._totals, self._seen[: int(self._totals[kernels.SEEN])]
+        common = 2 * self._tallies[kernels.NONZEROS, seen] > self.rounds
+        old = state[CENTRE, seen]
+        state[CENTRE, seen] = np.where(common, old + self._tallies[kernels.DEVIATIONS, seen] / self.rounds, 0.0)
+        moves = state[CENTRE, seen] - old
+        self._tallies[kernels.DEVIATIONS, seen] -= self.rounds * moves
+        moves *= state[INVERSE_SIZE, seen]
+        totals[kernels.INTERCEPT] += state[WEIGHT, seen] @ moves
+        state[SLOPES, seen] -= moves * totals[kernels.INTERCEPT_SLOPES]
+        self._centred = np.sort(seen[common])
+        if self.rounds == WARM_UP:
+            self._tallies, self._seen = np.zeros((2, 0)), np.zeros(0, np.int64)
+
+    def certificate(self, weights: ArrayLike | None = None, intercept: float = 0.0) -> Certificate:
+        """Bounds on the regret against the fixed model given, or by default against a box of models around this one.
+
+        The rows are not kept, so `regret` is measured on the losses' tangents. That is never below the true regret.
+        """
+        state, totals = self._state, self._totals
+        own = np.append(state[WEIGHT], totals[kernels.INTERCEPT])
+        slopes = np.append(state[SLOPES], totals[kernels.INTERCEPT_SLOPES])
+        if weights is None:
+            radius = float(np.abs(state[WEIGHT]).max())
+            reach = np.append(np.where(state[INVERSE_SIZE] < kernels.UNSEEN, radius, 0.0), radius)
+            middle = np.append(np.zeros(self.features), own[-1])
+            rivals = np.array([middle - reach, middle + reach])
+            whom = (
+                f"every fixed model in which no feature, over the range seen, moves the score by more than {radius:.3g}"
+                f", and whose score at the features' centres is within that of {own[-1]:.6g}"
+            )
+        else:
+            given = require_finite(as_floats(weights, "weights", (self.features,)), "weights")
+            at_centre = as_number(intercept, "intercept") + given @ state[CENTRE]
+            rivals, whom = np.append(given / state[INVERSE_SIZE], at_centre)[None], "the fixed model given"
+        units = 1 if self._logistic else 2
+        tangents = totals[kernels.TANGENTS] + ROUNDING * (abs(totals[kernels.TANGENTS]) + np.abs(rivals[0] @ slopes))
+        regret = units * float(tangents + np.max(-rivals * slopes, axis=0).sum())
+        bound = units * float(
+            tangents + np.max(self._scales() * (rivals - own) ** 2 / 2 - rivals * slopes, axis=0).sum()
+        )
+        stability = units * float(totals[kernels.STABILITY])
+        return Certificate(
+            rounds=self.rounds, regret=regret, penalty=max(0.0, bound - stability + ROUNDING * stability),
+            stability=stability, guarantee=None,
+            claim=f"On this run, the {self.loss} loss exceeded that of {whom} by at most `regret`, which is measured on "
+            "the losses' tangents. Nothing is promised in advance.",
+        )  # fmt: skip
+
+    def _scales(self) -> Floats:
+        """The regularizer's scale for each weight and then the intercept, in the units of the state."""
+        rate = kernels.RATE / math.sqrt(1 + self._totals[kernels.NORMS] / max(self.rounds, 1))
+        count = 0.25 + self._totals[kernels.INTERCEPT_SQUARES] if self._logistic else self.rounds
+        roots = np.sqrt(self._logistic + self._state[kernels.SQUARES])
+        return np.append(roots / rate, math.sqrt(count) / kernels.INTERCEPT_RATE)

@@ -1,0 +1,225 @@
+"""Online convex optimisation by objective perturbation."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hedgerow.domains.convex import CompiledRegion, Domain, as_region
+from hedgerow.domains.solver import ConvergenceError
+from hedgerow.learners.certificate import Certificate, Trace
+from hedgerow.learners.convex import guarantees
+from hedgerow.learners.convex import perturbation_kernels as kernels
+from hedgerow.learners.convex.noise import RoundNoise
+from hedgerow.learners.convex.objectives import LogisticSum, LossSum, OwnLoss, OwnSum, QuadraticSum
+from hedgerow.learners.convex.runs import LENIENCY, all_or_nothing
+from hedgerow.learners.tuning import Tuned
+from hedgerow.support.checks import Floats, Seed, as_number, one_of
+from hedgerow.support.direct import Direct
+from hedgerow.support.saving import Saveable
+
+DEFAULT_DELTA = 1e-6
+
+_account, _play = Direct(kernels.account), Direct(kernels.play)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerturbationCertificate(Certificate):
+    """A certificate whose guarantee covers the expected regret."""
+
+    best_loss: float
+    """L* as the guarantee counts it: the best point's total, with each loss taken from its least value on the domain."""
+
+
+class ObjectivePerturbation(Saveable):
+    """Play the minimiser of the losses so far + (curvature/ε) |w|² + ⟨b, w⟩, with fresh noise b in each round.
+
+    Args:
+        domain: A `Ball`, `Box`, `Simplex` or your own `Domain`.
+        loss: "linear" for `update(gradient)`; "square", (⟨x, w⟩ − y)², or "logistic" for `update(x, y)`; or your own
+            convex `loss(point, *example)`, which returns a value and a gradient, for `update(*example)`.
+        noise: "gamma", with density ∝ exp(−ε |b| / (2 lipschitz)), or "gaussian".
+        epsilon: A number, `Tuned(...)`, or `None` to self-tune.
+        delta: For Gaussian noise, the δ of its stability. 1e-6 by default.
+        lipschitz: A bound on the norm of each loss's gradient over the whole domain. A steeper loss is refused.
+        curvature: A bound on each loss's second derivative, or `None` for no ridge, which regret does not need.
+
+    >>> learner = hr.ObjectivePerturbation(hr.Ball(2), loss="square", lipschitz=4, seed=0)
+    >>> X = np.tile(np.eye(2), (5000, 1))
+    >>> trace = learner.run(X, X @ [0.3, -0.6])
+    >>> learner.sample(1000, seed=0).mean(axis=0).round(1)
+    array([ 0.3, -0.6])
+    """
+
+    _transient = ("_choice",)
+
+    def __init__(
+        self, domain: Domain, *, loss: str | OwnLoss = "linear", noise: str = "gamma",
+        epsilon: float | Tuned | None = None, delta: float | None = None, lipschitz: float = 1.0,
+        curvature: float | None = None, seed: Seed = None,
+    ) -> None:  # fmt: skip
+        self.domain = as_region(domain)
+        self.loss = loss if callable(loss) else one_of(loss, "loss", ("linear", "square", "logistic"))
+        self.noise = one_of(noise, "noise", ("gamma", "gaussian"))
+        self.lipschitz = as_number(lipschitz, "lipschitz", least=1e-100)
+        self.curvature = None if curvature is None else as_number(curvature, "curvature", least=0)
+        fixed = not (epsilon is None or isinstance(epsilon, Tuned))
+        self.tuning = as_number(epsilon, "epsilon", least=1e-50, most=1e50) if fixed else epsilon
+        self.delta = DEFAULT_DELTA if delta is None else as_number(delta, "delta", least=0, below=0.5)
+        if self.noise == "gamma":
+            self.delta = 0.0
+        elif self.delta == 0:
+            raise ValueError('Gaussian noise needs a delta above 0; noise="gamma" has delta 0')
+        self._sum, self._noise = self._empty_sum(), RoundNoise(self.noise, self.domain.dim, seed)
+        self._last, self._totals = self.domain.centre(), np.zeros(kernels.TOTALS)
+        self._tune()
+        self._restore()
+
+    def _restore(self) -> None:
+        self._last = self.domain.as_vector(self._last, "the last point")
+        self._choice: Floats | None = None
+
+    def _empty_sum(self) -> LossSum:
+        limits = self.domain, self.lipschitz, self.curvature
+        if callable(self.loss):
+            return OwnSum(*limits, self.loss)
+        return LogisticSum(*limits) if self.loss == "logistic" else QuadraticSum(*limits, square=self.loss == "square")
+
+    def _tune(self) -> None:
+        domain, tuning, dim, gaussian = self.domain, self.tuning, self.domain.dim, self.noise == "gaussian"
+        size, length = self.lipschitz, float(dim)  # of the noise at stability level 1, and of its unit form
+        if gaussian:
+            tail, level = self._gaussian_tail(), tuning / 2 if isinstance(tuning, float) else 1.0
+            size *= (tail + math.sqrt(tail**2 + 2 * max(level, 1.0))) / 2
+            length = math.sqrt(2) * math.exp(math.lgamma((dim + 1) / 2) - math.lgamma(dim / 2))
+        ridge = self.curvature or 0.0
+        complexity = max(size * length * domain.diameter / 2 + ridge * domain.radius**2 / 2, 1e-300)
+        # Gaussian noise is sized for levels up to 1, and this head start keeps self-tuning there.
+        head_start = max(self._widest_loss, complexity if gaussian else 1e-300)
+        self._rule = np.array([size, ridge, tuning is None, complexity, head_start])
+        if isinstance(tuning, Tuned):
+            budget = min(
+                math.inf if tuning.horizon is None else tuning.horizon * self._widest_loss,
+                math.inf if tuning.best_loss is None else tuning.best_loss,
+            )
+            scale = max(1 / guarantees.tuned_level(complexity, budget), 1.0 if gaussian else 0.0)
+        else:
+            scale = math.sqrt(head_start / complexity) if tuning is None else 2 / tuning
+        self._totals[kernels.SCALE] = scale
+
+    def _gaussian_tail(self) -> float:
+        """The upper δ-quantile of the noise's component along the next gradient, whose direction it may steer."""
+        from scipy.special import chdtri, ndtri  # slow to import
+
+        if self.loss == "linear":
+            return -float(ndtri(self.delta))
+        return math.sqrt(chdtri(self.domain.dim if callable(self.loss) else 1, self.delta))
+
+    @property
+    def _widest_loss(self) -> float:
+        return self.lipschitz * self.domain.diameter
+
+    def __repr__(self) -> str:
+        return (
+            f"ObjectivePerturbation({self.domain!r}, loss={self.loss!r}, noise={self.noise!r}, epsilon={self.tuning!r})"
+        )
+
+    @property
+    def rounds(self) -> int:
+        """The rounds learnt from."""
+        return int(self._totals[kernels.ROUNDS])
+
+    @property
+    def stability_level(self) -> float:
+        """ε/2. At a fixed ε, D∞^δ(this round's point, the next's) is at most this, with δ = `delta`."""
+        return 1 / float(self._totals[kernels.SCALE])
+
+    @property
+    def epsilon(self) -> float:
+        """This round's ε."""
+        return 2 * self.stability_level
+
+    @property
+    def noise_scale(self) -> float:
+        """This round's σ: b has density ∝ exp(−|b|/σ), or is N(0, σ² I)."""
+        return float(self._totals[kernels.SCALE] * self._rule[kernels.NOISE])
+
+    def choose(self) -> Floats:
+        """This round's point. It stays the same until `update`."""
+        return self._current().copy()
+
+    def sample(self, count: int, seed: Seed = None) -> Floats:
+        """Points drawn afresh from this round's distribution, one to a row. The learner is not touched."""
+        return np.array([self._leader(noise) for noise in self._noise.sample(count, seed)])
+
+    def update(self, *example: Any, **named: Any) -> float:
+        """Learn this round's loss from `gradient`, from `x, y`, or from your own example. Return the point's loss."""
+        tables, floors = self._sum.vet(self.rounds, self._in_order(example, named, "gradient", "x"), single=True)
+        return self._step([table[0] for table in tables], floors[0])
+
+    def run(self, *examples: Any, **named: Any) -> Trace:
+        """Play many rounds: each argument of `update` has a row per round. The trace holds the points and losses."""
+        tables, floors = self._sum.vet(self.rounds, self._in_order(examples, named, "gradients", "X"), single=False)
+        points, losses = np.empty((len(floors), self.domain.dim)), np.empty(len(floors))
+        region, state = self.domain, (*self._sum.sums, self._last, self._totals)
+        try:
+            with all_or_nothing(*state):
+                if isinstance(region, CompiledRegion) and isinstance(self._sum, QuadraticSum):
+                    for rows, noise in self._noise.blocks(self.rounds, len(floors)):
+                        parts = (array[rows] for array in (*tables, floors, points, losses))
+                        if not _play.call(region.kind, region.limits, *state, self._rule, noise, *parts):
+                            raise ConvergenceError
+                else:
+                    for row, floor in enumerate(floors):
+                        points[row], losses[row] = self._current(), self._step([table[row] for table in tables], floor)
+        finally:
+            self._choice = None
+        return Trace(losses=losses, choices=points)
+
+    def _in_order(self, given: tuple[Any, ...], named: dict[str, Any], gradient: str, features: str) -> tuple[Any, ...]:
+        if not named:
+            return given
+        names = (() if callable(self.loss) else (gradient,) if self.loss == "linear" else (features, "y"))[len(given) :]
+        if named.keys() != set(names):
+            raise ValueError(f"expected {' and '.join(names) or 'nothing'} by name, not {' and '.join(named)}")
+        return *given, *(named[name] for name in names)
+
+    def _leader(self, noise: Floats) -> Floats:
+        ridge = float(self._totals[kernels.SCALE] * self._rule[kernels.RIDGE])
+        return self._sum.leader(self.rounds, noise, self.noise_scale, ridge, self._last)
+
+    def _current(self) -> Floats:
+        if self._choice is None:
+            self._choice = self._leader(self._noise.onward(self.rounds)[0])
+        return self._choice
+
+    def _step(self, example: list[Floats], floor: float) -> float:
+        point = self._current()
+        loss = self._sum.add(self.rounds, example, point)
+        _account.call(self._totals, self._rule, loss, float(floor))
+        self._last[:], self._choice = point, None
+        return loss
+
+    def certificate(self) -> PerturbationCertificate:
+        """The regret of the points played, and the guarantee on its expectation. It costs one solve."""
+        rounds, (_, scale, loss, floors, lowest_floor, _) = self.rounds, self._totals.tolist()
+        best_point = self._sum.leader(rounds, np.zeros(self.domain.dim), 0.0, 0.0, self._last)
+        best = self._sum.total(rounds, best_point)[0] if rounds else 0.0
+        budget, slack = max(best - floors, 0.0), self.delta * self._widest_loss * rounds
+        complexity, head_start = self._rule[kernels.COMPLEXITY :].tolist()
+        if self.tuning is None:
+            guarantee = guarantees.self_tuned(complexity, budget + slack + head_start)
+        else:
+            guarantee = guarantees.first_order(1 / scale, budget, scale * complexity)
+        claim = f"Regret is measured on the points played, against the best fixed point. {guarantees.IN_EXPECTATION}"
+        if lowest_floor < 0:
+            claim += " Some losses were negative, so it counts each from its least value, and grows with the rounds."
+        if callable(self.loss):
+            claim += " It assumes that your loss is convex, and keeps to `lipschitz` where that was not checked."
+        return PerturbationCertificate(
+            rounds=rounds, regret=loss - best, penalty=None, stability=None, best_loss=budget, claim=claim,
+            guarantee=(guarantee + slack) * LENIENCY**4,  # for losses a rounding error steeper than stated
+        )  # fmt: skip

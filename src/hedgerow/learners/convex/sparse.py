@@ -1,0 +1,58 @@
+"""Sparse rows of features, checked and laid out for the kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hedgerow.learners.roster import Roster
+from hedgerow.support.checks import LARGEST, Floats, Integers, as_count, as_floats, as_number
+from hedgerow.support.direct import Direct
+from hedgerow.support.jit import lean_kernel
+
+
+@lean_kernel
+def first_invalid(indices: Integers, values: Floats, features: int) -> int:
+    for entry in range(len(values)):
+        if not (abs(values[entry]) <= LARGEST and 0 <= indices[entry] < features):
+            return entry
+    return -1
+
+
+_first_invalid = Direct(first_invalid)
+
+
+class SparseRows:
+    """Valid rows in CSR form, with each row's columns in rising order."""
+
+    def __init__(self, starts: Integers, indices: Integers, values: Floats) -> None:
+        self.starts, self.indices, self.values = starts, indices, values
+
+    @classmethod
+    def of_matrix(cls, matrix: Any, features: int, name: str) -> SparseRows:
+        if matrix.ndim > 2 or matrix.shape[-1] != features:
+            raise ValueError(f"{name} must have {features} columns, not shape {matrix.shape}")
+        matrix = matrix.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        starts, indices = (np.ascontiguousarray(part, np.int64) for part in (matrix.indptr, matrix.indices))
+        rows = cls(starts, indices, as_floats(matrix.data, name, (len(indices),)))
+        if (entry := _first_invalid.call(rows.indices, rows.values, features)) >= 0:
+            where = f"{name}[{np.searchsorted(starts, entry, 'right') - 1}, {indices[entry]}]"
+            as_number(float(rows.values[entry]), where)
+            raise ValueError(f"{where} is outside the matrix")
+        return rows
+
+    @classmethod
+    def of_dict(cls, row: dict[Any, Any], features: int, names: Roster | None) -> SparseRows:
+        entries = sorted(
+            (
+                names.position(key) if names else as_count(key, "a feature's position", least=0, most=features - 1),
+                as_number(value, f"x[{key!r}]"),
+            )
+            for key, value in row.items()
+        )
+        indices, values = np.array([e[0] for e in entries], np.int64), np.array([e[1] for e in entries], np.float64)
+        return cls(np.array([0, len(entries)], np.int64), indices, values)
