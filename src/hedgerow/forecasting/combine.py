@@ -35,7 +35,7 @@ def as_levels(quantiles: Quantiles) -> Sequence[float] | Literal["all"] | None:
 
 def as_settings(loss: str, method: Any, quantiles: Quantiles, pool: bool, delay: Delay, history: bool) -> Settings:
     """Check the options that do not depend on the table."""
-    name, level = as_loss(loss, None)
+    name, level = as_loss(loss)
     if as_levels(quantiles) is not None:
         if loss.lower() not in ("square", "pinball"):
             raise ValueError(f"quantiles are combined under pinball loss at their own levels, not under {loss} loss")

@@ -32,9 +32,8 @@ class Combiner(Saveable):
 
     Args:
         experts: A count or a list of names. Dicts, pandas Series and frames are matched by name.
-        loss: "square", "absolute", "percentage", "pinball" or "log".
+        loss: "square", "absolute", "percentage", "log", or "pinball_0.9" for any one level.
         method: "auto", "mlpol", or any potential.
-        level: The quantile that pinball loss aims at; 0.5 unless given.
 
     Example:
         >>> combiner = Combiner(["arima", "ets"])
@@ -47,10 +46,8 @@ class Combiner(Saveable):
 
     _transient = ("_row", "_forecasts", "_first_refused")
 
-    def __init__(
-        self, experts: Members, loss: str = "square", method: Any = "auto", *, level: float | None = None
-    ) -> None:
-        loss, level = as_loss(loss, level)
+    def __init__(self, experts: Members, loss: str = "square", method: Any = "auto") -> None:
+        loss, level = as_loss(loss)
         self._roster = Roster(experts, "expert")
         self._mixers = Mixers(method, loss, len(self._roster), np.array([level]))
         self._ledger = Ledger(1, len(self._roster))
@@ -71,7 +68,8 @@ class Combiner(Saveable):
         return list(self._roster.names)
 
     def __repr__(self) -> str:
-        return f"Combiner({self._roster!r}, loss={self._mixers.loss!r}, method={self._mixers.method!r})"
+        loss = self._mixers.loss + (f"_{self._mixers.levels[0]:g}" if self._mixers.loss == "pinball" else "")
+        return f"Combiner({self._roster!r}, loss={loss!r}, method={self._mixers.method!r})"
 
     def _checked(self, values: Any, name: str, shape: tuple[int | None, ...]) -> Floats:
         array = as_floats(values, name, shape)

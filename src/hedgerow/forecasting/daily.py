@@ -100,10 +100,15 @@ def _revisions(keys: pl.DataFrame, before: pl.Series) -> tuple[Revision, ...]:
     return tuple(Revision(**row) for row in changed.unique("row").sort("row").iter_rows(named=True))
 
 
+def _as_text(labels: pl.Series) -> pl.Series:
+    """The label 7 may be read as text on one day, as a whole number on the next, and as 7.0 beside a blank row."""
+    text = labels.cast(pl.String)
+    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
+
+
 def _keyed(entries: Entries, memory: DailyMemory, settings: Settings) -> pl.DataFrame:
     """The table's keys on the clock, with their groups and outcomes. The memory makes room for them."""
-    # One day's file may read as numbers the labels that another reads as text.
-    keys = entries.keys.with_columns(pl.col("^(series|by)$").cast(pl.String))
+    keys = entries.keys.with_columns(_as_text(labels) for labels in entries.keys if labels.name in ("series", "by"))
     keys = clocked(keys, settings.delay, memory.steps)
     if isinstance(settings.delay, int) and settings.delay:
         recent = pl.int_range(pl.len()).reverse() <= settings.delay + 1

@@ -138,8 +138,8 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
     titles = {"series": roles.series, "by": roles.by, "level": "quantile_level"}
     history = findings.history
     if history is not None:
-        reordered = {"weights": history.weights[:, order], "expert_regret": history.expert_regret[:, order]}
-        history = dataclasses.replace(history, **reordered)
+        weights, regret = history.weights[:, order], history.expert_regret[:, order]
+        history = dataclasses.replace(history, weights=weights, expert_regret=regret)
     return Combination(
         frame=frame,
         columns=output_names(roles),

@@ -130,9 +130,12 @@ def uncrossed(keys: pl.DataFrame, predictions: Floats, roles: Roles) -> Floats:
     """
     if not roles.quantile_experts:
         return predictions
+    wide = roles.level is None and "row" in keys.columns
+    if wide and not np.isnan(predictions).any():
+        return np.sort(predictions.reshape(len(roles.quantile_experts), -1), axis=0).ravel()
     issued = keys.with_columns(value=pl.Series(predictions, nan_to_null=True)).with_row_index("entry")
     issued = issued.drop_nulls("value")
-    identity = ["row"] if roles.level is None and "row" in keys.columns else identity_of(keys)[:-1]
+    identity = ["row"] if wide else identity_of(keys)[:-1]
     ordered = predictions.copy()
     ordered[issued.sort(*identity, "level")["entry"].to_numpy()] = issued.sort(*identity, "value")["value"].to_numpy()
     return ordered

@@ -36,8 +36,7 @@ def _from_pandas(column: Any) -> pl.Series:
         column = column.dt.to_timestamp()
     elif kind in ("mixed", "mixed-integer", "empty") and column.dtype == object:  # such as numbers with one "n/a"
         column = column.astype("string")
-    series: pl.Series = pl.from_pandas(column.rename(None))
-    return series
+    return pl.DataFrame(column.to_frame("cells")).to_series()
 
 
 def with_forecasts(frame: Any, columns: pl.DataFrame) -> Any:

@@ -1,8 +1,8 @@
 """Keeping mistyped values from doing lasting harm.
 
 The yardstick is the peak: the largest distance so far between an outcome and a forecast of it. It fades slowly, and
-can only grow by a fixed factor at each time, so one wild value leaves it nearly as it was, while a real change of
-scale is accepted within a few rounds.
+one wild value can only triple it. It grows ever faster while the values stay wild, so a real change of scale is
+accepted within a few rounds.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline
 from hedgerow.support.vector_math import greater, lesser
 
-PEAK, YARDSTICK, LAST, LOWEST, HIGHEST, TRUSTED, GUARD_SCALARS = range(7)
-"""The peak; its value before this time; the last, least and greatest of the trusted outcomes, and their count."""
+PEAK, YARDSTICK, STREAK, LAST, LOWEST, HIGHEST, TRUSTED, GUARD_SCALARS = range(8)
+"""The peak; its value before this time; how many times in a row it has grown all it could; the last, least and greatest
+of the trusted outcomes, and their count."""
 GROWTH = 3.0
 FADE = 0.998
 FENCE = 5.0
@@ -79,6 +80,7 @@ def _first_yardstick(forecasts: Floats, low: float, high: float, outcome: float)
 def trust_in(forecasts: Floats, low: float, high: float, outcome: float, tied: bool, guard: Floats) -> float:
     """How much a round may teach, from 1 down to nearly 0. The guard takes note of the round."""
     if not tied:
+        guard[STREAK] = guard[STREAK] + 1 if guard[PEAK] >= GROWTH * guard[YARDSTICK] > 0 else 0.0
         guard[YARDSTICK] = guard[PEAK]
         guard[PEAK] *= FADE
     miss = greater(high - outcome, outcome - low)
@@ -87,6 +89,7 @@ def trust_in(forecasts: Floats, low: float, high: float, outcome: float, tied: b
     if miss > reach:
         # Both factors of a gain can be as large as the miss, so the cube makes the wildest rounds count least.
         trust = max((reach / miss) ** 3, 1e-12)
+        reach *= GROWTH ** min(guard[STREAK] ** 2, 100.0)
         for x in forecasts:
             if (x < low or x > high) and GROWTH * abs(x - outcome) < miss:  # the forecast left out was right
                 reach = miss

@@ -62,4 +62,5 @@ def best_mixture(products: Floats) -> Floats:
     values, vectors = np.linalg.eigh(products / least / np.outer(sizes, sizes))
     system = np.vstack([np.sqrt(values.clip(0))[:, None] * vectors.T, 1 / sizes])
     weights: Floats = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system))[0] / sizes
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights

@@ -42,14 +42,14 @@ def add_with_history(
     """Count the rows into the ledger in order of time, and note the totals on the way."""
     rows = rows[times.gather(rows).arg_sort().to_numpy()]
     ends = _last_of_each(
-        times.gather(rows), min(MOST_POINTS, max(20, _MOST_CELLS_READ // max(1, ledger.sums[..., 0].size)))
+        times.gather(rows), min(MOST_POINTS, max(20, _MOST_CELLS_READ // max(1, ledger.sums[:, 0].size)))
     )
     curves, expert_regret = np.empty((4, len(ends))), np.empty((len(ends), mixers.experts))
     for point, stretch in enumerate(np.split(rows, ends + 1)[: len(ends)]):
         ledger.add(stretch, batch, mixers)
         totals, sums = ledger.totals.sum(axis=0), ledger.sums.sum(axis=0)
         curves[:, point] = *ledger.regret_and_bound(), totals[COMBINED_LOSS], totals[AVERAGE_LOSS]
-        expert_regret[point] = sums[:, LOSS_BESIDE] - sums[:, EXPERT_LOSS]
+        expert_regret[point] = sums[LOSS_BESIDE] - sums[EXPERT_LOSS]
 
     order = times.gather(watched_rows).arg_sort().to_numpy()
     weight_times = times.gather(watched_rows[order])

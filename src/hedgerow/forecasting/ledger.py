@@ -55,18 +55,18 @@ class Ledger(Storable):
     """Totals for each group and expert, on the raw data and the forecasts as issued."""
 
     def __init__(self, groups: int, experts: int) -> None:
-        self.sums = np.zeros((groups, experts, tallies.SUMS))
+        self.sums = np.zeros((groups, tallies.SUMS, experts))
         self.totals = np.zeros((groups, tallies.TOTALS))
 
     def require_fit(self, mixers: Mixers) -> None:
         """Refuse saved arrays that the kernels would overrun."""
         groups = len(mixers.levels)
-        if self.sums.shape != (groups, mixers.experts, tallies.SUMS) or self.totals.shape != (groups, tallies.TOTALS):
+        if self.sums.shape != (groups, tallies.SUMS, mixers.experts) or self.totals.shape != (groups, tallies.TOTALS):
             raise ValueError("the totals do not fit the learners")
 
     def rearrange(self, groups: int, sources: Integers) -> None:
         """As `Mixers.rearrange`."""
-        self.sums = rearranged(self.sums, groups, sources, axis=1)
+        self.sums = rearranged(self.sums, groups, sources, axis=2)
         self.totals = rearranged(self.totals, groups, np.arange(tallies.TOTALS), axis=1)
 
     def step(self, rows: Integers, batch: Batch, mixers: Mixers, losses: Floats = _NONE) -> None:
@@ -81,9 +81,9 @@ class Ledger(Storable):
 
     def regret_and_bound(self) -> tuple[float, float]:
         """Summed over the groups, each against its own best expert."""
-        awake = self.sums[..., ROUNDS_AWAKE] > 0
-        own, theirs = self.sums[..., LOSS_BESIDE], self.sums[..., EXPERT_LOSS]
-        per_expert = (own - theirs, self.sums[..., LINEAR_REGRET] + ROUNDING * (own + theirs))
+        awake = self.sums[:, ROUNDS_AWAKE] > 0
+        own, theirs = self.sums[:, LOSS_BESIDE], self.sums[:, EXPERT_LOSS]
+        per_expert = (own - theirs, self.sums[:, LINEAR_REGRET] + ROUNDING * (own + theirs))
         regret, bound = (
             float(np.max(values, axis=1, where=awake, initial=-np.inf).sum(where=awake.any(axis=1)))
             for values in per_expert
@@ -108,7 +108,7 @@ class Ledger(Storable):
             return Scores()
         each = tuple(
             score(name, loss, own[ROUNDS_AWAKE], own[EXPERT_LOSS], own[LOSS_BESIDE])
-            for name, own in zip(experts, sums, strict=True)
+            for name, own in zip(experts, sums.T, strict=True)
             if own[ROUNDS_AWAKE]
         )
         fullest = max(expert.rows for expert in each)

@@ -18,7 +18,7 @@ from hedgerow.support.saving import Storable
 METHODS = {"auto": auto, "mlpol": mlpol}
 MOST_WEIGHTS = 50_000_000
 """Groups × experts."""
-CELLS_PER_CALL = 1 << 22
+CELLS_PER_CALL = 1 << 20
 """Compiled code returns after about this many forecasts, so that Ctrl-C is heard."""
 NO_ROWS = np.empty((0, 0))
 
@@ -33,15 +33,11 @@ class Batch(NamedTuple):
     notes: Floats
 
 
-def as_loss(loss: str, level: float | None) -> tuple[str, float]:
-    """A loss's name and its quantile level. "pinball_0.9" and "pinball:0.9" carry their own level."""
-    spelt = re.fullmatch(r"pinball[ _:(-]?(0?\.\d+)\)?", loss, re.IGNORECASE) if isinstance(loss, str) else None
-    if spelt and level not in (None, float(spelt[1])):
-        raise ValueError(f"the loss {loss!r} contradicts the level {level}")
-    name, level = ("pinball", float(spelt[1])) if spelt else (one_of(loss, "loss", LOSSES), level)
-    if level is not None and name != "pinball":
-        raise ValueError(f"a quantile level goes with pinball loss, not with {name} loss")
-    return name, 0.5 if level is None else as_number(level, "the quantile level", above=0, below=1)
+def as_loss(loss: str) -> tuple[str, float]:
+    """A loss's name and its quantile level, which is 0.5 unless spelt out as in "pinball_0.9"."""
+    if isinstance(loss, str) and (spelt := re.fullmatch(r"(?i)pinball[ _:(]?(\d*\.?\d+(e-\d+)?)\)?", loss)):
+        return "pinball", as_number(float(spelt[1]), "the quantile level", above=0, below=1)
+    return one_of(loss, "loss", LOSSES), 0.5
 
 
 def as_method(method: Any) -> Any:

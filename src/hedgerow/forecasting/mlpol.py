@@ -85,4 +85,6 @@ def play(
                 add_shares(x, -math.inf, math.inf, regrets, variances, largest, 1.0, explained[step])
         elif not (math.isnan(predictions[row]) or math.isnan(outcomes[row])):
             slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
-            scalars[group, 0] = greater(largest, learn_gains(x, predictions[row], slope, regrets, variances))
+            square = learn_gains(x, predictions[row], slope, regrets, variances)
+            if square > largest:  # seldom, so that the next round need not wait for it
+                scalars[group, 0] = square

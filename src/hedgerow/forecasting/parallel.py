@@ -39,7 +39,9 @@ def play(executor: Executor | None, mixers: Mixers, batch: Batch, events: Intege
         groups = slice(group_of(own[0]), group_of(own[-1]) + 1)
         rows, renumbered = np.unique(own // KINDS, return_inverse=True)
         noted = rows if len(batch.notes) > 1 else np.zeros(1, np.int64)
-        sent = Batch(batch.groups[rows] - groups.start, *(array[rows] for array in batch[1:4]), batch.notes[noted])
+        sent = Batch._make(
+            [batch.groups[rows] - groups.start, *(part[rows] for part in batch[1:4]), batch.notes[noted]]
+        )
         own = KINDS * renumbered + own % KINDS
         tasks.append(executor.submit(_play_sent, mixers.part(groups), sent, own, own_watched))
         places.append((groups, rows, noted))

@@ -46,7 +46,7 @@ def _on_clock(times: pl.Series, kind: str) -> Integers:
     """Whole numbers in the order of the times, so that "strictly before t" is "at or before t − 1"."""
     if kind != "numbers":
         return np.array(times.to_physical().to_numpy(), dtype=np.int64)
-    bits = (times.to_numpy() + 0.0).view(np.int64)
+    bits: Integers = (times.to_numpy() + 0.0).view(np.int64)
     return bits if not len(bits) or bits.min() >= 0 else np.where(bits < 0, NEVER - bits, bits)
 
 
@@ -92,11 +92,16 @@ def grouped(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None = None)
     names = [name for name in ("series", "by", "level") if name in keys.columns and not (pool and name == "series")]
     if not names:
         return pl.DataFrame(), np.zeros(keys.height, np.int64)
-    labels = keys.select(names).unique().sort(names)
+    own, runs = keys.select(names), None
+    if (changes := own.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))).sum().item() < own.height / 4:
+        # The rows come series by series, so one row of each run is enough to look up.
+        own, runs = own.filter(changes.to_series()), changes.to_series().cum_sum().to_numpy() - 1
+    labels = own.unique().sort(names)
     if earlier is not None:
         labels = pl.concat([earlier, labels]).unique(maintain_order=True)
-    found = keys.select(names).join(labels.with_row_index("group"), on=names, how="left", maintain_order="left")
-    return labels, found["group"].to_numpy().astype(np.int64)
+    found = own.join(labels.with_row_index("group"), on=names, how="left", maintain_order="left")
+    groups = found["group"].to_numpy().astype(np.int64)
+    return labels, groups if runs is None else groups[runs]
 
 
 def levels_of(labels: pl.DataFrame, level: float) -> Floats:
@@ -109,8 +114,9 @@ def levels_of(labels: pl.DataFrame, level: float) -> Floats:
 def _rising(rows: Integers, keys: Sequence[Integers], strictly: bool) -> bool:
     """Whether the rows are in lexical order of the keys."""
     tied = np.ones(max(len(rows) - 1, 0), dtype=np.bool_)
+    every_row = len(rows) == len(keys[0]) and (rows[1:] > rows[:-1]).all()
     for key in keys:
-        values = key[rows]
+        values = key if every_row else key[rows]
         if (tied & (values[1:] < values[:-1])).any():
             return False
         tied &= values[1:] == values[:-1]
@@ -121,7 +127,7 @@ def _rising(rows: Integers, keys: Sequence[Integers], strictly: bool) -> bool:
 
 def _sorted(rows: Integers, keys: Sequence[Integers | Floats | pl.Series]) -> Integers:
     frame = pl.DataFrame({str(k): key[rows] for k, key in enumerate(keys)})
-    return rows[frame.select(pl.arg_sort_by(frame.columns, maintain_order=True)).to_series().to_numpy()]
+    return rows.take(frame.select(pl.arg_sort_by(frame.columns, maintain_order=True)).to_series().to_numpy())
 
 
 def in_issuing_order(keys: pl.DataFrame, groups: Integers, chosen: Flags, values: Sequence[Floats]) -> Integers:

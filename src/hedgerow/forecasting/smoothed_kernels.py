@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.forecasting.events import ISSUE, KINDS
+from hedgerow.forecasting.guard import extremes
 from hedgerow.forecasting.losses import slope_of
 from hedgerow.forecasting.mlpol import add_shares, plain_average
 from hedgerow.learners.leader_kernels import (
@@ -56,7 +57,8 @@ def _issue(state: State, table: Floats, members: Integers, x: Floats, awake: Fla
         mixed += table[PLAY, k] * (x[members[k]] if awake[k] else 0.0)
         if len(weights):
             weights[members[k]] = table[PLAY, k] / total
-    return float(mixed / total)
+    low, high = extremes(x)
+    return min(max(float(mixed / total), low), high)  # rounding must not take a probability past 1
 
 
 @inline

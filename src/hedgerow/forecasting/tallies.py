@@ -6,8 +6,10 @@ import math
 
 from hedgerow.forecasting.guard import extremes
 from hedgerow.forecasting.losses import LARGEST_VALUE, LOG, PERCENTAGE, SQUARE, loss_of, slope_of
+from hedgerow.forecasting.mlpol import plain_average
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
+from hedgerow.support.vector_math import greater, lesser
 
 LINEAR_REGRET, EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE, SUMS = range(5)
 """For each expert, on its own rounds: Σ slope · (prediction − x), its loss, the combination's loss, the count."""
@@ -31,19 +33,32 @@ def first_refused(values: Floats, loss: int, are_outcomes: bool) -> int:
 
 
 @inline
-def _add_round(x: Floats, outcome: float, prediction: float, loss: int, level: float, sums: Floats) -> float:
-    """Add to each awake expert's sums, and return the plain average."""
-    slope, own = slope_of(loss, level, prediction, outcome), loss_of(loss, level, prediction, outcome)
-    total = count = 0.0
+def _add_full_square_round(x: Floats, outcome: float, prediction: float, sums: Floats) -> None:
+    """The commonest round. Its loss and its count are the same for every expert, and are left to `_settle`."""
+    slope = slope_of(SQUARE, 0.5, prediction, outcome)
     for i in range(len(x)):
-        if x[i] == x[i]:
-            forecast = x[i]
-            sums[i, LINEAR_REGRET] += slope * (prediction - forecast)
-            sums[i, EXPERT_LOSS] += loss_of(loss, level, forecast, outcome)
-            sums[i, LOSS_BESIDE] += own
-            sums[i, ROUNDS_AWAKE] += 1.0
-            total, count = total + forecast, count + 1.0
-    return total / count
+        forecast = x[i]
+        sums[LINEAR_REGRET, i] += slope * (prediction - forecast)
+        sums[EXPERT_LOSS, i] += loss_of(SQUARE, 0.5, forecast, outcome)
+
+
+@inline
+def _settle(sums: Floats, own: float, rounds: float) -> None:
+    for i in range(sums.shape[1] if rounds else 0):
+        sums[LOSS_BESIDE, i] += own
+        sums[ROUNDS_AWAKE, i] += rounds
+
+
+@inline
+def _add_round(x: Floats, outcome: float, prediction: float, loss: int, level: float, sums: Floats) -> None:
+    slope, own = slope_of(loss, level, prediction, outcome), loss_of(loss, level, prediction, outcome)
+    for i in range(len(x)):
+        forecast = x[i]
+        if forecast == forecast:
+            sums[LINEAR_REGRET, i] += slope * (prediction - forecast)
+            sums[EXPERT_LOSS, i] += loss_of(loss, level, forecast, outcome)
+            sums[LOSS_BESIDE, i] += own
+            sums[ROUNDS_AWAKE, i] += 1.0
 
 
 @lean_kernel
@@ -52,53 +67,59 @@ def tally(
     loss: int, sums: Floats, totals: Floats, losses: Floats,
 ) -> None:  # fmt: skip
     """Add these rows to their groups' sums and totals. If `losses` has room, write each row's loss there."""
+    group, unsettled_loss, unsettled_rounds = 0, 0.0, 0.0
     for row in rows:
-        group, outcome, prediction = groups[row], outcomes[row], predictions[row]
-        own = math.nan
+        if groups[row] != group:
+            _settle(sums[group], unsettled_loss, unsettled_rounds)
+            group, unsettled_loss, unsettled_rounds = groups[row], 0.0, 0.0
+        x, outcome, prediction, level, own = forecasts[row], outcomes[row], predictions[row], levels[group], math.nan
         if not (math.isnan(outcome) or math.isnan(prediction)):
-            level = levels[group]
-            if loss == SQUARE:  # a constant here takes the choice of loss out of the inner loop
-                average = _add_round(forecasts[row], outcome, prediction, SQUARE, level, sums[group])
+            own, average = loss_of(loss, level, prediction, outcome), 0.0
+            for i in range(len(x)):
+                average += x[i]
+            if loss == SQUARE and average == average:
+                _add_full_square_round(x, outcome, prediction, sums[group])
+                unsettled_loss, unsettled_rounds = unsettled_loss + own, unsettled_rounds + 1
             else:
-                average = _add_round(forecasts[row], outcome, prediction, loss, level, sums[group])
-            own = loss_of(loss, level, prediction, outcome)
+                _add_round(x, outcome, prediction, loss, level, sums[group])
+            average = average / len(x) if average == average else plain_average(x)
             totals[group, ROUNDS] += 1
             totals[group, COMBINED_LOSS] += own
             totals[group, AVERAGE_LOSS] += loss_of(loss, level, average, outcome)
             totals[group, COVERED] += outcome <= prediction
         if len(losses):
             losses[row] = own
+    if unsettled_rounds:
+        _settle(sums[group], unsettled_loss, unsettled_rounds)
 
 
 @lean_kernel
 def mark_suspects(
     rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, totals: Floats, spans: Floats,
-    widest: Floats, suspect: Flags,
+    scratch: Floats, suspect: Flags,
 ) -> None:  # fmt: skip
     """Mark the few rows whose values span several times more than those of all other rows in their group.
 
-    `rows` is sorted by group. `spans` has a place for each of them, and `widest` is scratch.
+    `rows` is sorted by group. `spans` has a place for each of them, and `scratch` for each suspect and one more.
     """
     start = 0
     while start < len(rows):
         group, stop = groups[rows[start]], start
-        for k in range(len(widest)):
-            widest[k] = totals[group, USUAL_SPAN] if k < totals[group, SPANS_SEEN] else 0.0
-        while stop < len(rows) and groups[rows[stop]] == group:
+        while stop < len(rows) and groups[rows[stop]] == group:  # a loop of its own, so that its reads overlap
             low, high = extremes(forecasts[rows[stop]])
             outcome = outcomes[rows[stop]]
             spans[stop] = max(high - low, high - outcome, outcome - low) if outcome == outcome else high - low
-            k = len(widest)
-            while k > 0 and spans[stop] > widest[k - 1]:
-                if k < len(widest):
-                    widest[k] = widest[k - 1]
-                k -= 1
-                widest[k] = spans[stop]
             stop += 1
         seen = totals[group, SPANS_SEEN] + stop - start
+        widest = scratch[: 2 + int(seen) // 20]
+        for k in range(len(widest)):
+            widest[k] = totals[group, USUAL_SPAN] if k < totals[group, SPANS_SEEN] else 0.0
+        for span in spans[start:stop]:
+            for k in range(len(widest) if span > widest[-1] else 0):
+                widest[k], span = greater(widest[k], span), lesser(widest[k], span)
         usual = widest[0]
-        for k in range(1, min(len(widest), 2 + int(seen) // 10)):
-            if seen >= 3 and widest[k - 1] > (4 + 200 / seen) * widest[k] > 0:
+        for k in range(1, len(widest)):
+            if seen >= 3 and widest[k - 1] > (2.5 + 200 / seen) * widest[k] > 0:
                 usual = widest[k]
         for k in range(start, stop):
             suspect[k] = spans[k] > usual

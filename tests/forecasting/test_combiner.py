@@ -1,0 +1,261 @@
+import copy
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecast_tables import stream
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import hedgerow as hr
+from hedgerow.forecasting.combiner import MOST_AWAITED
+from hedgerow.potentials.catalogue import POTENTIALS
+
+METHODS = ["auto", "mlpol", "shannon"]
+LOSSES = {
+    "square": (lambda p, y: (p - y) ** 2, lambda p, y: 2 * (p - y)),
+    "absolute": (lambda p, y: abs(p - y), lambda p, y: np.sign(p - y)),
+    "percentage": (lambda p, y: abs(p - y) / abs(y), lambda p, y: np.sign(p - y) / abs(y)),
+    "pinball_0.9": (lambda p, y: np.maximum(0.9 * (y - p), 0.1 * (p - y)), lambda p, y: (y < p) - 0.9),
+    "log": (lambda p, y: -y * np.log(p) - (1 - y) * np.log(1 - p), lambda p, y: (p - y) / (p * (1 - p))),
+}
+
+
+def data_for(loss, **options):
+    forecasts, outcomes = stream(**options)
+    return (1 / (1 + np.exp((50 - forecasts) / 3)), 1.0 * (outcomes > 50)) if loss == "log" else (forecasts, outcomes)
+
+
+class SlowMLpol:
+    def __init__(self, experts, discount=1.0, doubt=0.0):
+        self.regrets, self.variances, self.largest = np.zeros(experts), np.zeros(experts), 0.0
+        self.discount, self.doubt = discount, doubt
+
+    def predict(self, x):
+        awake, spread = ~np.isnan(x), self.variances + self.largest
+        weights = (np.maximum(self.regrets + self.doubt * np.sqrt(spread), 0) / (spread + 1e-300))[awake]
+        return np.average(x[awake], weights=weights if weights.any() else None) if awake.any() else math.nan
+
+    def learn(self, x, prediction, slope):
+        gains = np.nan_to_num(slope * (prediction - x))
+        self.regrets = self.discount * self.regrets + gains
+        self.variances = self.discount * self.variances + gains**2
+        self.largest = max(self.discount * self.largest, (gains**2).max())
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("delay", [0, 3])
+def test_mlpol_matches_its_formula_and_learns_from_what_it_issued(loss, delay):
+    forecasts, outcomes = data_for(loss, gaps=0.1, experts=6)
+    combiner, twin, issued = hr.Combiner(6, loss, "mlpol"), SlowMLpol(6), []
+    for t, x in enumerate(forecasts):
+        issued.append(combiner.predict(x))
+        assert issued[t] == pytest.approx(twin.predict(x), rel=1e-9)
+        if (s := t - delay) >= 0:
+            combiner.update(forecasts[s], outcomes[s], issued[s])
+            twin.learn(forecasts[s], issued[s], LOSSES[loss][1](issued[s], outcomes[s]))
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
+    forecasts, outcomes = stream(experts=7, gaps=0.05)
+    combiner, issued = hr.Combiner(7), []
+    bases, top = [SlowMLpol(7, discount) for discount in (1, 0.99, 0.9)], SlowMLpol(8, doubt=0.5)
+    biases, rounds, discounts, corrected = np.zeros(4), np.zeros(4), np.array([1, 0.9, 0.1, 0.9]), [0, 0, 0, 3]
+    for t, x in enumerate(forecasts):
+        plain = np.array([*(base.predict(x) for base in bases), np.nanmean(x)])
+        seen = np.append(x, outcomes[: max(0, t - delay)])
+        members = np.append(plain, np.clip(plain[corrected] + biases, np.nanmin(seen), np.nanmax(seen)))
+        issued.append((members, combiner.predict(x)))
+        assert issued[t][1] == pytest.approx(top.predict(members), rel=1e-9)
+        if (s := t - delay) >= 0:
+            (members, prediction), y = issued[s], outcomes[s]
+            combiner.update(forecasts[s], y, prediction)
+            for base, own in zip(bases, members, strict=False):
+                base.learn(forecasts[s], own, 2 * (own - y))
+            top.learn(members, prediction, 2 * (prediction - y))
+            rounds = discounts * rounds + 1
+            biases += (y - members[corrected] - biases) / (rounds + discounts)
+
+
+@pytest.mark.parametrize("name", POTENTIALS)
+def test_a_potential_is_the_experts_learner_on_the_gradient(name):
+    forecasts, outcomes = stream(60, experts=5, gaps=0.1)
+    forecasts[0] = np.nan_to_num(forecasts[0], nan=50)
+    learner, expected = hr.Experts(5, potential=name), []
+    for x, y in zip(forecasts, outcomes, strict=True):
+        expected.append(learner.probabilities(~np.isnan(x)) @ np.nan_to_num(x))
+        learner.update(2 * (expected[-1] - y) * x, ~np.isnan(x))
+    np.testing.assert_allclose(hr.Combiner(5, method=name).run(forecasts, outcomes).predictions, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_run_is_stepping_and_the_certificate_follows_its_formula(method, loss):
+    forecasts, outcomes = data_for(loss, rows=80, gaps=0.1)
+    forecasts[30], outcomes[40] = np.nan, np.nan
+    runner, stepper = hr.Combiner(4, loss, method), hr.Combiner(4, loss, method)
+    trace = runner.run(forecasts, outcomes, keep_weights=True)
+    for t, (x, y) in enumerate(zip(forecasts, outcomes, strict=True)):
+        np.testing.assert_array_equal(stepper.predict(x), trace.predictions[t])
+        np.testing.assert_array_equal(stepper.weights(x), trace.weights[t])
+        if t != 30:
+            assert trace.weights[t].sum() == pytest.approx(1) and trace.weights[t].min() >= 0
+            assert trace.weights[t] @ np.nan_to_num(x) + stepper.bias(x) == pytest.approx(trace.predictions[t])
+        stepper.update(x, y)
+    loss_of, slope_of = LOSSES[loss]
+    p, y = trace.predictions[:, None], outcomes[:, None]
+    np.testing.assert_allclose(trace.losses, loss_of(p, y)[:, 0])
+    for certificate in (runner.certificate(), stepper.certificate()):
+        assert certificate.rounds == 78
+        assert certificate.regret == pytest.approx(np.nansum(loss_of(p, y) - loss_of(forecasts, y), axis=0).max())
+        assert certificate.bound == pytest.approx(np.nansum(slope_of(p, y) * (p - forecasts) + 0 * y, axis=0).max())
+
+
+values = st.sampled_from([0.0, 1.0, 0.5, 1e-9, 1e-300]) | st.floats(0, 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(cells=arrays(float, (25, 4), elements=values), loss=st.sampled_from(list(LOSSES)), power=st.integers(-60, 60))
+def test_no_sequence_breaks_the_bound_or_the_range(method, cells, loss, power):
+    cells = cells if loss == "log" else (cells + (loss == "percentage")) * 10.0 ** (power * 0.98)
+    forecasts, outcomes = cells[:, 1:], cells[:, 0]
+    combiner = hr.Combiner(3, loss, method)
+    trace = combiner.run(forecasts, outcomes)
+    certificate = combiner.certificate()
+    assert certificate.regret <= certificate.bound < math.inf
+    for t, prediction in enumerate(trace.predictions):
+        seen = np.append(forecasts[t], outcomes[:t])
+        assert seen.min() * (1 - 1e-12) - 1e-200 <= prediction <= seen.max() * (1 + 1e-12)
+    if loss != "log":
+        for mixture in ([1 / 3] * 3, [0.8, 0.2, 0]):
+            rival = LOSSES[loss][0](forecasts @ mixture, outcomes).sum()
+            rounding = 1e-12 * {"square": cells.max() ** 2, "percentage": 1}.get(loss, cells.max())
+            assert trace.losses.sum() - rival <= certificate.bound + rounding
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_known_answers(method):
+    assert hr.Combiner(2, method=method).run([[10, 20]], [1e6]).predictions == [15]
+    perfect = hr.Combiner(2, method=method)
+    assert (perfect.run(np.full((50, 2), 5), np.full(50, 5)).predictions == 5).all()
+    assert perfect.weights() == pytest.approx([0.5, 0.5])
+
+
+def test_regret_is_negative_for_a_forecaster_who_beats_every_expert():
+    combiner = hr.Combiner(2, "absolute")
+    for outcome in [0] * 10 + [1] * 10:
+        combiner.update([0, 1], outcome, prediction=outcome)
+    assert combiner.certificate().regret == -10
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("loss", ["square", "pinball_0.9"])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_units_and_order_do_not_matter(method, loss, unit):
+    forecasts, outcomes = stream(gaps=0.1)
+    outcomes[50] *= 1000
+    plain, changed = hr.Combiner(4, loss, method), hr.Combiner(4, loss, method)
+    expected = plain.run(forecasts, outcomes).predictions
+    np.testing.assert_allclose(changed.run(unit * forecasts[:, ::-1], unit * outcomes).predictions / unit, expected)
+    np.testing.assert_allclose(changed.weights()[::-1], plain.weights(), atol=1e-7)
+
+
+def test_names_are_matched_and_the_absent_sleep():
+    forecasts, outcomes = stream(experts=3)
+    by_position, by_name = hr.Combiner(3), hr.Combiner(["a", "b", "c"])
+    by_position.run(forecasts, outcomes)
+    by_name.run(pd.DataFrame(forecasts, columns=["a", "b", "c"])[["c", "a", "b"]], outcomes)
+    assert by_name.predict({"c": 51, "a": 49}) == by_position.predict([49, math.nan, 51])
+
+
+@pytest.mark.parametrize("method", ["auto", "mlpol", "frechet"])
+def test_an_added_expert_is_one_that_slept_and_it_can_come_to_lead(method):
+    forecasts, outcomes = stream(400, experts=3)
+    forecasts[:, 2] = outcomes
+    forecasts[:100, 2] = np.nan
+    whole, grown = hr.Combiner(3, method=method), hr.Combiner(2, method=method)
+    grown.run(forecasts[:100, :2], outcomes[:100])
+    grown.add(2)
+    later = grown.run(forecasts[100:], outcomes[100:]).predictions
+    np.testing.assert_allclose(later, whole.run(forecasts, outcomes).predictions[100:], rtol=1e-9)
+    assert grown.weights().argmax() == 2
+    grown.remove(2)
+    assert np.isfinite(grown.run(forecasts[:, :2], outcomes).predictions).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "call", "message"),
+    [
+        ("square", lambda c: c.update([1, math.inf], 1), r"forecasts\[1\]: inf"),
+        ("square", lambda c: c.update(np.array([1e200, 1]), 1.0), r"forecasts\[0\]"),
+        ("square", lambda c: c.update([1, 2], -math.inf), "outcome: -inf"),
+        ("square", lambda c: c.update([1, 2], "3"), "outcome must be"),
+        ("square", lambda c: c.update([1, 2], 1, math.nan), "prediction is NaN"),
+        ("square", lambda c: c.update([1, 2, 3], 1), "shape"),
+        ("square", lambda c: c.update({"z": 1}, 1), "unknown expert 'z'"),
+        ("square", lambda c: c.run([[1, 2], [1, math.inf]], [1, 1]), r"forecasts\[1, 1\]"),
+        ("square", lambda c: c.run([[1, 2], [1, 2]], [1]), "outcomes must have shape"),
+        ("log", lambda c: c.run([[0.1, 0.2], [0.1, 0.2]], [1, 2]), r"outcomes\[1\]: log loss needs"),
+        ("percentage", lambda c: c.update([1, 2], 0), "divides by the outcome"),
+    ],
+)
+def test_bad_input_changes_nothing(loss, call, message):
+    combiner = hr.Combiner(["a", "b"], loss)
+    combiner.update([0.2, 0.6], 0.5)
+    before = pickle.dumps(combiner)
+    with pytest.raises(ValueError, match=message):
+        call(combiner)
+    assert pickle.dumps(combiner) == before
+
+
+@pytest.mark.parametrize("options", [{"loss": "cubic"}, {"method": "boa"}, {"method": 3}, {"loss": "pinball_90"}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValueError, match=r"unknown|level"):
+        hr.Combiner(2, **options)
+
+
+def awaiting(method):
+    """A combiner with one forecast issued and still unanswered."""
+    forecasts, outcomes = stream(100)
+    combiner = hr.Combiner(["a", "b", "c", "d"], method=method)
+    combiner.run(forecasts[:50], outcomes[:50])
+    issued = combiner.predict(forecasts[50])
+
+    def resume(combiner):
+        combiner.run(forecasts[51:60], outcomes[51:60])
+        combiner.update(forecasts[50], outcomes[50], issued)
+        return combiner.run(forecasts[60:], outcomes[60:]).predictions
+
+    return combiner, resume
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_copies_resume_bit_for_bit(method, tmp_path):
+    combiner, resume = awaiting(method)
+    combiner.save(tmp_path / "saved")
+    copies = [hr.load(tmp_path / "saved"), pickle.loads(pickle.dumps(combiner)), copy.deepcopy(combiner)]
+    expected = resume(combiner)
+    for other in copies:
+        np.testing.assert_array_equal(resume(other), expected)
+        assert other.certificate() == combiner.certificate()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_format_one_still_loads(method, fixtures):
+    combiner, resume = awaiting(method)
+    np.testing.assert_allclose(
+        resume(hr.load(fixtures / f"combiner_{method}_v1.hedgerow")), resume(combiner), rtol=1e-4
+    )
+
+
+def test_unanswered_forecasts_do_not_pile_up():
+    combiner, sizes = hr.Combiner(2), []
+    for start in (0, MOST_AWAITED):
+        for t in range(start, start + MOST_AWAITED):
+            combiner.predict([t, t + 1])
+        sizes.append(len(pickle.dumps(combiner)))
+    assert sizes[1] < 1.05 * sizes[0]
