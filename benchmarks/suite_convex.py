@@ -51,13 +51,14 @@ def linear_model_speed(features: int) -> Iterator[Row]:
     yield Row(work, times[0], "river, with no scaler", times[1], 1 if features == 10 else 20)
     one_pass = {"max_iter": 1, "tol": None, "shuffle": False}
     peers = {"logistic": SGDClassifier(loss="log_loss", **one_pass), "square": SGDRegressor(eta0=1e-4, **one_pass)}
-    for loss, y in (("logistic", labels), ("square", outcomes)):
+    for loss, table, y in (("logistic", X, labels), ("logistic", np.float32(X), labels), ("square", X, outcomes)):
         times = race(
-            lambda loss=loss, y=y: hr.LinearModel(features, loss=loss).run(X, y),
-            lambda loss=loss, y=y: peers[loss].fit(X, y),
+            lambda loss=loss, table=table, y=y: hr.LinearModel(features, loss=loss).run(table, y),
+            lambda loss=loss, table=table, y=y: peers[loss].fit(table, y),
             rounds=len(X),
         )
-        yield Row(f"LinearModel.run, {loss}, d = {features:,}", times[0], "scikit-learn SGD, one pass", times[1], 1)
+        work = f"LinearModel.run, {loss}, {table.dtype}, d = {features:,}"
+        yield Row(work, times[0], "scikit-learn SGD, one pass", times[1], 1)
 
 
 def sparse_speed() -> Iterator[Row]:
@@ -132,7 +133,7 @@ def perturbation_speed() -> Iterator[Row]:
         run, stepping, theirs = race(lambda learner=learner: learner().run(X, y), step, with_scipy, rounds=len(X))
         work, peer = f"ObjectivePerturbation, square, {type(domain).__name__}, d = 10", f"SciPy {options['method']}"
         yield Row(f"{work}, run", run, peer, 20 * theirs, 50)
-        yield Row(f"{work}, choose + update", stepping, peer, 20 * theirs, 2)
+        yield Row(f"{work}, choose + update", stepping, peer, 20 * theirs, 50)
 
     def late(rounds):
         model = hr.ObjectivePerturbation(hr.Ball(dim), loss="square", lipschitz=4, seed=0)

@@ -18,7 +18,7 @@ MOST_DIMENSIONS = 10_000_000
 LARGEST_COORDINATE = 1e50
 """Keeps a squared loss of a point finite."""
 
-_lead, _all_extremes = Direct(geometry.lead), Direct(geometry.all_extremes)
+_lead, _extremes, _all_extremes = Direct(geometry.lead), Direct(geometry.extremes), Direct(geometry.all_extremes)
 
 
 class Domain(abc.ABC):
@@ -55,9 +55,13 @@ class Region(Domain):
     def lead(self, tilt: Floats, ridge: float) -> Floats:
         """The minimiser of ⟨tilt, w⟩ + ridge |w|²/2."""
 
-    @abc.abstractmethod
+    def span(self, direction: Floats) -> tuple[float, float]:
+        """The least and the largest ⟨direction, w⟩ over the set."""
+        return float(direction @ self.lead(direction, 0.0)), float(direction @ self.lead(-direction, 0.0))
+
     def extremes(self, directions: Floats) -> Floats:
-        """For each row, the least and the largest ⟨row, w⟩ over the set."""
+        """The `span` of each row."""
+        return np.reshape([self.span(row) for row in directions], (-1, 2))
 
     def project(self, point: ArrayLike) -> Floats:
         """The point of the set nearest to `point`."""
@@ -95,6 +99,10 @@ class CompiledRegion(Region, Storable):
         point = np.empty(self.dim)
         _lead.call(self.kind, self.limits, as_floats(tilt, "tilt", (self.dim,)), float(ridge), point)
         return point
+
+    def span(self, direction: Floats) -> tuple[float, float]:
+        low, high = _extremes.call(self.kind, self.limits, as_floats(direction, "direction", (self.dim,)))
+        return low, high
 
     def extremes(self, directions: Floats) -> Floats:
         found = np.empty((len(directions), 2))
@@ -185,10 +193,6 @@ class OwnRegion(Region, Storable):
         if math.dist(point, self._nearest(point.copy())) > 1e-6 * self.radius:
             raise ValueError(f"the domain's minimiser returned {point}, which its own projection puts outside it")
         return point
-
-    def extremes(self, directions: Floats) -> Floats:
-        found = [[row @ self.lead(row, 0.0), row @ self.lead(-row, 0.0)] for row in directions]
-        return np.reshape(found, (-1, 2))
 
     def __repr__(self) -> str:
         return repr(self.domain)

@@ -98,7 +98,7 @@ def _cut(objective: Objective, region: Region, best: Floats, tolerance: float) -
         width = math.hypot(*turned)
         if value < upper:
             best, upper = point, value
-        lower = max(lower, value + slope @ outward - width)
+        lower = max(lower, value + float(slope @ outward) - width)
         if upper - lower <= tolerance or width == 0:
             break
         shift = axes @ (turned / width)

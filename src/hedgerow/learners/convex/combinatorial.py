@@ -16,7 +16,7 @@ from hedgerow.learners.convex import guarantees
 from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.runs import all_or_nothing, chunks
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
-from hedgerow.support.checks import Floats, Integers, Seed, as_floats, require_finite
+from hedgerow.support.checks import Floats, Integers, Seed, as_floats, as_rows, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
 
@@ -116,14 +116,14 @@ class Combinatorial(Saveable):
 
     def run(self, losses: ArrayLike) -> Trace:
         """Play each row of rounds × items. The trace holds the actions and their losses."""
-        table, actions = as_floats(losses, "losses", (None, self.actions.items)), self.actions
+        table, actions = as_rows(losses, "losses", self.actions.items), self.actions
         choices, played = np.zeros(table.shape, np.int64), np.empty(len(table))
         try:
             with all_or_nothing(self._cumulative, self._totals):
                 if not isinstance(actions, CompiledActions):
                     self._require_valid(table)
                     for row, round_losses in enumerate(table):
-                        choices[row], played[row] = self._current(), self._step(round_losses)
+                        choices[row], played[row] = self._current(), self._step(np.array(round_losses, np.float64))
                 elif not self._play_compiled(actions, table, choices, played):
                     self._refuse(table)
         finally:
@@ -136,7 +136,10 @@ class Combinatorial(Saveable):
             pieces = self._noise.blocks(self.rounds, len(table))
         else:
             pieces = ((rows, self._noise.onward(0)) for rows in chunks(0, len(table), actions.items))
-        return all(_play.call(*state, noise, table[rows], choices[rows], played[rows]) for rows, noise in pieces)
+        return all(
+            _play.call(*state, noise, np.ascontiguousarray(table[rows], np.float64), choices[rows], played[rows])
+            for rows, noise in pieces
+        )
 
     def _leader(self, noise: Floats) -> Integers:
         costs = np.empty(len(noise))
@@ -156,7 +159,7 @@ class Combinatorial(Saveable):
         return played
 
     def _require_valid(self, losses: Floats) -> None:
-        require_finite(losses, "losses")
+        require_finite(np.asarray(losses, np.float64), "losses")
         if not self.actions.same_size:
             for where in np.argwhere(losses < 0):
                 raise ValueError(
@@ -178,7 +181,7 @@ class Combinatorial(Saveable):
         return CombinatorialCertificate(
             rounds=self.rounds, regret=float(self._totals[kernels.LOSS]) - best, penalty=None, stability=None,
             guarantee=self._guarantee(best), best_loss=best, classical_guarantee=classical,
-            claim="Regret is measured on the actions played, against the best fixed action. " + guarantees.IN_EXPECTATION,
+            claim=f"Regret is that of the actions played, against the best fixed one. {guarantees.IN_EXPECTATION}",
         )  # fmt: skip
 
     def _guarantee(self, best: float) -> float:

@@ -31,7 +31,8 @@ def as_targets(values: ArrayLike, count: int, logistic: bool) -> Floats:
 
 def probabilities(scores: Floats) -> Floats:
     """1/(1 + exp(−score))."""
-    return 1 / (1 + np.exp(np.minimum(-scores, 700.0)))
+    chances: Floats = 1 / (1 + np.exp(np.minimum(-scores, 700.0)))
+    return chances
 
 
 def logistic_losses(scores: Floats, labels: Floats) -> Floats:

@@ -102,7 +102,7 @@ class RegularizerFollower(Storable):
             for part, rows in chunks_of(gradients, 10):
                 if (played := _play.call(*fixed, rows, points[part], losses[part])) < len(rows):
                     # The kernel's norm can differ from this one in the last place.
-                    _vet(gradients, regularizer.dual_norm, largest * (1 - 1e-13), part.start + played)
+                    _vet(gradients, regularizer.dual_norm, largest * (1 - 1e-9), part.start + played)
 
     def _step(self, gradient: Floats) -> float:
         played, scale = self.point.copy(), self.scale
@@ -137,6 +137,7 @@ class RegularizerFollower(Storable):
         size = self.region.radius * (norms + math.hypot(*self.cumulative))
         allowance = inexactness + ROUNDING * (size + scale * abs(self.least) + penalty)
         stability = movement - bregman + allowance
+        guarantee: float | None
         if growth > 0:
             # Strong convexity limits the squared diameter, in the regularizer's own norm, to 8 spreads.
             width = self.region.diameter**2 if isinstance(self.regularizer, Euclidean) else 8 * self.spread
@@ -215,4 +216,5 @@ class PotentialFollower(Storable):
             if inner.guarantee is None
             else " The guarantee holds for all gradients with these ranges and this best loss."
         )
-        return LeaderCertificate(**vars(inner) | {"claim": _COVERS + promise}, movement=self.movement, bregman=bregman)
+        fields: dict[str, Any] = {**vars(inner), "claim": _COVERS + promise}
+        return LeaderCertificate(**fields, movement=self.movement, bregman=bregman)

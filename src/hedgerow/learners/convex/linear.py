@@ -12,19 +12,29 @@ from numpy.typing import ArrayLike
 
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import linear_kernels as kernels
-from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
+from hedgerow.learners.convex.examples import as_target, as_targets
 from hedgerow.learners.convex.linear_kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
 from hedgerow.learners.convex.runs import ROUNDING, all_or_nothing, chunks
 from hedgerow.learners.convex.sparse import SparseRows
 from hedgerow.learners.roster import Members, Roster
-from hedgerow.support.checks import Floats, Integers, as_count, as_floats, as_number, one_of, require_finite
+from hedgerow.support.checks import (
+    Floats,
+    Integers,
+    as_count,
+    as_floats,
+    as_number,
+    as_rows,
+    chunks_of,
+    one_of,
+    require_finite,
+)
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
 
 MOST_FEATURES = 2**26
 _NO_TARGETS = np.empty(0)
 
-_predict, _learn = Direct(kernels.predict), Direct(kernels.learn)
+_predict, _learn, _logistic_trace = Direct(kernels.predict), Direct(kernels.learn), Direct(kernels.logistic_trace)
 _dense_rows, _sparse_rows = Direct(kernels.dense_rows), Direct(kernels.sparse_rows)
 
 
@@ -48,7 +58,7 @@ class LinearModel(Saveable):
         self.features = as_count(len(self._names) if self._names else features, "features", most=MOST_FEATURES)
         self._logistic = self.loss == "logistic"
         self._state, self._totals = np.zeros((kernels.FIELDS, self.features)), np.zeros(kernels.TOTALS)
-        self._state[INVERSE_SIZE] = kernels.UNSEEN
+        self._state[INVERSE_SIZE], self._state[kernels.RATE] = kernels.UNSEEN, 1.0
         self._tallies, self._seen = np.zeros((2, self.features)), np.zeros(self.features, np.int64)
         self._centred = np.zeros(0, np.int64)
 
@@ -75,7 +85,10 @@ class LinearModel(Saveable):
         return float(self._totals[kernels.INTERCEPT] - self.weights @ self._state[CENTRE])
 
     def predict(self, x: Any) -> Any:
-        """The prediction for one row, or an array of them for a table. Under logistic loss it is P(y = 1)."""
+        """The prediction for one row, or an array of them for a table. Under logistic loss it is P(y = 1).
+
+        A sparse matrix with a single row counts as one row.
+        """
         if type(x) is not np.ndarray or x.ndim != 1:
             x = self._arrange(x, "x")
             if not isinstance(x, np.ndarray) or x.ndim == 2:
@@ -108,7 +121,7 @@ class LinearModel(Saveable):
             targets = as_targets(y, len(table.starts) - 1, self._logistic)
             scores = self._learn_sparse(table, targets)
         else:
-            table = as_floats(table, "X", (None, self.features))
+            table = as_rows(table, "X", self.features)
             targets = as_targets(y, len(table), self._logistic)
             kept = vars(self).copy()  # moving the centres replaces some arrays
             try:
@@ -117,9 +130,11 @@ class LinearModel(Saveable):
             except BaseException:
                 vars(self).update(kept)
                 raise
-        if self._logistic:
-            return Trace(losses=logistic_losses(scores, targets), predictions=probabilities(scores))
-        return Trace(losses=(scores - targets) ** 2, predictions=scores)
+        if not self._logistic:
+            return Trace(losses=(scores - targets) ** 2, predictions=scores)
+        predictions, losses = np.empty(len(scores)), np.empty(len(scores))
+        _logistic_trace.call(scores, targets, predictions, losses)
+        return Trace(losses=losses, predictions=predictions)
 
     def _arrange(self, rows: Any, name: str) -> Floats | SparseRows:
         """Rows in any accepted form, with the features in order."""
@@ -130,7 +145,7 @@ class LinearModel(Saveable):
             return SparseRows.of_dict(rows, self.features, self._names)
         if self._names:
             rows = self._names.in_order(rows, name)
-        return as_floats(rows, name, (None, self.features) if np.ndim(rows) == 2 else (self.features,))
+        return as_rows(rows, name, self.features) if np.ndim(rows) == 2 else as_floats(rows, name, (self.features,))
 
     def _refuse(self, rows: ArrayLike, name: str) -> NoReturn:
         require_finite(np.asarray(rows, np.float64), name)
@@ -146,15 +161,17 @@ class LinearModel(Saveable):
             _sparse_rows.call(*self._parts(), *layout, _NO_TARGETS, predictions)
             return float(predictions[0]) if len(predictions) == 1 else predictions
         predictions = np.empty(len(rows))
-        if not _dense_rows.call(*self._parts(), rows, _NO_TARGETS, predictions):
-            self._refuse(rows, "x")
+        for part, chunk in chunks_of(rows):
+            if not _dense_rows.call(*self._parts(), chunk, _NO_TARGETS, predictions[part]):
+                self._refuse(rows, "x")
         return predictions
 
     def _learn_dense(self, table: Floats, targets: Floats) -> Floats:
         scores = np.empty(len(table))
         for rows in self._stretches(len(table), self.features):
-            if not _dense_rows.call(*self._parts(), table[rows], targets[rows], scores[rows]):
-                self._refuse(table, "X")
+            for part, chunk in chunks_of(table[rows]):
+                if not _dense_rows.call(*self._parts(), chunk, targets[rows][part], scores[rows][part]):
+                    self._refuse(table, "X")
         return scores
 
     def _learn_sparse(self, table: SparseRows, targets: Floats) -> Floats:
@@ -222,13 +239,12 @@ class LinearModel(Saveable):
         return Certificate(
             rounds=self.rounds, regret=regret, penalty=max(0.0, bound - stability + ROUNDING * stability),
             stability=stability, guarantee=None,
-            claim=f"On this run, the {self.loss} loss exceeded that of {whom} by at most `regret`, which is measured on "
-            "the losses' tangents. Nothing is promised in advance.",
+            claim=f"On this run, the {self.loss} loss exceeded that of {whom} by at most `regret`, which is "
+            "measured on the losses' tangents. Nothing is promised in advance.",
         )  # fmt: skip
 
     def _scales(self) -> Floats:
         """The regularizer's scale for each weight and then the intercept, in the units of the state."""
-        rate = kernels.RATE / math.sqrt(1 + self._totals[kernels.NORMS] / max(self.rounds, 1))
-        count = 0.25 + self._totals[kernels.INTERCEPT_SQUARES] if self._logistic else self.rounds
-        roots = np.sqrt(self._logistic + self._state[kernels.SQUARES])
-        return np.append(roots / rate, math.sqrt(count) / kernels.INTERCEPT_RATE)
+        pace = kernels.PACE / math.sqrt(1 + self._totals[kernels.NORMS] / max(self.rounds, 1))
+        intercept_pace = kernels.INTERCEPT_PACE / math.sqrt(1 + self._totals[kernels.INTERCEPT_SQUARES])
+        return np.append(1 / (pace * self._state[kernels.RATE]), 1 / intercept_pace)

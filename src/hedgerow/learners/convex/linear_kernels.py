@@ -8,10 +8,10 @@ import numpy as np
 
 from hedgerow.support.checks import LARGEST, Floats, Integers
 from hedgerow.support.jit import inline, kernel, lean_kernel
-from hedgerow.support.vector_math import greater, lesser
+from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
-# The rows of `state`, which has a column for each feature.
-CENTRE, INVERSE_SIZE, WEIGHT, SQUARES, SLOPES, FIELDS = range(6)
+# The rows of `state`, which has a column for each feature. RATE is about 1/√(1 + the squared gradients so far).
+CENTRE, INVERSE_SIZE, WEIGHT, RATE, SLOPES, FIELDS = range(6)
 # The rows of `tallies`, which are kept while the centres still move.
 DEVIATIONS, NONZEROS = range(2)
 # The entries of `totals`. Square losses are halved here.
@@ -23,130 +23,140 @@ WARM_UP = 256
 """The centres move after rows 1, 2, 4 and so on up to this one."""
 UNSEEN = 1e200
 """The inverse size of a feature that has not yet varied."""
-RATE, INTERCEPT_RATE = 2.0, 0.5
+PACE, INTERCEPT_PACE = 2.0, 0.5
 REACH = 2.0
 """A feature counts as at most this many times its size so far."""
 SURPRISE = 3.0
 """An error teaches as much as at most this many times the largest that taught before."""
+_WITHIN, _SCAN = 1 + 1e-12, 32
+_BEND = math.sqrt(0.5) - 0.5
+"""1 − u/2 + _BEND u² is within 3% of 1/√(1 + u) on [0, 1], and exact at both ends. It saves a root for each feature."""
 
 
 @inline
-def _root_of_inverse(value: float) -> float:
-    """1/√value to a relative 1e-10, at a fraction of the cost of a root and a division."""
-    root: float = np.int64(0x5FE6EB50C7B537A9 - (np.float64(value).view(np.int64) >> 1)).view(np.float64)
-    half = 0.5 * value
-    root *= 1.5 - half * root * root
-    root *= 1.5 - half * root * root
-    return root * (1.5 - half * root * root)
+def _unit(state: Floats, row: Floats, i: int) -> float:
+    unit: float = (row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i]
+    return unit
 
 
 @inline
-def _score(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, float]:
-    """The row's score, and its squared norm and largest entry in units of size. The norm is NaN if it is invalid."""
-    score, norm, farthest, largest = 0.0, 0.0, 0.0, 0.0
+def _survey(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, float, bool]:
+    """The row's score; its squared norm, plain and weighted by the rates; and whether it is within the sizes so far.
+
+    The norms count a feature beyond its size as 1, which is what it will be once the size has grown.
+    """
+    score, norm, pull, beyond = 0.0, 0.0, 0.0, 0
     for i in range(len(row)):
-        unit = (row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i]
+        unit = _unit(state, row, i)
+        square = lesser(unit * unit, 1.0)
         score += state[WEIGHT, i] * lesser(greater(unit, -REACH), REACH)
-        norm += unit * unit
-        farthest, largest = greater(farthest, abs(unit)), greater(largest, abs(row[i]))
-    return score + totals[INTERCEPT], norm if largest <= LARGEST else math.nan, farthest
+        norm += square
+        pull += square * state[RATE, i]
+        beyond += not unit * unit <= _WITHIN**2
+    return score + totals[INTERCEPT], norm, pull, beyond == 0
+
+
+@lean_kernel
+def _valid(row: Floats) -> bool:
+    count = 0
+    for i in range(len(row)):
+        count += abs(row[i]) <= LARGEST
+    return count == len(row)
 
 
 @inline
 def _prediction(logistic: bool, score: float) -> float:
-    return 1 / (1 + math.exp(min(-score, 700.0))) if logistic else score
+    return 1 / (1 + fast_exp(lesser(-score, 700.0))) if logistic else score
 
 
 @lean_kernel
-def _resize(state: Floats, totals: Floats, row: Floats) -> float:
-    """Grow the sizes that this row exceeds, and return its new squared norm."""
-    norm = 0.0
-    for i in range(len(row)):
-        if totals[ROUNDS] == 0:
-            state[CENTRE, i] = row[i]
-        unit = abs(row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i]
-        if unit > 1:
-            state[INVERSE_SIZE, i] = 1 / abs(row[i] - state[CENTRE, i])
-            state[WEIGHT, i] *= min(unit, REACH)
-            state[SQUARES, i] /= unit * unit
-            state[SLOPES, i] /= unit
-        norm += min(unit, 1.0) ** 2
-    return norm
+def _resize(state: Floats, row: Floats) -> float:
+    """Grow the sizes that this row exceeds, and return the sum of the rises in their rates."""
+    rise = 0.0
+    for start in range(0, len(row), _SCAN):
+        # Few features grow at once, and skipping a block with none vectorises. Unsigned indices need no wrap-around.
+        first, stop, beyond = np.uint64(start), np.uint64(min(start + _SCAN, len(row))), 0
+        for i in range(first, stop):
+            beyond += abs(_unit(state, row, i)) > _WITHIN
+        for i in range(first, stop if beyond else first):
+            unit, rate = abs(_unit(state, row, i)), state[RATE, i]
+            if unit > _WITHIN:
+                state[INVERSE_SIZE, i] = 1 / abs(row[i] - state[CENTRE, i])
+                state[WEIGHT, i] *= min(unit, REACH)
+                state[RATE, i] = 1 / math.sqrt(1 + (1 / rate**2 - 1) / (unit * unit))
+                state[SLOPES, i] /= unit
+                rise += state[RATE, i] - rate
+    return rise
 
 
 @lean_kernel
 def predict(logistic: bool, state: Floats, totals: Floats, row: Floats) -> float:
     """NaN if the row is invalid."""
-    score, norm, _ = _score(state, totals, row)
-    return math.nan if math.isnan(norm) else _prediction(logistic, score)
+    score, _, _, within = _survey(state, totals, row)
+    return _prediction(logistic, score) if within or _valid(row) else math.nan
 
 
 @lean_kernel
 def learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: float) -> float:
     """Learn from the first `len(row)` features. Return the score from before, or NaN with nothing changed."""
-    score, norm, farthest = _score(state, totals, row)
-    if math.isnan(norm) or not (0 <= target <= 1 if logistic else abs(target) <= LARGEST):
-        return math.nan
-    if farthest > 1 + 1e-12 or totals[ROUNDS] == 0:
-        norm = _resize(state, totals, row)
-    totals[ROUNDS] += 1
-    totals[NORMS] += norm
-    rate = RATE / math.sqrt(1 + totals[NORMS] / totals[ROUNDS])
+    score, norm, pull, within = _survey(state, totals, row)
+    first = totals[ROUNDS] == 0
+    if first or not within:
+        if not _valid(row):
+            return math.nan
+        if first:
+            for i in range(len(row)):
+                state[CENTRE, i] = row[i]
+            norm, pull = 0.0, 0.0
+        pull += _resize(state, row)
+    rounds, norms = totals[ROUNDS] + 1, totals[NORMS] + norm
+    totals[ROUNDS], totals[NORMS] = rounds, norms
+    pace = PACE * math.sqrt(rounds / (rounds + norms))
+    # A regression's intercept jumps to the first outcome.
+    intercept_pace = 1e100 if first and not logistic else INTERCEPT_PACE / math.sqrt(1 + totals[INTERCEPT_SQUARES])
+    pull = pace * pull + intercept_pace
     if logistic:
-        _logistic_step(state, totals, row, score, _prediction(True, score) - target, rate)
+        slope = _prediction(True, score) - target
+        tangent, shortfall, growth = slope * score, 0.0, slope * slope
     else:
-        _square_step(state, totals, row, score - target, target, rate)
+        # An implicit step: the slope is the one after the step, so it never overshoots.
+        error, cap = score - target, SURPRISE * totals[WORST_ERROR] if totals[WORST_ERROR] > 0 else math.inf
+        taught = lesser(greater(error, -cap), cap)
+        totals[WORST_ERROR] = 0.0 if first else greater(totals[WORST_ERROR], abs(taught))
+        slope = taught * (1 / (1 + pull))
+        tangent, shortfall, growth = (error**2 + slope**2) / 2 + slope * target, error - slope, 1.0
+    step = pace * slope
+    for i in range(len(row)):
+        unit, rate = _unit(state, row, i), state[RATE, i]
+        move = unit * rate
+        share = growth * (move * move)
+        state[WEIGHT, i] -= step * move
+        state[SLOPES, i] += slope * unit
+        state[RATE, i] = rate - rate * share * (0.5 - _BEND * share)
+    totals[INTERCEPT] = target if first and not logistic else totals[INTERCEPT] - slope * intercept_pace
+    totals[INTERCEPT_SQUARES] += growth
+    totals[INTERCEPT_SLOPES] += slope
+    totals[TANGENTS] += tangent
+    totals[STABILITY] += (slope * slope * pull + shortfall * shortfall) / 2
     return score
 
 
-@inline
-def _logistic_step(state: Floats, totals: Floats, row: Floats, score: float, slope: float, rate: float) -> None:
-    moved = 0.0
-    for i in range(len(row)):
-        gradient = slope * ((row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i])
-        squares = state[SQUARES, i] + gradient * gradient
-        step = gradient * _root_of_inverse(1 + squares)
-        state[SQUARES, i] = squares
-        state[SLOPES, i] += gradient
-        state[WEIGHT, i] -= rate * step
-        moved += step * gradient
-    totals[INTERCEPT_SQUARES] += slope * slope
-    intercept_step = slope * INTERCEPT_RATE / math.sqrt(0.25 + totals[INTERCEPT_SQUARES])
-    totals[INTERCEPT] -= intercept_step
-    totals[INTERCEPT_SLOPES] += slope
-    totals[TANGENTS] += slope * score
-    totals[STABILITY] += (rate * moved + slope * intercept_step) / 2
-
-
-@inline
-def _square_step(state: Floats, totals: Floats, row: Floats, error: float, target: float, rate: float) -> None:
-    """An implicit step: the slope is the one after the step, so it never overshoots."""
-    first = totals[ROUNDS] == 1
-    intercept_rate = 1e100 if first else INTERCEPT_RATE / math.sqrt(totals[ROUNDS])
-    pull = 0.0
-    for i in range(len(row)):
-        square = ((row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i]) ** 2
-        state[SQUARES, i] += square
-        pull += square * _root_of_inverse(1e-12 + state[SQUARES, i])
-    pull = rate * pull + intercept_rate
-    cap = SURPRISE * totals[WORST_ERROR] if totals[WORST_ERROR] > 0 else math.inf
-    taught = min(max(error, -cap), cap)
-    slope = taught / (1 + pull)
-    for i in range(len(row)):
-        gradient = slope * ((row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i])
-        state[SLOPES, i] += gradient
-        state[WEIGHT, i] -= rate * gradient * _root_of_inverse(1e-12 + state[SQUARES, i])
-    totals[WORST_ERROR] = 0.0 if first else max(totals[WORST_ERROR], abs(taught))
-    totals[INTERCEPT] -= taught if first else slope * intercept_rate
-    totals[INTERCEPT_SLOPES] += slope
-    totals[TANGENTS] += (error**2 + slope**2) / 2 + slope * target
-    totals[STABILITY] += (slope**2 * pull + (error - slope) ** 2) / 2
+@lean_kernel
+def logistic_trace(scores: Floats, labels: Floats, predictions: Floats, losses: Floats) -> None:
+    for row in range(len(scores)):
+        score = scores[row]
+        tail = fast_exp(-abs(score))
+        predictions[row] = _prediction(True, score)
+        losses[row] = greater(score * (1 - 2 * labels[row]), 0.0) + (
+            fast_log(1 + tail) if tail > 1e-5 else tail * (1 - tail / 2)
+        )
 
 
 @lean_kernel
 def tally(state: Floats, totals: Floats, tallies: Floats, seen: Integers, columns: Integers, row: Floats) -> None:
     """Count a row that has been learnt towards the next centres."""
-    for place, i in enumerate(columns):
+    for place in range(len(columns)):
+        i = np.uint64(columns[place])
         tallies[DEVIATIONS, i] += row[place] - state[CENTRE, i]
         if row[place] != 0:
             if tallies[NONZEROS, i] == 0:
@@ -194,7 +204,7 @@ def sparse_rows(
             entry += column == stored
             extra += extra < len(centred) and column == centred[extra]
             count += 1
-        for field in range(FIELDS if len(targets) else SQUARES):
+        for field in range(FIELDS if len(targets) else SLOPES):
             for place in range(count):
                 packed[field, place] = state[field, columns[place]]
         if len(targets) == 0:

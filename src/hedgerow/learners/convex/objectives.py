@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.domains import geometry
 from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.domains.solver import ConvergenceError, minimise
 from hedgerow.learners.convex import perturbation_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
 from hedgerow.learners.convex.runs import LENIENCY
-from hedgerow.support.checks import Floats, as_count, as_floats, as_number, require_finite
+from hedgerow.support.checks import LARGEST, Floats, as_count, as_floats, as_number, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Storable
 
@@ -26,6 +27,7 @@ Tables: TypeAlias = Sequence[Floats]
 MOST_CURVED_DIMENSIONS = 2_000
 """Square and logistic losses factor a dim × dim matrix in every round."""
 
+_norm, _measure = Direct(geometry.norm), Direct(kernels.measure)
 _vet, _add, _respond = Direct(kernels.vet), Direct(kernels.add), Direct(kernels.respond)
 
 
@@ -37,36 +39,46 @@ class LossSum(Storable, abc.ABC):
 
     def __init__(self, region: Region, lipschitz: float, curvature: float | None) -> None:
         self.region, self.lipschitz, self.curvature = region, lipschitz, curvature
+        self.limits = lipschitz * LENIENCY, math.inf if curvature is None else curvature * LENIENCY
 
-    def vet(self, count: int, arguments: Sequence[Any], *, single: bool) -> tuple[Tables, Floats]:
-        """Check one example or many. Return them, and the least value of each loss on the domain."""
-        linear, logistic, dim = self.kind == kernels.LINEAR, self.kind == kernels.LOGISTIC, self.region.dim
+    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], float]:
+        """Check one example. Return it, and the least value of its loss on the domain."""
+        name = self._name_of_first(arguments)
+        row = as_floats(arguments[0], name, (self.region.dim,))
+        target = 0.0 if self.kind == kernels.LINEAR else as_target(arguments[1], self.kind == kernels.LOGISTIC)
+        return (row, target), self._floor_within_limits(row, target, name, "")
+
+    def vet(self, count: int, arguments: Sequence[Any]) -> tuple[Tables, Floats]:
+        """`vet_one` for many examples."""
+        name = self._name_of_first(arguments)
+        table = require_finite(as_floats(arguments[0], name, (None, self.region.dim)), name)
+        targets, floors = np.zeros(len(table)), np.empty(len(table))
+        if self.kind != kernels.LINEAR:
+            targets = as_targets(arguments[1], len(table), self.kind == kernels.LOGISTIC)
+        if (row := _vet.call(self.kind, table, targets, self.region.extremes(table), *self.limits, floors)) >= 0:
+            self._floor_within_limits(table[row], float(targets[row]), name, f" in row {row}")
+            raise ValueError(f"row {row} is just above lipschitz or curvature")
+        return (table, targets), floors
+
+    def _name_of_first(self, arguments: Sequence[Any]) -> str:
+        linear = self.kind == kernels.LINEAR
         if len(arguments) != (1 if linear else 2):
             raise ValueError(f"this loss takes {'a gradient' if linear else 'x and y'}, not {len(arguments)} arguments")
-        name = "gradient" if linear else "x"
-        table = as_floats(arguments[0], name, (dim,))[None] if single else as_floats(arguments[0], name, (None, dim))
-        if linear:
-            targets = np.zeros(len(table))
-        elif single:
-            targets = np.array([as_target(arguments[1], logistic)])
-        else:
-            targets = as_targets(arguments[1], len(table), logistic)
-        if not isinstance(self.region, CompiledRegion):
-            require_finite(table[0] if single else table, name)
-        ranges, floors = self.region.extremes(table), np.empty(len(table))
-        curvature = math.inf if self.curvature is None else self.curvature * LENIENCY
-        if (row := _vet.call(self.kind, table, targets, ranges, self.lipschitz * LENIENCY, curvature, floors)) >= 0:
-            require_finite(table[0] if single else table, name)
-            _, slope, bend = kernels.measure(self.kind, table[row].copy(), targets[row], *ranges[row])
-            self._require_gentle(slope, "" if single else f" in row {row}")
-            where = "" if single else f" in row {row}"
+        return "gradient" if linear else "x"
+
+    def _floor_within_limits(self, row: Floats, target: float, name: str, where: str) -> float:
+        if not _norm.call(row) <= LARGEST:
+            require_finite(row, name)
+        floor, slope, bend = _measure.call(self.kind, row, target, *self.region.span(row))
+        self._require_gentle(slope, where)
+        if bend > self.limits[1]:
             raise ValueError(
                 f"the loss{where} has curvature up to {bend:.9g}, which is above curvature={self.curvature}"
             )
-        return (table, targets), floors
+        return float(floor)
 
     def _require_gentle(self, slope: float, where: str) -> None:
-        if not slope <= self.lipschitz * LENIENCY:
+        if not slope <= self.limits[0]:
             raise ValueError(
                 f"the gradient{where} reaches norm {slope:.9g} on the domain, which is above the Lipschitz bound "
                 f"lipschitz={self.lipschitz:g}"
@@ -92,7 +104,7 @@ class LossSum(Storable, abc.ABC):
 
         def objective(point: Floats) -> tuple[float, Floats]:
             value, gradient = self.total(count, point)
-            return value + (tilt + ridge / 2 * point) @ point, gradient + tilt + ridge * point
+            return value + float((tilt + ridge / 2 * point) @ point), gradient + tilt + ridge * point
 
         steepness = self._steepness(count, start) + math.hypot(*tilt) + ridge * self.region.radius
         return minimise(objective, self.region, start.copy(), steepness, self.hessian(count, ridge))
@@ -190,16 +202,19 @@ class OwnSum(KeptSum):
         super().__init__(region, lipschitz, curvature)
         self.loss = loss
 
-    def vet(self, count: int, arguments: Sequence[Any], *, single: bool) -> tuple[Tables, Floats]:
+    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], float]:
+        tables, floors = self.vet(count, [[argument] for argument in arguments])
+        return [table[0] for table in tables], floors[0]
+
+    def vet(self, count: int, arguments: Sequence[Any]) -> tuple[Tables, Floats]:
         if not arguments or (count and len(arguments) != len(self.kept)):
             wanted = len(self.kept) if count else "at least 1"
             raise ValueError(f"an example for this loss has {wanted} parts, not {len(arguments)}")
         tables: list[Floats] = []
         for place, argument in enumerate(arguments):
-            name, rows = f"part {place} of the example", (1,) if single else np.shape(arguments[0])[:1] or (None,)
-            given = [argument] if single else argument
-            shape = self.kept[place].shape[1:] if count else np.shape(given)[1:]
-            tables.append(require_finite(as_floats(given, name, (*rows, *shape)), name))
+            name, rows = f"part {place} of the example", np.shape(arguments[0])[:1] or (None,)
+            shape = self.kept[place].shape[1:] if count else np.shape(argument)[1:]
+            tables.append(require_finite(as_floats(argument, name, (*rows, *shape)), name))
         return tables, np.array([self._floor(example) for example in zip(*tables, strict=True)])
 
     def _floor(self, example: Tables) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +32,7 @@ class PerturbationCertificate(Certificate):
     """A certificate whose guarantee covers the expected regret."""
 
     best_loss: float
-    """L* as the guarantee counts it: the best point's total, with each loss taken from its least value on the domain."""
+    """L* as the guarantee counts it: the best point's total, with each loss less its least value on the domain."""
 
 
 class ObjectivePerturbation(Saveable):
@@ -130,7 +131,7 @@ class ObjectivePerturbation(Saveable):
     @property
     def rounds(self) -> int:
         """The rounds learnt from."""
-        return int(self._totals[kernels.ROUNDS])
+        return int(self._totals.item(kernels.ROUNDS))
 
     @property
     def stability_level(self) -> float:
@@ -157,12 +158,13 @@ class ObjectivePerturbation(Saveable):
 
     def update(self, *example: Any, **named: Any) -> float:
         """Learn this round's loss from `gradient`, from `x, y`, or from your own example. Return the point's loss."""
-        tables, floors = self._sum.vet(self.rounds, self._in_order(example, named, "gradient", "x"), single=True)
-        return self._step([table[0] for table in tables], floors[0])
+        if named:
+            example = self._in_order(example, named, "gradient", "x")
+        return self._step(*self._sum.vet_one(self.rounds, example))
 
     def run(self, *examples: Any, **named: Any) -> Trace:
         """Play many rounds: each argument of `update` has a row per round. The trace holds the points and losses."""
-        tables, floors = self._sum.vet(self.rounds, self._in_order(examples, named, "gradients", "X"), single=False)
+        tables, floors = self._sum.vet(self.rounds, self._in_order(examples, named, "gradients", "X"))
         points, losses = np.empty((len(floors), self.domain.dim)), np.empty(len(floors))
         region, state = self.domain, (*self._sum.sums, self._last, self._totals)
         try:
@@ -188,15 +190,17 @@ class ObjectivePerturbation(Saveable):
         return *given, *(named[name] for name in names)
 
     def _leader(self, noise: Floats) -> Floats:
-        ridge = float(self._totals[kernels.SCALE] * self._rule[kernels.RIDGE])
-        return self._sum.leader(self.rounds, noise, self.noise_scale, ridge, self._last)
+        scale, rule = self._totals.item(kernels.SCALE), self._rule.item
+        return self._sum.leader(
+            self.rounds, noise, scale * rule(kernels.NOISE), scale * rule(kernels.RIDGE), self._last
+        )
 
     def _current(self) -> Floats:
         if self._choice is None:
             self._choice = self._leader(self._noise.onward(self.rounds)[0])
         return self._choice
 
-    def _step(self, example: list[Floats], floor: float) -> float:
+    def _step(self, example: Sequence[Any], floor: float) -> float:
         point = self._current()
         loss = self._sum.add(self.rounds, example, point)
         _account.call(self._totals, self._rule, loss, float(floor))
@@ -214,7 +218,7 @@ class ObjectivePerturbation(Saveable):
             guarantee = guarantees.self_tuned(complexity, budget + slack + head_start)
         else:
             guarantee = guarantees.first_order(1 / scale, budget, scale * complexity)
-        claim = f"Regret is measured on the points played, against the best fixed point. {guarantees.IN_EXPECTATION}"
+        claim = f"Regret is that of the points played, against the best fixed one. {guarantees.IN_EXPECTATION}"
         if lowest_floor < 0:
             claim += " Some losses were negative, so it counts each from its least value, and grows with the rounds."
         if callable(self.loss):

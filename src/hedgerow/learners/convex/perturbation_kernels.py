@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.domains.geometry import dot, lead, norm
 from hedgerow.domains.quadratic import TOLERANCE, minimise_quadratic
-from hedgerow.support.checks import LARGEST, Floats
+from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline, kernel, lean_kernel
 
 LINEAR, SQUARE, LOGISTIC = range(3)
@@ -43,7 +43,7 @@ def vet(
     """Fill `floors`, and return the first row that breaks a limit, or −1."""
     for row in range(len(table)):
         floors[row], slope, bend = measure(loss, table[row], targets[row], ranges[row, 0], ranges[row, 1])
-        if not (slope <= lipschitz and bend <= curvature and norm(table[row]) <= LARGEST):
+        if not (slope <= lipschitz and bend <= curvature):
             return row
     return -1
 

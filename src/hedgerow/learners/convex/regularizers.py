@@ -54,7 +54,7 @@ class Regularizer(abc.ABC):
         def objective(point: Floats) -> tuple[float, Floats]:
             with np.errstate(all="ignore"):  # ψ may have no gradient on the boundary
                 gradient = cumulative + scale * np.asarray(self.gradient(point))
-                return cumulative @ point + scale * self.value(point), gradient
+                return float(cumulative @ point) + scale * self.value(point), gradient
 
         return minimise(
             objective, domain, start, math.hypot(*cumulative) + scale * self.spread / (domain.diameter or 1)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
-from hedgerow.support.checks import Floats
+from numpy.typing import NDArray
 
 ROUNDING = 1e-12
 """The share of the losses' total size that a measured bound allows for rounding."""
@@ -14,7 +15,7 @@ LENIENCY = 1 + 1e-6
 
 
 @contextlib.contextmanager
-def all_or_nothing(*arrays: Floats) -> Iterator[None]:
+def all_or_nothing(*arrays: NDArray[Any]) -> Iterator[None]:
     """Put the arrays back as they were if the block fails or is interrupted."""
     copies = [array.copy() for array in arrays]
     try:
