@@ -11,6 +11,11 @@ from .domains.solver import ConvergenceError as ConvergenceError
 from .forecasting.combine import combine as combine
 from .forecasting.combiner import Combiner as Combiner
 from .forecasting.result import Combination as Combination
+from .learners.bandits.bandit import Bandit as Bandit
+from .learners.bandits.bounds import BanditCertificate as BanditCertificate
+from .learners.bandits.pending import Decision as Decision
+from .learners.bandits.pending import UnknownDecision as UnknownDecision
+from .learners.bandits.with_experts import BanditWithExperts as BanditWithExperts
 from .learners.certificate import Certificate as Certificate
 from .learners.certificate import Trace as Trace
 from .learners.convex.combinatorial import Combinatorial as Combinatorial
@@ -19,6 +24,10 @@ from .learners.convex.perturbation import ObjectivePerturbation as ObjectivePert
 from .learners.convex.regularized import RegularizedLeader as RegularizedLeader
 from .learners.convex.regularizers import Regularizer as Regularizer
 from .learners.experts import Experts as Experts
+from .learners.recipes import EXP4 as EXP4
+from .learners.recipes import Exp3 as Exp3
+from .learners.recipes import Hedge as Hedge
+from .learners.recipes import TsallisINF as TsallisINF
 from .learners.tuning import Tuned as Tuned
 from .potentials.base import Potential as Potential
 from .potentials.perturbations import Frechet as Frechet

@@ -101,6 +101,10 @@ class Leader(Storable):
         """Drop an expert."""
         self._resize(np.delete(self.table, position, axis=1), scale)
 
+    def rescale(self, scale: float | None) -> None:
+        """Change a fixed scale."""
+        self._resize(self.table, scale)
+
     def _resize(self, table: Floats, scale: float | None = None) -> None:
         self.table = table
         self._restore()

@@ -23,7 +23,7 @@ _FLOATS = (
     "value",  # with `level`, the solver's memo, so these two come first
     "level",
     "scale",
-    "least",  # the least of the losses
+    "least",  # the least of the losses at the last solve
     "own",
     "total",  # the sum of the weights
     "height",

@@ -57,7 +57,7 @@ class Routine:
                 return math.nan
 
         callback: Any = self._prototype(guarded)
-        callback.address = ctypes.c_void_p.from_buffer(callback).value
+        callback.address = python_callback_address(callback)
         return callback
 
     def _intrinsic(self) -> Any:
@@ -104,11 +104,16 @@ def python_floats_at(address: int, count: int) -> Floats:
     return np.frombuffer((ctypes.c_double * int(count)).from_address(int(address)))
 
 
+def python_callback_address(callback: Any) -> int:
+    """Where a ctypes function starts."""
+    return ctypes.c_void_p.from_buffer(callback).value or 0
+
+
 def python_address_of(data: Any) -> int:
     """Where an array or a record starts."""
     return int(np.asarray(data).__array_interface__["data"][0])
 
 
-# The same two for kernels.
+# The same for kernels.
 floats_at: Callable[[int, int], Floats] = python_floats_at if numba.config.DISABLE_JIT else intrinsic(_floats_at)
 address_of: Callable[[Any], int] = python_address_of if numba.config.DISABLE_JIT else intrinsic(_address_of)

@@ -1,0 +1,73 @@
+"""Reading experts' advice into the arrays that `advice_kernels` takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hedgerow.learners.bandits.advice_kernels import first_fault
+from hedgerow.learners.roster import Roster
+from hedgerow.support.checks import Floats, as_floats
+
+_TOLERANCE = 1e-4  # on the sum of a distribution, which single precision or printing may have rounded
+
+
+def as_advice(advice: Any, experts: Roster, arms: Roster) -> Floats:
+    """One round's advice as experts × 1 of positions, or experts × arms of probabilities."""
+    if hasattr(advice, "columns") and hasattr(advice, "to_dict"):  # a pandas frame, with a row per expert
+        advice = arms.in_order(advice, "advice") if advice.index.dtype.kind == "i" else advice.to_dict("index")
+    advice = experts.in_order(advice, "advice")
+    if isinstance(advice, np.ndarray) and advice.ndim == 2:
+        table = np.array(as_floats(advice, "advice", (len(experts), len(arms))))
+    else:
+        if isinstance(advice, str) or not isinstance(advice, Iterable):
+            raise ValueError(f"advice must give an arm or a distribution for each expert, not {advice!r}")
+        entries = advice.tolist() if isinstance(advice, np.ndarray) else list(advice)
+        if len(entries) != len(experts):
+            raise ValueError(f"advice has {len(entries)} entries for {len(experts)} experts")
+        try:
+            return _from_positions(np.array([arms.positions[entry] for entry in entries], dtype=np.float64), arms)
+        except (KeyError, TypeError):
+            table = np.array([_distribution(entry, arms) for entry in entries])
+    return _checked(table, experts, arms)
+
+
+def as_run_advice(advice: Any, experts: Roster, arms: Roster, rounds: int) -> Floats:
+    """Advice for many rounds, with the rounds as a first axis."""
+    try:
+        given = np.asarray(experts.in_order(advice, "advice"))
+    except ValueError as error:
+        raise ValueError(f"advice must be rounds × experts of arms, or rounds × experts × arms: {error}") from None
+    if given.shape == (rounds, len(experts)):
+        if given.dtype.kind in "iu" and arms.names == list(range(len(arms))) and given.size:
+            for extreme in (given.min(), given.max()):
+                arms.position(int(extreme))
+            return _from_positions(given.astype(np.float64, order="C"), arms)
+        positions = np.array([arms.position(name) for name in given.ravel().tolist()], dtype=np.float64)
+        return _from_positions(positions.reshape(given.shape), arms)
+    return _checked(np.array(as_floats(given, "advice", (rounds, len(experts), len(arms)))), experts, arms)
+
+
+def _from_positions(positions: Floats, arms: Roster) -> Floats:
+    """With one arm, a single column is read as probabilities."""
+    return positions[..., None] if len(arms) > 1 else positions[..., None] + 1
+
+
+def _distribution(entry: Any, arms: Roster) -> Floats:
+    if isinstance(entry, Mapping | Iterable) and not isinstance(entry, str):
+        return as_floats(arms.in_order(entry, "advice", 0.0), "an expert's advice", (len(arms),))
+    return (np.arange(len(arms)) == arms.position(entry)).astype(np.float64)
+
+
+def _checked(table: Floats, experts: Roster, arms: Roster) -> Floats:
+    rows = table.reshape(-1, len(arms))
+    fault = first_fault(rows, _TOLERANCE)
+    if fault >= 0:
+        when = f" in round {fault // len(experts)}" * (table.ndim == 3)
+        raise ValueError(
+            f"the advice of expert {experts.names[fault % len(experts)]!r}{when} is no distribution: "
+            f"its least entry is {rows[fault].min():g} and its sum is {rows[fault].sum():g}"
+        )
+    return table

@@ -1,0 +1,170 @@
+"""Multi-armed bandits: the paper's Algorithm 4."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgerow.learners.bandits import arm_kernels as kernels
+from hedgerow.learners.bandits.base import EVERY_ARM, BanditBase
+from hedgerow.learners.bandits.pending import Decision, Ticket
+from hedgerow.learners.bandits.sampling import new_tree
+from hedgerow.learners.certificate import Trace
+from hedgerow.learners.leader_kernels import WEIGHTS
+from hedgerow.learners.roster import Members, Name, Roster
+from hedgerow.learners.tuning import Scale
+from hedgerow.potentials.base import Potential
+from hedgerow.potentials.catalogue import as_potential
+from hedgerow.support.checks import Flags, Floats, Seed, chunks_of
+from hedgerow.support.jit import bind, read_only
+
+
+class Bandit(BanditBase):
+    """Choose among arms, hearing only the loss of the arm chosen. It is safe to share between threads.
+
+    The default is Tsallis-INF, self-tuned, whose expected regret is O(√(K T)) on any losses.
+
+    Args:
+        arms: A count, or a list of names.
+        potential: A `Potential` or the name of one.
+        scale: A number, `Tuned(...)`, or `None` to self-tune. It applies to losses mapped to [0, 1].
+        estimator: "importance", "resampling", "implicit" or "reduced-variance". `None` means the last for
+            `Tsallis(0.5)`, and the first otherwise.
+        bounds: The least and the greatest loss or reward.
+        floor: The least probability of each allowed arm.
+        discount: Below 1, past losses fade by this factor at each feedback.
+        wait: A decision expires once more than this many later ones are made. In a `Store` it is seconds.
+        missing: The reward of an expired decision, or "drop" to learn nothing from it.
+        resampling_cap: The most redraws that "resampling" counts; 1,000 per arm by default.
+        seed: For the draws.
+
+    >>> bandit = hr.Bandit(["red", "blue"], seed=0)
+    >>> decision = bandit.choose()
+    >>> decision
+    Decision(id=0, arm='blue', probability=0.5)
+    >>> bandit.update(decision.id, reward=1.0)
+    """
+
+    _transient = (*BanditBase._transient, "_draw", "_learn")
+
+    def __init__(
+        self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
+        estimator: str | None = None, bounds: tuple[float, float] = (0, 1), floor: float = 0.0, discount: float = 1.0,
+        wait: float | None = None, missing: float | Literal["drop"] | None = None, resampling_cap: int | None = None,
+        seed: Seed = None,
+    ) -> None:  # fmt: skip
+        roster = Roster(arms, "arm")
+        super().__init__(
+            roster, roster, as_potential(potential), scale=scale, estimator=estimator, bounds=bounds, floor=floor,
+            discount=discount, wait=wait, missing=missing, resampling_cap=resampling_cap, seed=seed,
+        )  # fmt: skip
+        self._plant()
+        self._restore()
+
+    def _plant(self) -> None:
+        self._tree = new_tree(len(self._arms))
+        kernels.plant(self._tree, self._leader.table[WEIGHTS])
+
+    def _restore(self) -> None:
+        super()._restore()
+        if len(self._arms) != len(self._leader) or self._tree.shape != new_tree(len(self._arms)).shape:
+            raise ValueError("its arrays do not fit its arms")
+        arrays = (self._leader.states, self._leader.table, self._books, self._tree)
+        self._draw = bind(kernels.draw, *arrays, read_only(EVERY_ARM))
+        self._learn = bind(kernels.learn, *arrays, self._evidence, read_only(EVERY_ARM), 0, 1.0, 1.0, 0.0)
+
+    def __repr__(self) -> str:
+        return f"Bandit({self._arms!r}, potential={self.potential!r}, scale={self._tuning!r}, estimator={self.estimator!r})"
+
+    def probabilities(self, allowed: Iterable[Any] | None = None) -> Floats:
+        """The chance of each arm now, floor included. `allowed` lists the arms in play, and the rest get 0."""
+        with self._lock:
+            flags = self._mask(allowed)
+            shares = self._leader.probabilities(flags if len(flags) else None)
+            floors = self._books[0].floor * (flags if len(flags) else np.ones(len(shares)))
+        return np.asarray(max(1 - floors.sum(), 0.0) * shares + floors)
+
+    def choose(self, allowed: Iterable[Any] | None = None) -> Decision:
+        """Draw an arm from `probabilities`."""
+        with self._lock:
+            flags = EVERY_ARM if allowed is None else self._mask(allowed)
+            if self._pending:
+                self._make_room()
+            return self._record(*self._issue(flags))
+
+    def issue(self, allowed: Iterable[Any] | None = None) -> tuple[Name, Ticket]:
+        """`choose`, with no lock and no record: the arm, and a ticket for `settle` whose [1] is its probability."""
+        return self._issue(self._mask(allowed))
+
+    def _issue(self, flags: Flags) -> tuple[Name, Ticket]:
+        leader, names, serials = self._leader, self._arms.names, None
+        if flags is not EVERY_ARM:
+            if self._potential._users_own:
+                leader.probabilities(flags)  # fails before anything is drawn, if it is going to
+            self._masked, serials = True, self._serials[flags].astype(np.float64)
+        arm, probability, share = self._draw(leader.states, leader.table, self._books, self._tree, flags)
+        serial = arm if len(names) == self._era else int(self._serials[arm])
+        return names[arm], (serial, probability, share, self._era, serials)
+
+    def settle(self, ticket: Ticket, unit_loss: float) -> None:
+        """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
+        arm, probability, share, era, serials = ticket
+        leader, flags = self._leader, EVERY_ARM
+        if serials is not None or not era == self._era == len(self._serials) or not 0 <= arm < era:
+            arm, flags = self._locate(arm, era, serials)
+        arguments = (leader.states, leader.table, self._books, self._tree, self._evidence, flags)
+        if self._potential._users_own:  # only a user's code can fail once the state has begun to change
+            with self._all_or_nothing(self._tree):
+                self._learn(*arguments, arm, probability, share, unit_loss)
+        else:
+            self._learn(*arguments, arm, probability, share, unit_loss)
+
+    def _locate(self, serial: int, era: int, allowed: Floats | None) -> tuple[int, Any]:
+        """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
+        serials = self._serials
+        position = min(int(serials.searchsorted(serial)), len(serials) - 1)
+        if allowed is not None:
+            ever = np.zeros(self._era, dtype=np.bool_)
+            ever[allowed.astype(np.int64)] = True
+            flags = ever[serials]
+        else:
+            flags = EVERY_ARM if serials[-1] < era else serials < era
+        return position if serials[position] == serial else -1, flags
+
+    def run(self, losses: ArrayLike, allowed: Any = None) -> Trace:
+        """Play rounds × arms of losses as `choose` and `update` would, seeing only the chosen entry of each row.
+
+        `allowed` is rounds × arms of booleans, a list of arms for each round, or one list for all rounds.
+        The trace's `choices` are positions in `arms`.
+        """
+        with self._lock:
+            table, flags = self._check_run(losses, allowed)
+            leader, rounds = self._leader, len(table)
+            choices, chances, suffered = np.empty(rounds, dtype=np.int64), np.empty(rounds), np.empty(rounds)
+            with self._all_or_nothing(self._tree):
+                for part, rows in chunks_of(table, self._potential.effort):
+                    kernels.play(
+                        leader.states, leader.table, self._books, self._tree, self._evidence,
+                        read_only(flags[part] if len(flags) > 1 else flags), read_only(rows), self._low,
+                        self._high - self._low, choices[part], chances[part], suffered[part],
+                    )  # fmt: skip
+            self._next_id += rounds
+            self._masked |= not flags.all()
+        return Trace(losses=suffered, choices=choices, probabilities=chances)
+
+    def add(self, arm: Name) -> None:
+        """Add an arm. It starts at the learner's own cumulative loss, as if it had not been allowed until now."""
+        with self._lock:
+            self._check_floor()
+            self._arms.add(arm)
+            self._add_member()
+            self._plant()
+
+    def remove(self, arm: Name) -> None:
+        """Remove an arm. Feedback on its pending decisions is still accepted."""
+        with self._lock:
+            self._remove_member(self._arms.remove(arm))
+            self._plant()

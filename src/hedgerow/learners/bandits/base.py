@@ -1,0 +1,354 @@
+"""What both bandits share: feedback in any order, expiry, units, threads and certificates."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import copy
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgerow.learners.bandits import bounds as theory
+from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
+from hedgerow.learners.bandits.estimators import BOOK, ESTIMATORS, EVIDENCE, EXCUSED, LOGS
+from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, pack, unpack
+from hedgerow.learners.leader import Leader
+from hedgerow.learners.roster import Name, Roster
+from hedgerow.learners.tuning import Scale, Tuned, as_scale
+from hedgerow.potentials.base import Potential
+from hedgerow.potentials.regularizers import Softmax, Tsallis
+from hedgerow.support.checks import (
+    Flags,
+    Floats,
+    Integers,
+    Seed,
+    as_count,
+    as_floats,
+    as_number,
+    as_rows,
+    one_of,
+    own_generator,
+)
+from hedgerow.support.pointers import python_callback_address
+from hedgerow.support.saving import Saveable
+
+MOST_PENDING = 100_000
+LONGEST_WAIT = 10_000_000
+EVERY_ARM: Flags = np.zeros(0, dtype=np.bool_)
+_new_decision = tuple.__new__
+
+
+class BanditBase(Saveable, abc.ABC):
+    """A leader over `members` (arms, or experts), fed estimates of their losses.
+
+    Each member has a serial number, which is never reused, so a ticket outlives changes to the members.
+    """
+
+    _transient: ClassVar[tuple[str, ...]] = ("_lock",)
+
+    def __init__(
+        self, members: Roster, arms: Roster, potential: Potential, *, scale: Scale, estimator: str | None,
+        bounds: tuple[float, float], floor: float, discount: float, wait: float | None,
+        missing: float | Literal["drop"] | None, resampling_cap: int | None, seed: Seed,
+    ) -> None:  # fmt: skip
+        self._arms, self._potential, self._tuning = arms, potential, as_scale(scale)
+        low, high = as_floats(bounds, "bounds", (2,)).tolist()
+        self._low = as_number(low, "the lower bound")
+        self._high = as_number(high, "the upper bound", above=low)
+        if wait is not None and missing is None:
+            raise ValueError('wait requires missing: the reward that silence means (often 0), or "drop"')
+        self._wait = None if wait is None else as_number(wait, "wait", least=0, most=LONGEST_WAIT)
+        self._missing = None if missing is None else self._as_missing(missing)
+        if estimator is None:
+            estimator = "reduced-variance" if potential == Tsallis(0.5) else "importance"
+        self._books: Any = np.zeros(1, BOOK)
+        book = self._books[0]
+        book.estimator = ESTIMATORS.index(one_of(estimator, "estimator", ESTIMATORS))
+        book.floor = as_number(floor, "floor", least=0, most=1 / len(arms))
+        book.cap = 1000 * len(arms) if resampling_cap is None else as_count(resampling_cap, "resampling_cap")
+        book.baseline, book.is_softmax = 0.5, isinstance(potential, Softmax)
+        self._masked = self._changed = False
+        self._founders = self._era = len(members)
+        self._serials: Integers = np.arange(len(members), dtype=np.int64)
+        self._evidence = _no_evidence(len(members))
+        self._pending: OrderedDict[int, Ticket] = OrderedDict()
+        self._next_id = self._expired = 0
+        self._generator = own_generator(seed)
+        self._leader = Leader(
+            potential, len(members), self._retune(), discount=discount, cushion=theory.CUSHION, hold=theory.HOLD
+        )
+
+    def _as_missing(self, missing: Any) -> Any:
+        if isinstance(missing, str):
+            return one_of(missing, 'missing (a reward, or "drop"):', ["drop"])
+        return as_number(missing, "missing, the reward that silence means,", least=self._low, most=self._high)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:  # copied here, so that other threads may carry on while the state is written
+            state = {**super().__getstate__(), "_pending": pack(self._pending)}
+            state = copy.deepcopy(state, {id(self._potential): self._potential})
+        state["_books"]["next_uniform"] = state["_books"]["generator"] = 0
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_pending": unpack(state["_pending"]), "_books": state["_books"].astype(BOOK)})
+
+    def _restore(self) -> None:
+        if self._evidence.shape != (len(self._leader), EVIDENCE) or len(self._serials) != len(self._leader):
+            raise ValueError("its arrays do not fit together")
+        self._lock = threading.RLock()
+        interface, book = self._generator.bit_generator.ctypes, self._books[0]
+        book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
+
+    @property
+    def arms(self) -> list[Name]:
+        """The arms' names, in the order of every array."""
+        return list(self._arms.names)
+
+    @property
+    def potential(self) -> Potential:
+        """The potential."""
+        return self._potential
+
+    @property
+    def estimator(self) -> str:
+        """The name of the estimator."""
+        return ESTIMATORS[int(self._books[0].estimator)]
+
+    @property
+    def scale(self) -> float:
+        """The scale now, for losses mapped from `bounds` to [0, 1]."""
+        return self._leader.scale
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest loss or reward."""
+        return self._low, self._high
+
+    @property
+    def wait(self) -> float | None:
+        """How long feedback may take: in later decisions, or in a `Store` in seconds."""
+        return self._wait
+
+    @property
+    def missing(self) -> float | Literal["drop"] | None:
+        """The reward that silence means, or "drop"."""
+        return self._missing  # type: ignore[no-any-return]
+
+    @property
+    def pending(self) -> int:
+        """How many decisions await feedback."""
+        return len(self._pending)
+
+    @property
+    def expired(self) -> int:
+        """How many decisions were settled by the `missing` rule."""
+        return self._expired
+
+    def update(self, decision: int | Decision, loss: float | None = None, *, reward: float | None = None) -> None:
+        """Give the loss or the reward of a decision, by its id, at any later time and in any order."""
+        unit_loss = self.unit_loss(loss, reward)
+        with self._lock:
+            try:
+                ticket = self._pending[decision]  # type: ignore[index]
+            except (KeyError, TypeError):
+                decision = self._pending_id(decision)
+                ticket = self._pending[decision]
+            self.settle(ticket, unit_loss)
+            del self._pending[decision]  # type: ignore[arg-type]
+
+    def update_many(
+        self, decisions: Iterable[int | Decision], losses: ArrayLike | None = None, *, rewards: ArrayLike | None = None
+    ) -> None:
+        """`update` for a batch. If any part of it is refused, none is learnt."""
+        if (losses is None) == (rewards is None):
+            raise ValueError("give exactly one of losses and rewards")
+        with self._lock:
+            ids = [self._pending_id(decision) for decision in decisions]
+            if len(set(ids)) < len(ids):
+                raise UnknownDecision("a decision is listed twice in the batch")
+            if losses is None:
+                values = [self.unit_loss(None, x) for x in as_floats(rewards, "rewards", (len(ids),)).tolist()]  # type: ignore[arg-type]
+            else:
+                values = [self.unit_loss(x, None) for x in as_floats(losses, "losses", (len(ids),)).tolist()]
+            for decision, value in zip(ids, values, strict=True):
+                self.settle(self._pending[decision], value)
+                del self._pending[decision]
+
+    def unit_loss(self, loss: float | None, reward: float | None) -> float:
+        """Check a loss or a reward, and map it to a loss in [0, 1]."""
+        low, high = self._low, self._high
+        value = loss if reward is None else reward
+        if (loss is None) == (reward is None):
+            raise ValueError("give exactly one of loss and reward")
+        if not (type(value) is float and low <= value <= high):
+            try:
+                value = as_number(value, "", least=low, most=high)
+            except ValueError:
+                name = "loss" if reward is None else "reward"
+                raise ValueError(
+                    f"the {name} {value!r} is not a number within the bounds ({low:g}, {high:g})"
+                ) from None
+        return (value - low if reward is None else high - value) / (high - low)
+
+    @abc.abstractmethod
+    def settle(self, ticket: Ticket, unit_loss: float) -> None:
+        """Learn from a ticket that `issue` gave. With `issue`, it serves callers who keep their own pending decisions."""
+
+    def _pending_id(self, decision: Any) -> int:
+        number = decision.id if isinstance(decision, Decision) else decision
+        if not isinstance(number, int | np.integer) or not 0 <= number < self._next_id:
+            raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
+        if number not in self._pending:
+            late = f", or it expired after wait={self._wait:g} later decisions" if self._wait is not None else ""
+            raise UnknownDecision(f"decision {number} is not pending: it has already had its feedback{late}")
+        return int(number)
+
+    def _most_pending(self) -> int:
+        return MOST_PENDING
+
+    def _make_room(self) -> None:
+        """Before a decision: settle those that have waited too long, or the oldest if too many wait."""
+        pending = self._pending
+        if self._wait is None and len(pending) >= self._most_pending() and self._missing is None:
+            raise ValueError(
+                f"{len(pending):,} decisions await feedback, which is the limit; "
+                "if some never get any, create the bandit with wait and missing"
+            )
+        while pending and (
+            len(pending) >= self._most_pending()
+            if self._wait is None
+            else next(iter(pending)) < self._next_id - self._wait
+        ):
+            oldest = next(iter(pending))
+            if self._missing != "drop":
+                self.settle(pending[oldest], self.unit_loss(None, self._missing))
+            del pending[oldest]
+            self._expired += 1
+
+    def _record(self, arm: Name, ticket: Ticket) -> Decision:
+        number = self._next_id
+        self._next_id = number + 1
+        self._pending[number] = ticket
+        return _new_decision(Decision, (number, arm, ticket[1]))
+
+    def _mask(self, allowed: Iterable[Any] | None) -> Flags:
+        flags = EVERY_ARM if allowed is None else self._arms.mask(allowed, "allowed")
+        return EVERY_ARM if allowed is None or flags.all() else flags
+
+    def _check_run(self, losses: ArrayLike, allowed: Any) -> tuple[Any, Flags]:
+        """A run's table of losses, and its rows of allowed arms."""
+        table = as_rows(self._arms.in_order(losses, "losses"), "losses", len(self._arms))
+        if table.size and not self._low <= float(table.min()) <= float(table.max()) <= self._high:
+            values = table.astype(np.float64)
+            t, arm = np.argwhere(~((values >= self._low) & (values <= self._high)))[0]
+            raise ValueError(
+                f"the loss {table[t, arm]} of arm {self._arms.names[arm]!r} in round {t} "
+                f"is not a number within the bounds ({self._low:g}, {self._high:g})"
+            )
+        if self._pending and self._wait is not None:
+            raise ValueError("run would outlast the wait of the pending decisions; give their feedback first")
+        return table, EVERY_ARM[None] if allowed is None else self._arms.masks(allowed, len(table), "allowed")
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self, *others: Floats) -> Iterator[None]:
+        position = self._generator.bit_generator.state
+        try:
+            with self._leader.all_or_nothing(self._books, self._evidence, *others):
+                yield
+        except BaseException:
+            self._generator.bit_generator.state = position
+            raise
+
+    def _setting(self) -> Setting:
+        book = self._books[0]
+        return Setting(
+            potential=self._potential, experts=len(self._serials), arms=len(self._arms), estimator=self.estimator,
+            cap=float(book.cap), floor=float(book.floor), clip=float(book.threshold), clip_size=float(book.clip_size),
+            masked=self._masked, delay=float(book.delay),
+        )  # fmt: skip
+
+    def _set_constants(self) -> None:
+        book, members = self._books[0], len(self._serials)
+        book.power = self._potential.constants(members).gamma - 1
+        book.hazard = theory.finite_hazard(self._potential, members)
+
+    def _retune(self) -> float | None:
+        """Bring the constants in line with today's members, and return the scale unless the gap rule sets it."""
+        self._set_constants()
+        return theory.tuned_scale(self._setting(), self._tuning) if isinstance(self._tuning, Tuned) else self._tuning
+
+    def _check_floor(self) -> None:
+        if (len(self._arms) + 1) * self._books[0].floor > 1 + 1e-12:
+            raise ValueError(f"a floor of {self._books[0].floor:g} leaves no room for {len(self._arms) + 1} arms")
+
+    def _add_member(self) -> None:
+        newcomer = _no_evidence(1)
+        newcomer[0, EXCUSED] = self._books[0].realised
+        self._evidence, self._serials = np.vstack([self._evidence, newcomer]), np.append(self._serials, self._era)
+        self._era += 1
+        self._changed |= bool(self._books[0].issued)
+        self._leader.add(self._retune())
+
+    def _remove_member(self, position: int) -> None:
+        self._evidence, self._serials = np.delete(self._evidence, position, 0), np.delete(self._serials, position)
+        self._changed |= bool(self._books[0].issued)
+        self._leader.remove(position, self._retune())
+
+    def certificate(self, *, confidence: float = 0.95, best_loss: float | None = None) -> BanditCertificate:
+        """Three statements, in the units of `bounds`; see `BanditCertificate`.
+
+        `best_loss` is your own upper bound on the best fixed choice's total loss, with each loss mapped to [0, 1].
+        The first-order guarantees shrink with it. It defaults to that of `Tuned`, or else to the worst case.
+        """
+        confidence = as_number(confidence, "confidence", above=0, below=1)
+        if best_loss is not None:
+            best_loss = as_number(best_loss, "best_loss", least=0)
+        elif isinstance(self._tuning, Tuned):
+            best_loss = self._tuning.best_loss
+        with self._lock:
+            book, width, measured = self._books[0], self._high - self._low, self._leader.measure()
+            guarantee, promise = self._guarantee(best_loss)
+            unheard = int(book.issued - book.heard)
+            # The founders share half the risk, and the k-th newcomer has 1 / (k (k + 1)) of the other half.
+            later = np.maximum(self._serials - self._founders + 1.0, 0)
+            risks = (1 - confidence) / 2 / np.where(later > 0, later * (later + 1), self._founders)
+            worst = float(book.realised) + unheard - theory.least_loss(self._evidence, risks)
+            return BanditCertificate(
+                rounds=int(book.heard), regret=width * measured.regret, penalty=width * measured.penalty,
+                stability=width * measured.stability, guarantee=None if guarantee is None else width * guarantee,
+                high_probability_bound=width * worst, confidence=confidence, unheard=unheard,
+                loss=float(width * book.realised + self._low * book.heard),
+                claim=f"Regret and its bound are on estimated losses, and do not bound the true regret. {promise} "
+                f"With probability {confidence:g}, the realised regret is at all times within the high-probability "
+                "bound. Each covers the current choices, on the rounds when they were available.",
+            )  # fmt: skip
+
+    def _guarantee(self, best_loss: float | None) -> tuple[float | None, str]:
+        if self._leader.state.discount < 1:
+            return None, "A discount has no guarantee in advance against a fixed choice."
+        if self._changed:
+            return None, "No guarantee in advance is known once the arms or experts have changed."
+        setting, rounds = self._setting(), int(self._books[0].issued)
+        scale = None if self._leader.self_tuned else self.scale
+        always = theory.guarantee(setting, scale, rounds, rounds)
+        if always is None:
+            return None, f"No guarantee in advance is known for these options{' under delay' * bool(setting.delay)}."
+        promise = "The guarantee bounds the true regret in expectation"
+        promise += ", if the delays do not depend on the choices or the losses" * bool(setting.delay)
+        assumed = math.inf if best_loss is None else theory.guarantee(setting, scale, rounds, min(best_loss, rounds))
+        if assumed is not None and assumed < min(always, rounds):
+            return assumed, f"{promise}, if the best total loss is at most {best_loss:g} on a scale of 0 to 1."
+        return min(always, float(rounds)), f"{promise}."
+
+
+def _no_evidence(members: int) -> Floats:
+    evidence = np.zeros((members, EVIDENCE))
+    evidence[:, :LOGS] = 1
+    return evidence

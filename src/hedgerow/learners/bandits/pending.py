@@ -1,0 +1,49 @@
+"""Decisions that await feedback."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from hedgerow.learners.roster import Name
+from hedgerow.support.checks import Floats
+
+Ticket: TypeAlias = tuple[int, float, float, int, Floats | None]
+"""All that a bandit needs to learn from a decision later. It is two whole numbers, two floats and an optional array."""
+
+
+class Decision(NamedTuple):
+    """An arm to play."""
+
+    id: int
+    """Give it back with the feedback."""
+    arm: Name
+    probability: float
+    """The true chance that this arm had, after any mask, clip and floor."""
+
+
+class UnknownDecision(ValueError):
+    """Feedback for a decision that was never made, has expired, or has had its feedback."""
+
+
+def pack(pending: OrderedDict[int, Ticket]) -> dict[str, Any]:
+    """The tickets as three arrays, which save quickly however many there are."""
+    notes = [ticket[4] for ticket in pending.values() if ticket[4] is not None]
+    counts = [(id, t[0], t[3], -1 if t[4] is None else len(t[4])) for id, t in pending.items()]
+    return {
+        "counts": np.array(counts, dtype=np.int64).reshape(-1, 4),
+        "chances": np.array([ticket[1:3] for ticket in pending.values()]).reshape(-1, 2),
+        "notes": np.concatenate([np.zeros(0), *notes]),
+    }
+
+
+def unpack(packed: dict[str, Any]) -> OrderedDict[int, Ticket]:
+    """The inverse of `pack`."""
+    pending: OrderedDict[int, Ticket] = OrderedDict()
+    start = 0
+    for (id, arm, era, length), chances in zip(packed["counts"].tolist(), packed["chances"].tolist(), strict=True):
+        pending[id] = (arm, *chances, era, None if length < 0 else packed["notes"][start : start + length].copy())
+        start += max(length, 0)
+    return pending
