@@ -27,15 +27,20 @@ def losses_of(loss, scores, y):
 
 
 def twin(loss, table, targets):
-    """The model in the features' own units, with the intercept as feature 0. Also the stability term."""
+    """The model in the features' own units, with the intercept as feature 0. Also the stability term.
+
+    It leaves out the repair of a size that an outlier in the first rows has set.
+    """
     logistic, width = loss == "logistic", table.shape[1]
     weights, squares, sizes = np.zeros(width + 1), np.zeros(width + 1), np.append(1.0, np.zeros(width))
-    centres, norms, worst, stability, scores = table[0], 0.0, 0.0, 0.0, []
+    centres, norms, worst, stability, scores, latest = table[0], 0.0, 0.0, 0.0, [], []
     for t, (x, y) in enumerate(zip(table, targets, strict=True), 1):
         z = np.append(1.0, x - centres)
-        weights *= np.minimum(1, 2 * sizes / np.maximum(np.abs(z), 1e-300))
-        sizes = np.maximum(sizes, np.abs(z))
-        known, score = np.where(sizes > 0, sizes, 1), weights @ z
+        score = weights @ np.clip(z, -2 * sizes, 2 * sizes)
+        weights *= np.clip(2 * sizes / np.maximum(np.abs(z), 1e-300), 0.5, 1)
+        sizes = np.where(sizes > 0, np.clip(np.abs(z), sizes, 2 * sizes), np.abs(z))
+        known, z = np.where(sizes > 0, sizes, 1), np.clip(z, -sizes, sizes)
+        latest.append(z[1:])
         norms += np.sum((z / known)[1:] ** 2)
         slope, padded = expit(score) - y, known**2 + squares
         rates = 2 / np.sqrt(1 + norms / t) / known / np.sqrt(padded)
@@ -52,9 +57,9 @@ def twin(loss, table, targets):
         weights -= rates * slope * z
         scores.append(score)
         if t <= 256 and t & (t - 1) == 0:
-            moved = np.where(2 * np.count_nonzero(table[:t], axis=0) > t, table[:t].mean(axis=0), 0)
-            weights[0] += weights[1:] @ (moved - centres)
-            centres = moved
+            moved = np.where(2 * np.count_nonzero(table[:t], axis=0) > t, centres + np.mean(latest, axis=0), 0)
+            weights[0] += weights[1:] @ np.clip(moved - centres, -2 * sizes[1:], 2 * sizes[1:])
+            centres, latest = moved, []
     return np.array(scores), stability
 
 
@@ -128,6 +133,16 @@ def test_one_typo_does_no_lasting_damage():
     table, clean = np.tile(X, (3, 1)), np.tile(TARGETS["square"], 3)
     typed = clean * np.where(np.arange(1800) == 900, 1000, 1)
     assert hr.LinearModel(6).run(table, typed).losses[1200:].mean() < 0.05
+
+
+@pytest.mark.parametrize("row", [0, 1, 5, 100, 900])
+def test_a_typo_in_a_feature_does_no_lasting_damage(row):
+    table, y = np.tile(X, (3, 1)), np.tile(TARGETS["square"], 3)
+    table[row, 1] *= 1000
+    dense, sparse = (hr.LinearModel(6).run(form, y).losses for form in (table, scipy.sparse.csr_array(table)))
+    assert dense[1200:].mean() < 0.05
+    np.testing.assert_allclose(sparse, dense, atol=1e-8)
+    assert_bounded("square", table, y, TRUTH, 7)
 
 
 def assert_bounded(loss, table, y, weights, intercept):

@@ -18,6 +18,7 @@ from hedgerow.learners.convex.runs import ROUNDING, all_or_nothing, chunks
 from hedgerow.learners.convex.sparse import SparseRows
 from hedgerow.learners.roster import Members, Roster
 from hedgerow.support.checks import (
+    LARGEST,
     Floats,
     Integers,
     as_count,
@@ -59,7 +60,7 @@ class LinearModel(Saveable):
         self._logistic = self.loss == "logistic"
         self._state, self._totals = np.zeros((kernels.FIELDS, self.features)), np.zeros(kernels.TOTALS)
         self._state[INVERSE_SIZE], self._state[kernels.RATE] = kernels.UNSEEN, 1.0
-        self._tallies, self._seen = np.zeros((2, self.features)), np.zeros(self.features, np.int64)
+        self._tallies, self._seen = np.zeros((kernels.TALLIES, self.features)), np.zeros(self.features, np.int64)
         self._centred = np.zeros(0, np.int64)
 
     def _restore(self) -> None:
@@ -194,19 +195,27 @@ class LinearModel(Saveable):
         yield from chunks(done, count, width)
 
     def _recentre(self) -> None:
-        """Centre each feature that is mostly non-zero on its mean, without changing any prediction."""
-        state, totals, seen = self._state, self._totals, self._seen[: int(self._totals[kernels.SEEN])]
-        common = 2 * self._tallies[kernels.NONZEROS, seen] > self.rounds
-        old = state[CENTRE, seen]
-        state[CENTRE, seen] = np.where(common, old + self._tallies[kernels.DEVIATIONS, seen] / self.rounds, 0.0)
-        moves = state[CENTRE, seen] - old
-        self._tallies[kernels.DEVIATIONS, seen] -= self.rounds * moves
-        moves *= state[INVERSE_SIZE, seen]
-        totals[kernels.INTERCEPT] += state[WEIGHT, seen] @ moves
-        state[SLOPES, seen] -= moves * totals[kernels.INTERCEPT_SLOPES]
-        self._centred = np.sort(seen[common])
+        """Centre each feature that is mostly non-zero on its mean since the last move, and adjust the intercept."""
+        totals, seen = self._totals, self._seen[: int(self._totals[kernels.SEEN])]
+        state, (nonzeros, deviations, lowest, highest) = self._state[:, seen], self._tallies[:, seen]
+        common = 2 * nonzeros > self.rounds
+        centres = np.where(common, state[CENTRE] + deviations / max(self.rounds // 2, 1), 0.0)
+        moves, state[CENTRE] = centres - state[CENTRE], centres
+        totals[kernels.INTERCEPT] += state[WEIGHT] @ np.clip(moves * state[INVERSE_SIZE], -kernels.REACH, kernels.REACH)
+        state[SLOPES] -= moves * totals[kernels.INTERCEPT_SLOPES]
+        if self.rounds >= 8:
+            ranges = np.maximum(highest - lowest, 0.0)
+            shares = ranges * state[INVERSE_SIZE]
+            oversized = (
+                common & np.isin(seen, self._centred) & (ranges > 1 / kernels.UNSEEN) & (shares < 1 / kernels.OVERSIZED)
+            )
+            state[WEIGHT, oversized] *= shares[oversized]
+            state[INVERSE_SIZE, oversized] = 1 / ranges[oversized]
+            state[kernels.RATE, oversized] = 1.0
+        self._state[:, seen], self._centred = state, np.sort(seen[common])
+        self._tallies[kernels.DEVIATIONS :, seen] = [[0.0], [LARGEST], [-LARGEST]]
         if self.rounds == WARM_UP:
-            self._tallies, self._seen = np.zeros((2, 0)), np.zeros(0, np.int64)
+            self._tallies, self._seen = np.zeros((kernels.TALLIES, 0)), np.zeros(0, np.int64)
 
     def certificate(self, weights: ArrayLike | None = None, intercept: float = 0.0) -> Certificate:
         """Bounds on the regret against the fixed model given, or by default against a box of models around this one.
@@ -215,7 +224,7 @@ class LinearModel(Saveable):
         """
         state, totals = self._state, self._totals
         own = np.append(state[WEIGHT], totals[kernels.INTERCEPT])
-        slopes = np.append(state[SLOPES], totals[kernels.INTERCEPT_SLOPES])
+        slopes = np.append(state[SLOPES] * state[INVERSE_SIZE], totals[kernels.INTERCEPT_SLOPES])
         if weights is None:
             radius = float(np.abs(state[WEIGHT]).max())
             reach = np.append(np.where(state[INVERSE_SIZE] < kernels.UNSEEN, radius, 0.0), radius)

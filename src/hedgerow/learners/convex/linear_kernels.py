@@ -1,4 +1,4 @@
-"""The rounds of `LinearModel`. A feature is held in units of its size, so no sum depends on the caller's units."""
+"""The rounds of `LinearModel`. Weights and rates are in units of their feature's size."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
 # The rows of `state`, which has a column for each feature. RATE is about 1/√(1 + the squared gradients so far).
 CENTRE, INVERSE_SIZE, WEIGHT, RATE, SLOPES, FIELDS = range(6)
-# The rows of `tallies`, which are kept while the centres still move.
-DEVIATIONS, NONZEROS = range(2)
+# The rows of `tallies`, which are kept while the centres still move. All but NONZEROS restart at each move.
+NONZEROS, DEVIATIONS, LOWEST, HIGHEST, TALLIES = range(5)
 # The entries of `totals`. Square losses are halved here.
 ROUNDS, INTERCEPT, INTERCEPT_SQUARES, INTERCEPT_SLOPES, NORMS, TANGENTS, STABILITY, WORST_ERROR, SEEN, TOTALS = range(
     10
@@ -21,16 +21,23 @@ ROUNDS, INTERCEPT, INTERCEPT_SQUARES, INTERCEPT_SLOPES, NORMS, TANGENTS, STABILI
 
 WARM_UP = 256
 """The centres move after rows 1, 2, 4 and so on up to this one."""
+OVERSIZED = 16.0
+"""At a move of the centres, a size this many times the range of the latest rows is put down to an early outlier."""
 UNSEEN = 1e200
 """The inverse size of a feature that has not yet varied."""
 PACE, INTERCEPT_PACE = 2.0, 0.5
 REACH = 2.0
-"""A feature counts as at most this many times its size so far."""
+"""A feature counts as at most this many times its size so far, and one row grows the size by no more."""
 SURPRISE = 3.0
 """An error teaches as much as at most this many times the largest that taught before."""
 _WITHIN, _SCAN = 1 + 1e-12, 32
 _BEND = math.sqrt(0.5) - 0.5
 """1 − u/2 + _BEND u² is within 3% of 1/√(1 + u) on [0, 1], and exact at both ends. It saves a root for each feature."""
+
+
+@inline
+def _clip(value: float, limit: float) -> float:
+    return lesser(greater(value, -limit), limit)
 
 
 @inline
@@ -49,7 +56,7 @@ def _survey(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, f
     for i in range(len(row)):
         unit = _unit(state, row, i)
         square = lesser(unit * unit, 1.0)
-        score += state[WEIGHT, i] * lesser(greater(unit, -REACH), REACH)
+        score += state[WEIGHT, i] * _clip(unit, REACH)
         norm += square
         pull += square * state[RATE, i]
         beyond += not unit * unit <= _WITHIN**2
@@ -81,10 +88,11 @@ def _resize(state: Floats, row: Floats) -> float:
         for i in range(first, stop if beyond else first):
             unit, rate = abs(_unit(state, row, i)), state[RATE, i]
             if unit > _WITHIN:
-                state[INVERSE_SIZE, i] = 1 / abs(row[i] - state[CENTRE, i])
-                state[WEIGHT, i] *= min(unit, REACH)
-                state[RATE, i] = 1 / math.sqrt(1 + (1 / rate**2 - 1) / (unit * unit))
-                state[SLOPES, i] /= unit
+                growth = unit if state[INVERSE_SIZE, i] == UNSEEN else min(unit, REACH)
+                state[INVERSE_SIZE, i] /= growth
+                # The coefficient is kept, unless the leap is so large that its size may have been far too small.
+                state[WEIGHT, i] *= max(min(unit, REACH * REACH / unit), 1.0)
+                state[RATE, i] = 1 / math.sqrt(1 + (1 / rate**2 - 1) / (growth * growth))
                 rise += state[RATE, i] - rate
     return rise
 
@@ -121,17 +129,17 @@ def learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: fl
     else:
         # An implicit step: the slope is the one after the step, so it never overshoots.
         error, cap = score - target, SURPRISE * totals[WORST_ERROR] if totals[WORST_ERROR] > 0 else math.inf
-        taught = lesser(greater(error, -cap), cap)
+        taught = _clip(error, cap)
         totals[WORST_ERROR] = 0.0 if first else greater(totals[WORST_ERROR], abs(taught))
         slope = taught * (1 / (1 + pull))
         tangent, shortfall, growth = (error**2 + slope**2) / 2 + slope * target, error - slope, 1.0
     step = pace * slope
     for i in range(len(row)):
-        unit, rate = _unit(state, row, i), state[RATE, i]
-        move = unit * rate
+        deviation, rate = row[i] - state[CENTRE, i], state[RATE, i]
+        move = _clip(deviation * state[INVERSE_SIZE, i], 1.0) * rate
         share = growth * (move * move)
         state[WEIGHT, i] -= step * move
-        state[SLOPES, i] += slope * unit
+        state[SLOPES, i] += slope * deviation
         state[RATE, i] = rate - rate * share * (0.5 - _BEND * share)
     totals[INTERCEPT] = target if first and not logistic else totals[INTERCEPT] - slope * intercept_pace
     totals[INTERCEPT_SQUARES] += growth
@@ -157,7 +165,9 @@ def tally(state: Floats, totals: Floats, tallies: Floats, seen: Integers, column
     """Count a row that has been learnt towards the next centres."""
     for place in range(len(columns)):
         i = np.uint64(columns[place])
-        tallies[DEVIATIONS, i] += row[place] - state[CENTRE, i]
+        tallies[DEVIATIONS, i] += _clip(row[place] - state[CENTRE, i], 1 / state[INVERSE_SIZE, i])
+        tallies[LOWEST, i] = lesser(tallies[LOWEST, i], row[place])
+        tallies[HIGHEST, i] = greater(tallies[HIGHEST, i], row[place])
         if row[place] != 0:
             if tallies[NONZEROS, i] == 0:
                 seen[int(totals[SEEN])] = i
