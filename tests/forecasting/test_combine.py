@@ -6,10 +6,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from forecast_tables import combined, panel, stream, table
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 from scipy.stats import norm
 
 import hedgerow as hr
+from hedgerow.forecasting.hindsight import best_mixture
 
 LEVELS = [0.1, 0.5, 0.9]
 
@@ -141,6 +142,17 @@ def test_scores_follow_their_definitions():
     assert (late.rows, result.scores.best_mixture) == (50, None)
     assert late.loss == pytest.approx(squares[150:, 1].mean())
     assert late.combined_loss == pytest.approx(np.mean((combined(result) - outcomes)[150:] ** 2))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_best_mixture_is_optimal_with_twins_wild_experts_and_few_rows(seed):
+    generator = np.random.default_rng(seed)
+    errors = generator.normal(size=(generator.integers(3, 40), 12)) * 10 ** generator.normal(size=12)
+    errors[:, 0] = errors[:, 1]
+    weights = best_mixture(errors.T @ errors)
+    expected = nnls(np.vstack([errors, np.ones(12)]), np.eye(len(errors) + 1)[-1])[0]
+    assert weights.min() >= 0 and weights.sum() == pytest.approx(1)
+    assert np.sum((errors @ weights) ** 2) == pytest.approx(np.sum((errors @ expected / expected.sum()) ** 2), abs=1e-9)
 
 
 @pytest.mark.parametrize("method", ["auto", "mlpol"])

@@ -63,7 +63,10 @@ def test_mlpol_matches_its_formula_and_learns_from_what_it_issued(loss, delay):
 def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
     forecasts, outcomes = stream(experts=7, gaps=0.05)
     combiner, issued = hr.Combiner(7), []
-    bases, top = [SlowMLpol(7, discount) for discount in (1, 0.99, 0.9)], SlowMLpol(8, doubt=0.5)
+    bases, top = (
+        [SlowMLpol(7, discount) for discount in (1, 0.99, 0.9)],
+        SlowMLpol(8, doubt=np.array([1, 1, 0, 1, 0, 0, 0, 0])),
+    )
     biases, rounds, discounts, corrected = np.zeros(4), np.zeros(4), np.array([1, 0.9, 0.1, 0.9]), [0, 0, 0, 3]
     for t, x in enumerate(forecasts):
         plain = np.array([*(base.predict(x) for base in bases), np.nanmean(x)])
@@ -76,7 +79,7 @@ def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
             combiner.update(forecasts[s], y, prediction)
             for base, own in zip(bases, members, strict=False):
                 base.learn(forecasts[s], own, 2 * (own - y))
-            top.learn(members, prediction, 2 * (prediction - y))
+            top.learn(members, prediction, 2 * (prediction - y) * (np.ptp(members) > 1e-9))  # rounding is no lesson
             rounds = discounts * rounds + 1
             biases += (y - members[corrected] - biases) / (rounds + discounts)
 

@@ -25,8 +25,8 @@ MEMBERS, AVERAGE, FIRST_CORRECTED = 8, 3, 4
 DISCOUNTS = (1.0, 0.99, 0.9)
 BIAS_DISCOUNTS = (1.0, 0.9, 0.1, 0.9)
 BIAS_BASES = (0, 0, 0, AVERAGE)
-BENEFIT_OF_DOUBT = 0.5
-"""A member keeps some weight until it trails by this many standard deviations, which steadies short runs."""
+BENEFIT_OF_DOUBT = (1.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0)
+"""The steady members keep some weight until they trail by a standard deviation. The others must first get ahead."""
 
 # Where each quantity starts in a group's scalars.
 LARGEST = GUARD_SCALARS
@@ -44,7 +44,7 @@ LOW, HIGH, NOTES = MEMBERS, MEMBERS + 1, MEMBERS + 2
 @inline
 def _member_weight(state: Floats, member: int) -> float:
     variance = state[MEMBER_VARIANCES + member] + state[MEMBER_LARGEST]
-    return weight_of(state[MEMBER_REGRETS + member] + BENEFIT_OF_DOUBT * math.sqrt(variance), variance, 0.0)
+    return weight_of(state[MEMBER_REGRETS + member] + BENEFIT_OF_DOUBT[member] * math.sqrt(variance), variance, 0.0)
 
 
 @inline
@@ -135,7 +135,7 @@ def _learn(
     level: float,
 ) -> None:  # fmt: skip
     low, high = note[LOW], note[HIGH]
-    trust = trust_in(x, low, high, outcome, tied, state)
+    trust = trust_in(x, low, high, prediction, outcome, tied, state)
     trust = 1.0 if loss == LOG else trust
     for k in range(len(DISCOUNTS)):
         issued, discount = note[k], 1.0 if tied else DISCOUNTS[k]

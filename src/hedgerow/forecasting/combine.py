@@ -125,6 +125,7 @@ def combine(
         else:
             issued, findings = daily.run_day(file, entries, roles, settings, workers)
         combined = with_forecasts(frame, output_columns(entries, issued, roles, table.height))
+        del entries, prepared  # as large as the table, and `deliver` may need the room
         result = combination_of(findings, combined, table.height, roles, settings)
         if deliver is not None:
             deliver(result)

@@ -1,8 +1,8 @@
 """Keeping mistyped values from doing lasting harm.
 
-The yardstick is the peak: the largest distance so far between an outcome and a forecast of it. It fades slowly, and
-one wild value can only triple it. It grows ever faster while the values stay wild, so a real change of scale is
-accepted within a few rounds.
+Two gauges each keep a slowly fading peak: of the distance from the outcome to the farthest forecast, and of the
+combination's own error, which is far smaller when some experts are poor. One wild value can only triple a peak. It
+grows ever faster while the values stay wild, so a real change of scale is accepted within a few rounds.
 """
 
 from __future__ import annotations
@@ -13,12 +13,14 @@ from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline
 from hedgerow.support.vector_math import greater, lesser
 
-PEAK, YARDSTICK, STREAK, LAST, LOWEST, HIGHEST, TRUSTED, GUARD_SCALARS = range(8)
-"""The peak; its value before this time; how many times in a row it has grown all it could; the last, least and greatest
-of the trusted outcomes, and their count."""
+PEAK, YARDSTICK, STREAK = range(3)
+"""A gauge: its peak, the peak before this time, and how many times in a row the peak has tripled."""
+LAST, LOWEST, HIGHEST, TRUSTED, OWN, GUARD_SCALARS = 3, 4, 5, 6, 7, 10
+"""After the first gauge: the last, least and greatest of the trusted outcomes, their count, and the second gauge."""
 GROWTH = 3.0
-FADE = 0.998
+FADE, OWN_FADE = 0.998, 0.99
 FENCE = 5.0
+"""A forecast this many peaks from all the others is left out of its row."""
 
 
 @inline
@@ -77,23 +79,44 @@ def _first_yardstick(forecasts: Floats, low: float, high: float, outcome: float)
 
 
 @inline
-def trust_in(forecasts: Floats, low: float, high: float, outcome: float, tied: bool, guard: Floats) -> float:
+def _begin_time(gauge: Floats, fade: float) -> None:
+    gauge[STREAK] = gauge[STREAK] + 1 if gauge[PEAK] >= GROWTH * gauge[YARDSTICK] > 0 else 0.0
+    gauge[YARDSTICK] = gauge[PEAK]
+    gauge[PEAK] *= fade
+
+
+@inline
+def _judge(size: float, yardstick: float, gauge: Floats) -> float:
+    """The trust that a distance earns. The gauge's peak rises towards it."""
+    reach, trust = GROWTH * yardstick, 1.0
+    if size > reach:
+        # Both factors of a gain can be as large as the distance, so the cube makes the wildest rounds count least.
+        trust = max((reach / size) ** 3, 1e-12)
+        size = min(size, reach * GROWTH ** min(gauge[STREAK] ** 2, 100.0)) if reach > 0 else size
+    gauge[PEAK] = greater(gauge[PEAK], size)
+    return trust
+
+
+@inline
+def trust_in(
+    forecasts: Floats, low: float, high: float, prediction: float, outcome: float, tied: bool, guard: Floats
+) -> float:
     """How much a round may teach, from 1 down to nearly 0. The guard takes note of the round."""
+    own = guard[OWN:]
     if not tied:
-        guard[STREAK] = guard[STREAK] + 1 if guard[PEAK] >= GROWTH * guard[YARDSTICK] > 0 else 0.0
-        guard[YARDSTICK] = guard[PEAK]
-        guard[PEAK] *= FADE
+        _begin_time(guard, FADE)
+        _begin_time(own, OWN_FADE)
     miss = greater(high - outcome, outcome - low)
-    reach = GROWTH * (guard[YARDSTICK] if guard[YARDSTICK] > 0 else _first_yardstick(forecasts, low, high, outcome))
-    trust = 1.0
-    if miss > reach:
-        # Both factors of a gain can be as large as the miss, so the cube makes the wildest rounds count least.
-        trust = max((reach / miss) ** 3, 1e-12)
-        reach *= GROWTH ** min(guard[STREAK] ** 2, 100.0)
+    yardstick = guard[YARDSTICK] if guard[YARDSTICK] > 0 else _first_yardstick(forecasts, low, high, outcome)
+    trust = _judge(miss, yardstick, guard)
+    if trust < 1:
         for x in forecasts:
             if (x < low or x > high) and GROWTH * abs(x - outcome) < miss:  # the forecast left out was right
-                reach = miss
-    guard[PEAK] = greater(guard[PEAK], lesser(miss, reach) if reach > 0 else miss)
+                guard[PEAK] = own[PEAK] = greater(guard[PEAK], miss)
+    if own[YARDSTICK] > 0:
+        trust = lesser(trust, _judge(abs(outcome - prediction), own[YARDSTICK], own))
+    else:
+        own[PEAK] = guard[PEAK]
     if trust > 0.1:
         first = guard[TRUSTED] == 0
         guard[LOWEST] = outcome if first else lesser(guard[LOWEST], outcome)

@@ -51,16 +51,31 @@ def error_products(entries: Entries) -> Floats | None:
 
 
 def best_mixture(products: Floats) -> Floats:
-    """The weights on the simplex that minimise w' · products · w."""
-    from scipy.optimize import nnls
+    """The weights on the simplex that minimise w' · products · w, by Wolfe's method for the nearest point.
 
-    least = products.diagonal().min()
-    if least == 0:
-        return np.eye(len(products))[products.diagonal().argmin()].copy()  # type: ignore[no-any-return]
-    # The form is homogeneous, so asking softly for Σ w = 1 changes the solution's length but not its direction.
-    sizes = np.sqrt(products.diagonal() / least)
-    values, vectors = np.linalg.eigh(products / least / np.outer(sizes, sizes))
-    system = np.vstack([np.sqrt(values.clip(0))[:, None] * vectors.T, 1 / sizes])
-    weights: Floats = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system))[0] / sizes
-    weights /= weights.sum()
+    Importing SciPy's solver would take longer than combining most tables does.
+    """
+    sizes, weights = np.sqrt(products.diagonal()), np.zeros(len(products))
+    weights[sizes.argmin()] = 1.0
+    for _ in range(20 * len(products)):
+        slopes = products @ weights
+        total = weights @ slopes
+        if total <= 1e-15 * sizes.min() ** 2:
+            break
+        gains = (total - slopes) / sizes
+        if gains.max() <= 1e-10 * np.sqrt(total):
+            break
+        active = np.union1d(np.flatnonzero(weights), gains.argmax())
+        while True:  # towards the best affine mixture of the active experts, dropping any whose weight reaches 0
+            unit = sizes.min() / sizes[active]
+            system = products[np.ix_(active, active)] / np.outer(sizes[active], sizes[active]) + np.outer(unit, unit)
+            target = np.linalg.solve(system + 1e-14 * np.eye(len(unit)), unit) * unit
+            target, now = target / target.sum(), weights[active]
+            if target.min() >= 0:
+                weights[active] = target
+                break
+            room = np.divide(now, now - target, out=np.full(len(now), np.inf), where=target < 0)
+            weights[active] = np.maximum(now + room.min() * (target - now), 0)
+            weights[active[room.argmin()]] = 0.0
+            active = np.delete(active, room.argmin())
     return weights
