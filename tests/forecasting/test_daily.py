@@ -96,6 +96,14 @@ def test_an_outcome_settles_every_window_that_forecast_it(state):
     assert hr.combine(frame.filter(pl.col("ds") == 5)[:1], state=state).daily.learnt == 3
 
 
+def test_an_outcome_typed_wrong_that_arrives_alone_is_pointed_out(state, frame):
+    hr.combine(frame.with_columns(y=pl.when(pl.col("time") < 59).then("y")), state=state)
+    result = hr.combine(
+        frame[58:].with_columns(pl.col(r"^m\d$") * None, pl.col("y") * pl.Series([1, 1000])), state=state
+    )
+    assert [(item.row, item.column) for item in result.suspects] == [(1, "y")]
+
+
 def test_a_revision_is_reported_and_not_learnt(state, frame):
     first = hr.combine(frame, state=state)
     revised = hr.combine(frame.with_columns(frame["y"].clone().scatter(3, 7.0)), state=state)

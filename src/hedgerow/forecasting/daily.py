@@ -19,7 +19,7 @@ from hedgerow.forecasting.events import ISSUE, KINDS
 from hedgerow.forecasting.hindsight import suspects_among
 from hedgerow.forecasting.memory import DailyMemory, positions_in
 from hedgerow.forecasting.mixers import Batch, Mixers, method_name, rearranged
-from hedgerow.forecasting.result import DailyCounts, Revision
+from hedgerow.forecasting.result import DailyCounts, History, Revision, Suspect
 from hedgerow.forecasting.roles import Roles
 from hedgerow.forecasting.schedule import (
     clock_kind,
@@ -71,14 +71,14 @@ def _looked_up(keys: pl.DataFrame, table: pl.DataFrame, on: list[str]) -> pl.Dat
     return keys.select(on).join(table, on=on, how="left", maintain_order="left")
 
 
-def _arrivals(waiting: pl.DataFrame, keys: pl.DataFrame) -> Floats:
+def _arrivals(waiting: pl.DataFrame, keys: pl.DataFrame) -> pl.Series:
     """The outcome that the table gives each waiting entry: on its own row, or else on any row of the same time."""
     identity = identity_of(keys)
     own = _looked_up(waiting, keys.select(*identity, "row", "outcome"), identity)
     moment = [name for name in identity if name not in ("cutoff", "level")]
     agreed = keys.drop_nulls("outcome").group_by(moment).agg(low=pl.min("outcome"), high=pl.max("outcome"))
     shared = _looked_up(waiting, agreed.filter(pl.col("low") == pl.col("high")), moment)["low"]
-    return own["outcome"].zip_with(own["row"].is_not_null(), shared).to_numpy()
+    return own["outcome"].zip_with(own["row"].is_not_null(), shared)
 
 
 def _issue_blind(memory: DailyMemory, batch: Batch, rows: Integers) -> None:
@@ -119,6 +119,89 @@ def _keyed(entries: Entries, memory: DailyMemory, settings: Settings) -> pl.Data
     return keys.with_columns(group=groups, outcome=pl.Series(entries.outcomes, nan_to_null=True))
 
 
+class _Day:
+    """One run's work: the entries that were waiting, followed by the table's new ones."""
+
+    def __init__(self, memory: DailyMemory, keys: pl.DataFrame, entries: Entries, new: Flags) -> None:
+        self.memory = memory
+        waiting, fresh = memory.waiting, _unissued(keys.filter(new))
+        waiting = fresh.clear() if waiting is None else waiting
+        outcomes = waiting["outcome"].fill_null(_arrivals(waiting, keys))
+        self.keys = pl.concat([waiting.with_columns(outcomes), fresh])
+        sources = positions_in(entries.experts, memory.experts)
+        forecasts = rearranged(entries.forecasts[new], fresh.height, sources, axis=1, fill=np.nan)
+        self.batch = Batch(
+            groups=self.keys["group"].to_numpy(writable=True),
+            forecasts=np.concatenate([memory.forecasts, forecasts]),
+            outcomes=self.keys["outcome"].to_numpy(writable=True),
+            predictions=self.keys["prediction"].to_numpy(writable=True),
+            notes=np.concatenate([memory.notes, np.zeros((fresh.height, memory.mixers.note_width))]),
+        )
+        self.issued = self.keys["issued"].to_numpy(writable=True)
+        groups, self.times, self.known = self.batch.groups, self.keys["time"].to_numpy(), self.keys["known"].to_numpy()
+        self.order = in_issuing_order(self.keys, groups, np.ones(len(groups), np.bool_), [])
+        self.new = np.arange(len(groups)) >= waiting.height
+        self.has_outcome = ~np.isnan(self.batch.outcomes)
+        self.arrived = self.has_outcome & np.append(waiting["outcome"].is_null(), np.ones(fresh.height, np.bool_))
+        self.late = self.arrived & ~self.new & (self.times <= memory.issued_until[groups])
+        self.backdated = self.new & (self.known < memory.learnt_until[groups])
+
+    def _events(self, to_issue: Integers, learnt: Flags) -> Integers:
+        to_learn = in_learning_order(self.keys, self.batch.groups, self.order[learnt[self.order]])
+        return events_of(self.keys, self.batch.groups, to_issue, to_learn)
+
+    def _due(self) -> Flags:
+        return self.has_outcome & (self.times <= self.memory.issued_until[self.batch.groups])
+
+    def play(self, executor: Executor, roles: Roles, history_times: pl.Series | None) -> History | None:
+        """Issue the new entries, learn the outcomes that are due, and leave the rest waiting in the memory."""
+        memory, batch, groups = self.memory, self.batch, self.batch.groups
+        _issue_blind(memory, batch, np.flatnonzero(self.backdated))
+        to_issue = self.order[(self.new & ~self.backdated)[self.order]]
+        last = last_of_groups(to_issue, groups)
+        memory.latest[groups[last]] = batch.forecasts[last]
+        np.maximum.at(memory.issued_until, groups[last], self.known[last])
+        due = self._due()
+        np.maximum.at(memory.learnt_until, groups[due], self.times[due])
+
+        run = Run(memory.mixers, batch, history_times)
+        run.play(executor, self._events(to_issue, due))
+        self.issued[self.new] = uncrossed(self.keys.filter(self.new), batch.predictions[self.new], roles)
+        self.keys = self.keys.with_columns(prediction=batch.predictions, issued=self.issued)
+        memory.waiting = self.keys.filter(~due)
+        memory.forecasts, memory.notes = batch.forecasts[~due], batch.notes[~due]
+        return run.count(memory.ledger, np.flatnonzero(self.arrived), self.issued)
+
+    def suspects(self, table: pl.DataFrame, roles: Roles) -> list[Suspect]:
+        """Wild values among the table's new forecasts and outcomes, the latter judged by the forecasts kept."""
+        identity, batch = identity_of(table), self.batch
+        keys = _looked_up(self.keys, table.select(*identity, "row"), identity)
+        news = (self.new | self.arrived) & keys["row"].is_not_null().to_numpy()
+        experts = tuple(self.memory.experts)
+        entries = Entries(
+            keys=keys, experts=experts, forecasts=batch.forecasts, outcomes=batch.outcomes, has_forecast=news
+        )
+        return suspects_among(entries, self.order[news[self.order]], batch.groups, self.memory.ledger, roles)
+
+    def latest_weights(self) -> tuple[Floats, Floats]:
+        """The weights and biases of a copy that has also learnt the outcomes held back."""
+        ahead = self.memory.mixers.part(slice(None))
+        ahead.play(self._events(self.order[:0], self.has_outcome & ~self._due()), self.batch)
+        return ahead.explain(self.memory.latest)
+
+
+def _unissued(keys: pl.DataFrame) -> pl.DataFrame:
+    nothing = pl.lit(None, pl.Float64)
+    return keys.select(*identity_of(keys), "known", "group", "outcome", prediction=nothing, issued=nothing)
+
+
+def _issued_before(file: StateFile, memory: DailyMemory, keys: pl.DataFrame) -> pl.DataFrame:
+    """For each entry of the table, the forecast that an earlier run issued and the outcome that one was given."""
+    identity, waiting = identity_of(keys), _unissued(keys.clear()) if memory.waiting is None else memory.waiting
+    pending = waiting.filter(pl.col("outcome").is_null()).select(*identity, "outcome", "issued")
+    return _looked_up(keys, pl.concat([pending, *file.settled_at(keys["time"].to_numpy())]), identity)
+
+
 def run_day(
     file: StateFile, entries: Entries, roles: Roles, settings: Settings, executor: Executor
 ) -> tuple[Floats, Findings]:
@@ -128,84 +211,33 @@ def run_day(
     refuse_repeats(entries.keys, roles, "so a later run could not tell them apart")
     memory = _resume(file, entries.keys, roles, settings)
     keys = _keyed(entries, memory, settings)
-    identity, mixers = identity_of(keys), memory.mixers
-    nothing = pl.lit(None, pl.Float64)
-    fresh = keys.select(*identity, "known", "group", "outcome", prediction=nothing, issued=nothing)
-    waiting = fresh.clear() if memory.waiting is None else memory.waiting
+    before = _issued_before(file, memory, keys)
+    shown, skipped = before["issued"].to_numpy(writable=True), before["outcome"].is_not_null().to_numpy()
+    new = np.isnan(shown) & entries.has_forecast
 
-    # Every entry of the table was issued before, and is settled or still pending, or else is new.
-    pending = waiting.filter(pl.col("outcome").is_null()).select(*identity, "outcome", "issued")
-    before = _looked_up(keys, pl.concat([pending, *file.settled_at(keys["time"].to_numpy())]), identity)
-    new = before["issued"].is_null().to_numpy() & entries.has_forecast
+    day = _Day(memory, keys, entries, new)
+    history = day.play(executor, roles, off_clock(day.keys["time"], entries.keys) if settings.history else None)
+    shown[new] = day.issued[day.new]
+    suspects = day.suspects(keys, roles)
+    file.write(memory, day.keys.filter(day.arrived).select(before.columns))
 
-    # The day's work is on the waiting entries and then the new ones.
-    work = pl.concat(
-        [waiting.with_columns(pl.col("outcome").fill_null(pl.Series(_arrivals(waiting, keys)))), fresh.filter(new)]
-    )
-    work = work.with_columns(pl.col("outcome").fill_nan(None))
-    is_new = np.arange(work.height) >= waiting.height
-    sources = positions_in(entries.experts, memory.experts)
-    forecasts = rearranged(entries.forecasts[new], int(new.sum()), sources, axis=1, fill=np.nan)
-    batch = Batch(
-        groups=work["group"].to_numpy(writable=True),
-        forecasts=np.concatenate([memory.forecasts, forecasts]),
-        outcomes=work["outcome"].to_numpy(writable=True),
-        predictions=work["prediction"].to_numpy(writable=True),
-        notes=np.concatenate([memory.notes, np.zeros((len(forecasts), mixers.note_width))]),
-    )
-    groups, times, known = batch.groups, work["time"].to_numpy(), work["known"].to_numpy()
-    has_outcome = ~np.isnan(batch.outcomes)
-    arrived = has_outcome & np.append(waiting["outcome"].is_null().to_numpy(), np.ones(len(forecasts), np.bool_))
-    late = arrived & ~is_new & (times <= memory.issued_until[groups])
-    backdated = is_new & (known < memory.learnt_until[groups])
-    _issue_blind(memory, batch, np.flatnonzero(backdated))
-
-    order = in_issuing_order(work, groups, np.ones(work.height, np.bool_), [])
-    to_issue = order[(is_new & ~backdated)[order]]
-    last = last_of_groups(to_issue, groups)
-    memory.latest[groups[last]] = batch.forecasts[last]
-    np.maximum.at(memory.issued_until, groups[last], known[last])
-    due = has_outcome & (times <= memory.issued_until[groups])
-    np.maximum.at(memory.learnt_until, groups[due], times[due])
-    run = Run(mixers, batch, off_clock(work["time"], entries.keys) if settings.history else None)
-    run.play(executor, events_of(work, groups, to_issue, in_learning_order(work, groups, order[due[order]])))
-
-    issued = work["issued"].to_numpy(writable=True)
-    issued[is_new] = uncrossed(work.filter(is_new), batch.predictions[is_new], roles)
-    history = run.count(memory.ledger, np.flatnonzero(arrived), issued)
-    work = work.with_columns(prediction=batch.predictions, issued=issued)
-    memory.waiting, memory.forecasts, memory.notes = work.filter(~due), batch.forecasts[~due], batch.notes[~due]
-
-    # The weights shown are those of a copy that has also learnt the outcomes held back.
-    ahead, held = mixers.part(slice(None)), in_learning_order(work, groups, order[(has_outcome & ~due)[order]])
-    ahead.play(events_of(work, groups, held[:0], held), batch)
-    weights, bias = ahead.explain(memory.latest)
-
-    skipped = before["outcome"].is_not_null().to_numpy()
-    table_groups = keys["group"].to_numpy(writable=True)
-    unsettled = np.flatnonzero(~skipped & before["issued"].is_not_null().to_numpy() | new)
-    unsettled = unsettled[np.argsort(table_groups[unsettled], kind="stable")]
-    suspects = suspects_among(entries, unsettled, table_groups, memory.ledger, roles)
-    file.write(memory, work.filter(arrived).select(pending.columns))
-
-    shown = before["issued"].to_numpy(writable=True)
-    shown[new] = issued[is_new]
+    weights, bias = day.latest_weights()
     return shown, Findings(
         experts=tuple(memory.experts),
         labels=pl.DataFrame() if memory.labels is None else memory.labels,
-        levels=mixers.levels,
+        levels=memory.mixers.levels,
         ledger=memory.ledger,
         weights=weights,
         bias=bias,
         suspects=suspects,
         history=history,
         daily=DailyCounts(
-            issued=_count_rows(work, is_new, roles),
-            learnt=_count_rows(work, arrived, roles),
-            late=_count_rows(work, late, roles),
+            issued=_count_rows(day.keys, day.new, roles),
+            learnt=_count_rows(day.keys, day.arrived, roles),
+            late=_count_rows(day.keys, day.late, roles),
             skipped=_count_rows(keys, skipped, roles),
-            backdated=_count_rows(work, backdated, roles),
-            pending=_count_rows(work, ~has_outcome, roles),
+            backdated=_count_rows(day.keys, day.backdated, roles),
+            pending=_count_rows(day.keys, ~day.has_outcome, roles),
             revised=_revisions(keys, before["outcome"]),
         ),
     )

@@ -48,7 +48,7 @@ def expert_names(roles: Roles) -> list[str]:
 def column_of(roles: Roles, level: float | None, expert: str) -> str:
     """The column that holds an expert's forecasts of a level."""
     by_level = columns_by_level(roles)
-    return by_level[level if level in by_level else None][expert]
+    return by_level[level if level in by_level else None].get(expert, expert)  # one that has left has no column
 
 
 def entries_of(prepared: Prepared, loss: str) -> Entries:
