@@ -15,6 +15,7 @@ import polars as pl
 
 from hedgerow.cli.combine_summary import print_json, print_summary
 from hedgerow.forecasting.combine import as_settings, combine
+from hedgerow.forecasting.dataset import combine_dataset
 from hedgerow.forecasting.result import Combination
 from hedgerow.forecasting.roles import DEFAULT_NAMES
 from hedgerow.forecasting.writing import writer_for
@@ -23,6 +24,7 @@ from hedgerow.support.files import atomic_write
 from hedgerow.support.tables import Table, open_table
 
 STANDARD = Path("-")
+_ROWS_PER_SLICE = 122_880
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,26 +63,33 @@ def _is_input(path: Path, file: str) -> bool:
     return False
 
 
-def _names(given: list[str] | None, table: Table) -> list[str] | None:
+def _names(given: list[str] | None, columns: list[str]) -> list[str] | None:
     """A flag's values, split at commas unless the whole is a column's name."""
     if not given:
         return None
-    parts = (part for value in given for part in ([value] if value in table.frame.columns else value.split(",")))
+    parts = (part for value in given for part in ([value] if value in columns else value.split(",")))
     return [part.strip() for part in parts if part.strip()]
 
 
-def _rows_to_write(result: Combination, out: Path, day_first: bool | None) -> pl.DataFrame:
-    frame: pl.DataFrame = result.frame
-    if all(frame.null_count().row(0)):
-        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+def _rows_to_write(result: Combination, out: Path) -> pl.LazyFrame:
+    """The result less its blank rows. Formats that have a type for dates get the times as dates."""
+    frame: pl.DataFrame | pl.LazyFrame = result.frame
+    filled = pl.any_horizontal(pl.all().is_not_null())
+    if isinstance(frame, pl.LazyFrame):
+        return frame.filter(filled)
+    columns = frame.to_dict()
     if out.suffix.lower() in (".parquet", ".pq", ".xlsx"):
-        for name in filter(None, (result.roles.time, result.roles.cutoff)):
-            with suppress(CellError):  # a label such as Total keeps the column as text
-                frame = frame.with_columns(to_times(frame[name], day_first) if frame[name].dtype == pl.String else name)
-    return frame
+        for name in (result.roles.time, result.roles.cutoff):
+            if name and columns[name].dtype == pl.String:
+                with suppress(CellError):  # a label such as Total keeps the column as text
+                    columns[name] = to_times(columns[name], result.roles.day_first)
+    # Given columns that are cut in different places, Polars would first copy the whole table.
+    slices = pl.DataFrame(columns).iter_slices(_ROWS_PER_SLICE)
+    rows = pl.concat([part.lazy() for part in slices], parallel=False)
+    return rows.filter(filled) if all(column.null_count() for column in frame) else rows
 
 
-def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStack, day_first: bool | None) -> None:
+def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStack) -> None:
     """Write drafts, which replace the real files when `drafts` closes."""
     if to.report is not None:
         from hedgerow.report.combination import combination_report
@@ -91,21 +100,50 @@ def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStac
         file.flush()  # a full disk must show before any file is replaced
     if to.out is not None:
         file = sys.stdout.buffer if to.out == STANDARD else drafts.enter_context(atomic_write(to.out, durable=False))
-        writer_for(to.out)(_rows_to_write(result, to.out, day_first), file)
+        writer_for(to.out)(_rows_to_write(result, to.out), file)
         file.flush()
 
 
-def run(file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:
-    to.check(file)
-    as_settings(options["loss"], options["method"], options["quantiles"], options["pool"], options["delay"], False)
+def _workers_can_read(file: str, to: Destinations, options: dict[str, Any]) -> bool:
+    """Whether a cluster can take the series apart, with nothing that needs all the rows in one place."""
+    parquet = Path(file).is_dir() or Path(file).suffix.lower() in (".parquet", ".pq")
+    return bool(options["scheduler"] and parquet and not (options["pool"] or to.state or to.report))
+
+
+def _on_cluster(file: str, to: Destinations, options: dict[str, Any]) -> tuple[Combination, Table]:
+    del options["pool"]
+    try:
+        table = Table(frame=pl.scan_parquet(file).head(0).collect(), name=file)
+        options |= {flag: _names(options[flag], table.frame.columns) for flag in ("experts", "ignore")}
+        with ExitStack() as drafts, table.naming_errors():
+            result = combine_dataset(file, **options)
+            _write(result, table, to, drafts)
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"{file}: {str(error).splitlines()[0]}") from None
+    return result, table
+
+
+def _in_memory(
+    file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]
+) -> tuple[Combination, Table]:
     labels = [name for role in ("time", "cutoff", "series") for name in (options[role], *DEFAULT_NAMES[role]) if name]
     table = open_table(file, text=labels, **reading)
     if not any(column.count() for column in table.frame):
         raise ValueError(f"{table.name}: it has a header but no rows")
-    options = options | {flag: _names(options[flag], table) for flag in ("experts", "ignore")}
+    options |= {flag: _names(options[flag], table.frame.columns) for flag in ("experts", "ignore")}
     with ExitStack() as drafts, table.naming_errors():
-        deliver = functools.partial(_write, table=table, to=to, drafts=drafts, day_first=options["day_first"])
-        result = combine(table.frame, **options, state=to.state, history=to.report is not None, deliver=deliver)
+        deliver = functools.partial(_write, table=table, to=to, drafts=drafts)
+        return combine(table.frame, **options, state=to.state, history=to.report is not None, deliver=deliver), table
+
+
+def run(file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:
+    """`reading` is for `open_table`, and `options` for `combine`."""
+    to.check(file)
+    as_settings(options["loss"], options["method"], options["quantiles"], options["pool"], options["delay"], False)
+    if _workers_can_read(file, to, options):
+        result, table = _on_cluster(file, to, options)
+    else:
+        result, table = _in_memory(file, to, reading, options)
     if to.as_json:
         print_json(result, table)
     else:

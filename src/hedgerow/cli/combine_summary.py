@@ -55,20 +55,23 @@ def _print_waiting(printer: Printer, result: Combination) -> None:
     roles, frame = result.roles, result.frame
     shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
     keys = [name for name in (roles.series, roles.time, roles.level) if name]
-    issued = frame.select(*keys, roles.target, *shown).filter(pl.col(shown[0]).is_not_null())
-    waiting = issued.filter(to_numbers(issued[roles.target]).is_null()).drop(roles.target)
+    rows = frame[shown[0]].is_not_null().arg_true()
+    rows = rows.filter(to_numbers(frame[roles.target].gather(rows)).is_null())
+    waiting = pl.DataFrame([frame[name].gather(rows) for name in (*keys, *shown)])
     if waiting.height:
         detail = f"the last {_MOST_ROWS} of {waiting.height:,}; --out has all" if waiting.height > _MOST_ROWS else ""
         printer.heading("Forecasts with no outcome yet", detail)
-        rows = waiting.tail(_MOST_ROWS).rows()
-        cells = [[*map(str, row[: len(keys)]), *(number(value, 5) for value in row[len(keys) :])] for row in rows]
+        last = waiting.tail(_MOST_ROWS).rows()
+        cells = [[*map(str, row[: len(keys)]), *(number(value, 5) for value in row[len(keys) :])] for row in last]
         printer.table(cells, header=waiting.columns, align="l" * len(keys) + "r")
 
 
 def _hints(result: Combination, table: Table) -> list[str]:
     roles, frame, hints = result.roles, result.frame, []
-    unforecast = pl.all_horizontal(pl.col(result.columns).is_null()) & pl.any_horizontal(pl.all().is_not_null())
-    if frame[result.columns[0]].null_count() and len(rows := frame.select(unforecast).to_series().arg_true()):
+    rows = pl.DataFrame([frame[name] for name in result.columns]).mean_horizontal().is_null().arg_true()
+    if len(rows):
+        rows = rows.filter(table.frame[rows].select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+    if len(rows):
         what = "totals, notes, other levels" if roles.level else "totals, notes"
         where = f"{'from ' * (len(rows) > 1)}{table.place(rows[0])}"
         hints.append(f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing.")
@@ -79,7 +82,7 @@ def _hints(result: Combination, table: Table) -> list[str]:
         keys += [name for name in roles.ignored if name_key(name) == "quantile_level"]
         for name in roles.ignored:
             if is_text(frame[name]) and 1 < frame[name].n_unique() <= frame.height / 2:
-                head = frame.head(100_000).drop_nulls(roles.time)
+                head = table.frame.head(100_000).drop_nulls(roles.time)
                 if head.n_unique(keys) < head.n_unique([*keys, name]) == head.height:
                     return [*hints, f"Rows share times. For separate weights, pass --series {name!r}."]
     return hints
@@ -101,7 +104,8 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     if scores and (coverage := findings.coverage_table(result)):
         printer.heading("Coverage", "the share of outcomes at or below each quantile")
         printer.line("   ".join(f"{level}: {share}" for level, share in coverage[1:]))
-    _print_waiting(printer, result)
+    if in_memory := isinstance(result.frame, pl.DataFrame):
+        _print_waiting(printer, result)
     if scores:
         certificate = result.certificate
         figures = {"regret": certificate.regret, "bound": certificate.bound, "guarantee": certificate.guarantee}
@@ -110,7 +114,7 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
         printer.line(certificate.claim, "dim")
     printer.heading("Columns")
     printer.table(findings.role_rows(result, 12), align="ll")
-    for hint in _hints(result, table):
+    for hint in _hints(result, table) if in_memory else ():
         printer.line(hint, "dim")
     if warnings := findings.warnings(result, table.place, _MOST_ROWS):
         printer.heading("Check these")

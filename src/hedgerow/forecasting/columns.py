@@ -17,6 +17,7 @@ _NOT_FORECASTS = {
     "part of the calendar or schedule": r"year|quarter|month|week|day|hour|minute|weekday|dow|day_?of_?(week|year)"
     r"|hour_of_day|period|round|horizon|step|lead|lead_time|fold|window|date|datetime|timestamp|time|ds|cutoff",
     "a label": r"series|store|item|station|location|region|site|product|notes?|comments?|remarks?",
+    "named like an outcome": r"y|y_?true|actuals?|observed|outcomes?|truth|target",
     "a quantile level": r"quantile(_level)?",
     "an earlier result": r"combined(-q[\d.e-]+)?",
 }

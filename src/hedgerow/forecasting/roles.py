@@ -12,7 +12,15 @@ import polars as pl
 
 from hedgerow.forecasting.columns import counters, holds_dates, interval_of, quantile_of, why_no_expert
 from hedgerow.support.cells import CellError as CellError
-from hedgerow.support.cells import filled_text, is_text, name_key, refuse_first, to_numbers, to_times
+from hedgerow.support.cells import (
+    filled_text,
+    is_text,
+    name_key,
+    refuse_first,
+    refuse_pattern_names,
+    to_numbers,
+    to_times,
+)
 from hedgerow.support.checks import Flags, as_number
 
 DEFAULT_NAMES = {"target": ("y",), "time": ("time", "ds"), "cutoff": ("cutoff",), "series": ("unique_id",)}
@@ -37,6 +45,8 @@ class Roles:
     """For each level asked for, in rising order: each model's column. Empty when no quantiles are asked for."""
     ignored: dict[str, str]
     """Why each other column is left alone."""
+    day_first: bool | None = None
+    """How dates such as 03/04/2024 were read, if the caller said."""
 
     @property
     def forecast_columns(self) -> list[str]:
@@ -105,21 +115,25 @@ def _named_roles(frame: pl.DataFrame, asked: Mapping[str, str | None], reserved:
 
 
 def _labelled_totals(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series:
-    """Rows marked as totals. A dated row is data, whatever it is called: a hierarchy has a series named Total."""
-    undated = pl.repeat(True, frame.height, eager=True)
-    if "time" in named:
-        time = frame[named["time"]]
+    """Rows marked as totals. A series named Total, as in a hierarchy, is data."""
+    totals = pl.repeat(False, frame.height, eager=True)
+    time, undated = frame[named["time"]] if "time" in named else None, ~totals
+    if time is not None:
         undated = time.is_null()
         if is_text(time) and not (dated := time.cast(pl.String).str.contains(r"^\d.*\d$").fill_null(False)).all():
-            wordy = filled_text(time.set(dated, None) if time.dtype == pl.String else time)
-            undated = ~dated & wordy.str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(True)
-    totals = pl.repeat(False, frame.height, eager=True)
-    for column in filter(is_text, frame if undated.any() else ()):
+            undated = ~dated & filled_text(time).str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(True)
+    for column in filter(is_text, frame):
         text = column.cast(pl.String)
-        marked = undated & text.str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(False)
-        if "time" not in named and (column.name == named.get("series") or not text.str.contains(_TOTAL).any()):
-            marked &= text.is_unique()
-        totals |= marked
+        if undated.any():
+            marked = undated & text.str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(False)
+            if time is None and (column.name == named.get("series") or not text.str.contains(_TOTAL).any()):
+                marked &= text.is_unique()
+            totals |= marked
+        if time is not None and column.name not in named.values():
+            # A day's total stands beside the rows that it sums.
+            marked = text.str.contains(_TOTAL.replace(r"(\W.*)?", r"\W*")).fill_null(False)
+            if marked.any():
+                totals |= marked & time.is_in(time.filter(~marked).implode()).fill_null(False)
     return totals
 
 
@@ -218,6 +232,7 @@ def prepare(
     A few rows cannot show whether an oddly named column counts rows or holds forecasts. So a caller that keeps state
     passes `earlier`: for each column of past tables, whether it held forecasts.
     """
+    refuse_pattern_names(frame.columns)
     chosen, unwanted = _require_all(frame, experts, "experts"), _require_all(frame, ignore, "ignore")
     asked = {"target": target, "time": time, "cutoff": cutoff, "series": series, "by": by}
     named = _named_roles(frame, asked, chosen + unwanted)
@@ -296,5 +311,6 @@ def prepare(
         experts=tuple(points),
         quantile_experts=by_level,
         ignored={name: ignored[name] for name in frame.columns if name in ignored},
+        day_first=day_first,
     )
     return Prepared(frame=frame, roles=roles, skip=skip.to_numpy(), totals=totals.to_numpy())

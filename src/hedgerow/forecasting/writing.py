@@ -8,33 +8,32 @@ from typing import BinaryIO
 
 import polars as pl
 
-Writer = Callable[[pl.DataFrame, BinaryIO], None]
+Writer = Callable[[pl.LazyFrame, BinaryIO], None]
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
 
-def _inert(text: pl.Series) -> pl.Series:
+def _inert(text: pl.Expr) -> pl.Expr:
     """Put an apostrophe before whatever a spreadsheet would run as a formula."""
-    risky = text.str.contains(r"^(\s*[-=+@]|[\t\r])").fill_null(False)
-    if risky.any():
-        risky &= text.cast(pl.Float64, strict=False).is_null()
-        return ("'" + text).zip_with(risky, text).alias(text.name)
-    return text
+    risky = text.str.contains(r"^(\s*[-=+@]|[\t\r])") & text.cast(pl.Float64, strict=False).is_null()
+    return pl.when(risky).then("'" + text).otherwise(text)
 
 
 def _delimited(separator: str) -> Writer:
-    def write(frame: pl.DataFrame, file: BinaryIO) -> None:
-        texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-        frame = frame.with_columns(map(_inert, texts))
-        frame.columns = _inert(pl.Series(frame.columns, dtype=pl.String)).to_list()
-        frame.write_csv(file, separator=separator)
+    def write(rows: pl.LazyFrame, file: BinaryIO) -> None:
+        schema = rows.collect_schema()
+        names = pl.DataFrame({"name": schema.names()}).select(_inert(pl.first())).to_series()
+        texts = [dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in schema.dtypes()]
+        cells = [_inert(pl.nth(at).cast(pl.String)) if text else pl.nth(at) for at, text in enumerate(texts)]
+        rows.select(map(pl.Expr.alias, cells, names)).sink_csv(file, separator=separator)
 
     return write
 
 
-def _workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
+def _workbook(rows: pl.LazyFrame, file: BinaryIO) -> None:
     import xlsxwriter
 
+    frame = rows.head(_SHEET_ROWS + 1).collect()
     if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
         raise ValueError(f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns; write CSV or Parquet")
     dates = frame.select(pl.col(pl.Datetime, pl.Datetime(time_zone="*")))
@@ -54,7 +53,7 @@ def _workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
 _WRITERS: dict[str, Writer] = {
     **dict.fromkeys(("", ".csv", ".txt"), _delimited(",")),
     ".tsv": _delimited("\t"),
-    **dict.fromkeys((".parquet", ".pq"), pl.DataFrame.write_parquet),
+    **dict.fromkeys((".parquet", ".pq"), pl.LazyFrame.sink_parquet),
     ".xlsx": _workbook,
 }
 
@@ -64,9 +63,9 @@ def writer_for(path: Path) -> Writer:
     if (suffix := path.suffix.lower()) not in _WRITERS:
         raise ValueError(f"{path}: cannot write a {suffix} file; end the name in .csv, .tsv, .parquet or .xlsx")
 
-    def write(frame: pl.DataFrame, file: BinaryIO) -> None:
+    def write(rows: pl.LazyFrame, file: BinaryIO) -> None:
         try:
-            _WRITERS[suffix](frame, file)
+            _WRITERS[suffix](rows, file)
         except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
             raise ValueError(f"{path}: {str(error).splitlines()[0]}") from None
 

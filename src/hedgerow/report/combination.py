@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -26,10 +27,10 @@ def _typed_frame(result: Combination) -> pl.DataFrame:
     roles = result.roles
     wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *result.columns]
     frame = nw.from_native(result.frame, eager_only=True).select(name for name in wanted if name).to_polars()
-    frame = frame.filter(pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null()))
-    return prepare(
-        frame, target=roles.target, time=roles.time, cutoff=roles.cutoff, series=roles.series, experts=result.columns
-    ).frame
+    issued = pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null())
+    frame = frame.with_columns(pl.when(issued).then(roles.target))  # so that totals, with no forecast, are blank
+    named: dict[str, Any] = {role: getattr(roles, role) for role in ("target", "time", "cutoff", "series", "day_first")}
+    return prepare(frame, **named, experts=result.columns).frame
 
 
 def _latest_weights(result: Combination) -> Section:
@@ -90,7 +91,12 @@ def combination_report(
         raise ValueError("a report needs the run's history; call hr.combine(..., history=True)")
     scores, certificate, facts = result.scores, result.certificate, []
     if scores.combined and scores.average and scores.best_expert:
-        rivals = {"combined": scores.combined, "plain average": scores.average, "best expert": scores.best_expert}
+        rivals = {
+            "combined": scores.combined,
+            "plain average": scores.average,
+        }
+        if scores.best_expert.rows == scores.combined.rows:  # on other rows, its figure would mislead
+            rivals["best expert"] = scores.best_expert
         facts = [
             (f"{findings.measure(result)}, {name}", number(findings.figure_of(score))) for name, score in rivals.items()
         ]

@@ -49,7 +49,7 @@ def _draw_series(axes: Axes, rows: pl.DataFrame, levels: list[float]) -> None:
 
 
 def forecast_figure(result: Combination, frame: pl.DataFrame) -> Figure:
-    """The forecast against the outcome, for the longest series. `frame` has typed columns and no skipped rows."""
+    """The forecast against the outcome, for the longest series. `frame` has typed columns."""
     roles, levels = result.roles, list(result.roles.quantile_experts)
     named = {"time": roles.time, "cutoff": roles.cutoff, "series": roles.series, "level": roles.level}
     columns = {"time": pl.int_range(pl.len()), "cutoff": pl.lit(0), "series": pl.lit(""), "y": pl.col(roles.target)}

@@ -102,9 +102,11 @@ def score_table(result: Combination, rivals: Iterable[tuple[str, Score | None]] 
         ]
     rows = [["", "outcomes", measure(result), "combined is"]]
     rows.append(["combined", f"{scores.combined.rows:,}", number(figure_of(scores.combined)), ""])
-    return rows + [
-        [name, f"{score.rows:,}", number(figure_of(score)), comparison(score)] for name, score in rivals if score
-    ]
+    for name, score in rivals:
+        if score:
+            gaps = " on these rows" * (score.rows < scores.combined.rows)
+            rows.append([name, f"{score.rows:,}", number(figure_of(score)), comparison(score) + gaps])
+    return rows
 
 
 def coverage_table(result: Combination) -> list[list[str]]:

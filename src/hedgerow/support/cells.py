@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import datetime
 
 import polars as pl
@@ -50,6 +51,13 @@ def refuse_first(bad: pl.Series, column: pl.Series, problem: str) -> None:
 def name_key(name: str) -> str:
     """A column's name without what typing varies: letter case, spacing and Unicode form."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def refuse_pattern_names(names: Iterable[str]) -> None:
+    """Polars takes such a name for a pattern, and would pick other columns or none."""
+    for name in names:
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise CellError("a name cannot be * alone, or start with ^ and end with $; rename it", column=name)
 
 
 def is_text(column: pl.Series) -> bool:
@@ -127,7 +135,7 @@ def _dates(text: pl.Series, day_first: bool | None) -> pl.Series:
     times = readings[0]
     refuse_first(times.is_null() & text.is_not_null(), text, "{} is not a date or time like those of the other rows")
     if readings[-1].null_count() == times.null_count():
-        advice = "pass --day-first or --month-first (in Python, parse the column first)"
+        advice = "pass --day-first or --month-first (day_first= in Python)"
         refuse_first(times != readings[-1], text, "{} could have the day or the month first; " + advice)
     if not zoned:
         return times

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from hedgerow.support.cells import MISSING, filled_text, refuse_first
+from hedgerow.support.cells import MISSING, filled_text, refuse_first, refuse_pattern_names
 
 UNNAMED = "unnamed: {}"
 MOST_COLUMNS = 50_000
@@ -53,14 +53,15 @@ def column_names(header: Sequence[str]) -> list[str]:
     if len(header) > MOST_COLUMNS:
         raise ValueError(f"it has {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
     names = [cell.strip() or UNNAMED.format(at) for at, cell in enumerate(header)]
+    refuse_pattern_names(names)
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise ValueError(f"{times} columns are called {name!r}; give each its own name")
     return names
 
 
-def _decimal_mark(columns: Sequence[pl.Series], usual: str | None) -> str:
-    """The mark that most cells need. `usual` settles cells such as 1.234, which fit both."""
+def _decimal_mark(columns: Sequence[pl.Series], separator: str) -> str:
+    """The mark that most cells need. If all fit both, as 1.234 does, only the separator can speak for points."""
     votes = {".": 0, ",": 0}
     for column in columns:
         point, comma = (column.str.contains(_NUMBER[mark]) for mark in votes)
@@ -71,7 +72,8 @@ def _decimal_mark(columns: Sequence[pl.Series], usual: str | None) -> str:
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     for column in columns:
-        unclear = column.str.contains(_NUMBER["."]) & column.str.contains("," if usual == "." else "[.,]")
+        points = separator == "," or (separator != ";" and not column.str.contains(r"^-?\d{1,3}$").any())
+        unclear = column.str.contains(_NUMBER["."]) & column.str.contains("," if points else "[.,]")
         problem = "the mark in {} could be a decimal or separate thousands; pass --decimal point or --decimal comma"
         refuse_first(unclear, column, problem)
     return "."
@@ -84,11 +86,11 @@ def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
 
 
 def with_numbers(
-    cells: pl.DataFrame, mark: str | None, usual: str | None, exact: Mapping[str, pl.Series] | None = None
+    cells: pl.DataFrame, mark: str | None, separator: str, exact: Mapping[str, pl.Series] | None = None
 ) -> list[pl.Series]:
     """Each column of text as numbers, if it holds nothing else. `exact` has cells that a workbook stores as numbers."""
     texts = [filled_text(column).str.replace("−", "-", literal=True) for column in cells]
-    mark = mark or _decimal_mark(texts, usual)
+    mark = mark or _decimal_mark(texts, separator)
     columns = []
     for raw in cells:
         text = texts.pop(0)
@@ -96,6 +98,9 @@ def with_numbers(
         misfits = text.count() - plain.count()
         if exact:
             stored = exact[raw.name].cast(pl.String).str.strip_suffix(".0")
+            if mark == "," and plain.count():  # the workbook's reader does not say which cells are text
+                problem = "{} may be text with a thousands point, like its neighbours; store the column as numbers"
+                refuse_first(stored.str.contains(r"^-?[1-9]\d{0,2}\.\d{1,3}$"), stored, problem)
             plain, text, raw = stored.fill_null(plain), stored.fill_null(text), stored.fill_null(raw)
         if not misfits and not plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any():  # 007 is a label
             whole = plain.cast(pl.Int64, strict=False)
@@ -104,7 +109,7 @@ def with_numbers(
             # Respell the good cells, so that whoever wants numbers here names the bad one.
             foreign = plain.is_null() & text.cast(pl.Float64, strict=False).is_finite()
             refuse_first(foreign & (mark == ","), text, "{} has a decimal point, but other cells have a decimal comma")
-            columns.append(plain.fill_null(raw.str.strip_chars()))
+            columns.append(plain.fill_null(raw))
         else:
-            columns.append(raw.str.strip_chars())
+            columns.append(raw)
     return columns

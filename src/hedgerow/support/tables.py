@@ -25,6 +25,7 @@ from hedgerow.support.layout import UNNAMED, column_names, count_values, find_he
 MOST_BYTES = 64 * 2**30
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 60
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
 
 _Source = Path | bytes
 _KeepsText = Callable[[str], bool]
@@ -40,7 +41,7 @@ class Table:
     """The number that the file's own viewer gives to the first row of data."""
     unit: str = "row"
 
-    def numbers(self, rows: Sequence[int]) -> list[int]:
+    def numbers(self, rows: list[int]) -> list[int]:
         """The lines or rows of the file that hold these rows of the frame."""
         numbers = pl.Series(rows, dtype=pl.Int64) + self.first
         for column in self.frame.select(pl.col(pl.String)) if rows and self.unit == "line" else ():
@@ -98,18 +99,24 @@ def open_table(
         if magic == b"ARROW1":
             return Table(frame=pl.read_ipc(_head(source, -1)), name=name)
         if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            table, cells, usual, exact = _read_workbook(source, name, sheet)
+            table, cells, exact = _read_workbook(source, name, sheet)
+            separator = ","
         else:
-            table, usual = _read_text(source, name, encoding, decimal, lambda column: name_key(column) in labels)
+            table, separator = _read_text(source, name, encoding, decimal, lambda column: name_key(column) in labels)
             cells, exact = table.frame.select(pl.col(pl.String)), None
     except (ValueError, LookupError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{name}: {str(error).splitlines()[0]}") from None
     cells = cells.drop(column for column in cells.columns if name_key(column) in labels)
     with table.naming_errors():
-        frame = table.frame.with_columns(with_numbers(cells, decimal, usual, exact))
-    frame = frame.with_columns(column.replace("", None) for column in frame.select(pl.col(pl.String)))
+        frame = table.frame.with_columns(with_numbers(cells, decimal, separator, exact))
+    frame = frame.with_columns(_trimmed(column) for column in frame if column.dtype == pl.String)
     spare = [cell.name for at, cell in enumerate(frame) if cell.name == UNNAMED.format(at) and not cell.count()]
     return Table(frame=frame.drop(spare), name=table.name, first=table.first, unit=table.unit)
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    return text.replace("", None) if (text == "").any() else text
 
 
 def _head(source: _Source, size: int) -> bytes:
@@ -117,9 +124,7 @@ def _head(source: _Source, size: int) -> bytes:
         return file.read(size)
 
 
-def _read_workbook(
-    source: _Source, name: str, sheet: str | None
-) -> tuple[Table, pl.DataFrame, str, dict[str, pl.Series]]:
+def _read_workbook(source: _Source, name: str, sheet: str | None) -> tuple[Table, pl.DataFrame, dict[str, pl.Series]]:
     """The sheet asked for, or else the first that holds a table."""
     import fastexcel
 
@@ -148,7 +153,7 @@ def _read_workbook(
         exact[text.name] = number.set(~stored, None)
     typed = pl.DataFrame(text.set(exact[text.name].is_not_null(), None) for text in cells)
     name = f"{name}, sheet {title!r}" if len(book.sheet_names) > 1 else name
-    return Table(frame=cells, name=name, first=header + 2), typed, ".", exact
+    return Table(frame=cells, name=name, first=header + 2), typed, exact
 
 
 def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
@@ -165,8 +170,8 @@ def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[lis
 
 def _read_text(
     source: _Source, name: str, encoding: str | None, decimal: str | None, keeps_text: _KeepsText
-) -> tuple[Table, str | None]:
-    """Delimited text, and the decimal mark that goes with its separator."""
+) -> tuple[Table, str]:
+    """Delimited text, and its separator."""
     if encoding is None and b"\0" not in _head(source, 4):
         with contextlib.suppress(UnicodeError, pl.exceptions.PolarsError):
             return _read_delimited(source, name, decimal, keeps_text)
@@ -181,9 +186,7 @@ def _read_text(
     return _read_delimited(data.decode(encoding), name, decimal, keeps_text)
 
 
-def _read_delimited(
-    source: _Source | str, name: str, decimal: str | None, keeps_text: _KeepsText
-) -> tuple[Table, str | None]:
+def _read_delimited(source: _Source | str, name: str, decimal: str | None, keeps_text: _KeepsText) -> tuple[Table, str]:
     """Polars reads well-formed UTF-8. Text that it has refused comes back as `str`, for a slower and kinder parser."""
     if isinstance(source, str):
         head = source[:_HEAD_BYTES]
@@ -208,16 +211,13 @@ def _read_delimited(
         options: dict[str, Any] = {"separator": separator, "skip_lines": skipped, "missing_columns": "insert"}
         options |= {"has_header": False, "glob": False, "eol_char": "\n" if "\n" in head else "\r"}
         body = rows[header + 1 :]
-        # Under semicolons 1.234 may be a thousand and more, unless a cell such as 0.5 shows otherwise.
-        points = separator != ";" or any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for row in body for cell in row)
+        # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
+        points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
         commas = any("," in cell and count_values([cell]) for row in body for cell in row)
         plain = decimal == "." or (decimal is None and points and not commas)
         parsed = _parse_numbers(source, names, body, keeps_text, options) if plain else None
         frame = pl.read_csv(source, schema=dict.fromkeys(names, pl.String), **options) if parsed is None else parsed
-    labels = [pl.col(pl.String).str.strip_chars()]
-    return Table(frame=frame.with_columns(labels), name=name, first=skipped + 1, unit="line"), (
-        None if separator == ";" else "."
-    )
+    return Table(frame=frame, name=name, first=skipped + 1, unit="line"), separator
 
 
 def _parse_numbers(

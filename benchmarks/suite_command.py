@@ -1,0 +1,76 @@
+"""`hedgerow combine` on large files, as whole processes, against Polars reading and writing the same file."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from harness import Row
+
+ROWS, EXPERTS, TURNS = 1_000_000, 20, 3
+COPY = "import sys, polars as pl; pl.read_{0}(sys.argv[1]).write_{0}(sys.argv[2])"
+# A child starts with its parent's peak memory, so a small process must start the one measured.
+WATCH = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+"""
+
+
+def table(rows: int, experts: int) -> pl.DataFrame:
+    rng = np.random.default_rng(0)
+    outcomes = 100 + 10 * np.sin(np.arange(rows) / 50) + rng.normal(size=rows)
+    forecasts = {f"model_{at}": outcomes + rng.normal(rng.normal(), 1 + at / 10, rows) for at in range(experts)}
+    times = np.datetime64("2020-01-01", "us") + np.arange(rows) * np.timedelta64(1, "m")
+    return pl.DataFrame({"time": times, "y": outcomes, **forecasts})
+
+
+def save(frame: pl.DataFrame, path: Path, **options: object) -> Path:
+    if path.suffix == ".csv":
+        frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S", **options)
+    else:
+        frame.write_parquet(path)
+    return path
+
+
+def cost(*commands: list[object]) -> np.ndarray:
+    """Each Python command's least CPU seconds and peak megabytes, taking turns. The least leaves compiling out."""
+    installed = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # an installed program has its bytecode
+
+    def once(command: list[object]) -> list[float]:
+        words = [sys.executable, "-c", WATCH, sys.executable, *map(str, command)]
+        return [float(figure) for figure in subprocess.check_output(words, env=installed).split()]
+
+    return np.min([[once(command) for command in commands] for _ in range(TURNS)], axis=0)
+
+
+def combine(path: Path, *flags: object) -> list[object]:
+    return ["-m", "hedgerow", "combine", path, "--out", path.with_stem("out"), *flags]
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder, frame = Path(name), table(ROWS, EXPERTS)
+        numbers = ROWS * (EXPERTS + 1) * 8 / 1e6
+        for kind, form, digits in (("CSV", "csv", None), ("CSV to 3 places", "csv", 3), ("Parquet", "parquet", None)):
+            path = save(frame, folder / f"large.{form}", float_precision=digits)
+            ours, theirs = cost(combine(path), ["-c", COPY.format(form), path, path.with_stem("copy")])
+            work = f"combine --out, {ROWS:,} × {EXPERTS}, {kind}"
+            yield Row(work, ours[0], "Polars, read and write", theirs[0], 1 / 3, "s")
+            yield Row(f"{work}: peak memory", ours[1], "the numbers' size", numbers, 1 / 5, "MB")
+
+        report = folder / "report.html"
+        tenth = save(frame.head(ROWS // 10), folder / "tenth.parquet")
+        small = save(frame.head(1000), folder / "small.csv")
+        reported, shorter, start = cost(combine(path, "--report", report), combine(tenth), combine(small))
+        yield Row("the same with --report", reported[0], "without", ours[0], unit="s")
+        yield Row("size of that report", report.stat().st_size / 1e6, unit="MB")
+        yield Row("the same without --report", ours[0], "ten runs on a tenth of the rows", 10 * shorter[0], 1, "s")
+        yield Row(f"combine --out, 1,000 × {EXPERTS}, CSV", start[0], unit="s")

@@ -1,0 +1,160 @@
+import pickle
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from hedgerow.forecasting.roles import CellError, prepare
+
+ROWS = 30
+RNG = np.random.default_rng(0)
+Y = 500 + 40 * RNG.normal(size=ROWS)
+DAYS = [f"2024-01-{day + 1:02}" for day in range(ROWS)]
+TABLE = pl.DataFrame({"time": DAYS, "y": Y, "a": Y + RNG.normal(size=ROWS), "b": (Y + 5).round()})
+
+
+def below(frame, *rows):
+    return pl.concat([frame, pl.DataFrame(rows, schema=frame.columns, orient="row")], how="vertical_relaxed")
+
+
+def test_names_give_roles_in_any_case_and_flags_override_them():
+    frame = pl.DataFrame({"Unique ID": ["s"], "DS": [2], " Cutoff": [1], "Y": [None], "a": [1], "step": [5]})
+    roles = prepare(frame).roles
+    assert (roles.series, roles.time, roles.cutoff, roles.target) == ("Unique ID", "DS", " Cutoff", "Y")
+    assert roles.experts == ("a",)
+    roles = prepare(frame, time="STEP", experts=["a", "ds"], ignore="cutoff").roles
+    assert (roles.time, roles.cutoff, roles.experts) == ("step", None, ("a", "DS"))
+
+
+def test_the_only_column_of_dates_is_the_time_and_two_need_a_choice():
+    assert prepare(TABLE.rename({"time": "week ending"})).roles.time == "week ending"
+    with pytest.raises(ValueError, match="--time"):
+        prepare(TABLE.rename({"time": "due"}).with_columns(made=date(2023, 1, 1)))
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "...1", "#", "ID", "index", "row_nr", "storeId", "No.", "hour"])
+def test_an_ids_name_is_enough_in_a_table_of_one_row(name):
+    assert prepare(TABLE.head(1).with_columns(pl.lit(57).alias(name))).roles.experts == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(ROWS),
+        np.arange(ROWS, 0, -1.0),
+        RNG.permutation(ROWS) + 1,
+        np.arange(ROWS) % 10,
+        1000 + 10 * np.arange(ROWS),
+        RNG.integers(10**6, 10**7, ROWS),
+    ],
+)
+def test_a_counter_under_any_name_is_no_expert(values):
+    assert prepare(TABLE.with_columns(ticket=values)).roles.ignored == {"ticket": "a row number or id"}
+
+
+def test_whole_numbers_that_follow_the_outcome_are_forecasts():
+    rising = pl.DataFrame({"y": np.arange(ROWS), "id1": np.arange(ROWS) + 1, "id2": np.arange(ROWS) * 1.1})
+    assert prepare(rising).roles.experts == ("id1", "id2")
+
+
+def test_earlier_runs_settle_the_roles_of_a_tiny_table():
+    today = TABLE.head(1).with_columns(ticket=31, y=None)
+    assert prepare(today, earlier={"ticket": False}).roles.experts == ("a", "b")
+    with pytest.raises(CellError, match="column 'a': 'failed'"):
+        prepare(today.with_columns(a=pl.lit("failed")), earlier={"a": True})
+
+
+@pytest.mark.parametrize("cell", ["oops", "12,5x", "#DIV/0!", "-", "inf"])
+@pytest.mark.parametrize("rows", [2, ROWS])
+def test_one_bad_cell_does_not_turn_an_expert_into_text(cell, rows):
+    frame = TABLE.head(rows)
+    with pytest.raises(CellError) as caught:
+        prepare(frame.with_columns(frame["a"].cast(pl.String).scatter(1, cell)))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.row, error.column) == (1, "a")
+
+
+@pytest.mark.parametrize("form", ["${}", "{}%", "{} MW", "({})"])
+def test_a_column_of_dressed_numbers_is_refused_rather_than_dropped(form):
+    with pytest.raises(CellError, match="column 'c'"):
+        prepare(TABLE.with_columns(c=pl.format(form, pl.col("b"))))
+
+
+def test_text_is_ignored_and_an_empty_column_is_an_expert_asleep():
+    prepared = prepare(TABLE.with_columns(who=pl.format("shop {}", pl.int_range(ROWS)), new=None, gone=pl.lit("NA")))
+    assert prepared.roles.experts == ("a", "b", "new", "gone")
+    assert prepared.roles.ignored == {"who": "text"}
+    assert prepared.frame.select("new", "gone").null_count().row(0) == (ROWS, ROWS)
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTAL:", "Grand total", "2024 total", "Average", "Summe", None])
+def test_a_total_row_is_skipped(label):
+    prepared = prepare(below(TABLE, [None] * 4, [label, *TABLE.drop("time").sum().row(0)], ["Source: us", *[None] * 3]))
+    assert prepared.skip.tolist() == [False] * ROWS + [True] * 3
+    assert np.flatnonzero(prepared.totals).tolist() == [ROWS + 1]
+    assert prepared.frame.tail(3).null_count().row(0) == (3, 3, 3, 3)
+
+
+def test_totals_without_times():
+    bare = TABLE.drop("time")
+    assert not prepare(bare).skip.any()
+    assert np.flatnonzero(prepare(below(bare, bare.sum().row(0))).skip).tolist() == [ROWS]
+    assert np.flatnonzero(prepare(below(bare, ["Total", 1.0, 2.0])).skip).tolist() == [ROWS]
+
+
+def test_a_days_total_is_skipped_but_a_series_named_total_is_data():
+    frame = pl.concat([TABLE.with_columns(area=pl.lit(name)) for name in ("north", "Total")])
+    assert prepare(frame).skip.tolist() == [False] * ROWS + [True] * ROWS
+    assert not prepare(frame, series="area").skip.any()
+    assert not prepare(frame.tail(ROWS)).skip.any()
+
+
+def test_time_and_cutoff_share_a_type_and_the_order_of_day_and_month():
+    frame = pl.DataFrame({"time": ["01/02/2024"], "cutoff": ["31/01/2024"], "y": [1], "a": [1]})
+    assert prepare(frame).frame.row(0)[:2] == (datetime(2024, 2, 1), datetime(2024, 1, 31))
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "cause"),
+    [
+        (TABLE.rename({"y": "sales"}), {"target": "sale"}, "did you mean 'sales'"),
+        (TABLE.select("time", "y"), {}, "no column holds forecasts"),
+        (TABLE, {"experts": ["a", "y"]}, "'y' was given two roles"),
+        (TABLE.with_columns(ds="time"), {}, "could be the time column"),
+        (TABLE.rename({"time": "cutoff"}), {}, "cutoffs need a time column"),
+        (TABLE.with_columns(cutoff=date(2024, 1, 1)), {}, "row 0.*not after the row's cutoff"),
+        (TABLE.with_columns(cutoff=0), {}, "must be alike"),
+        (below(TABLE, [None, 1.0, 2.0, 3.0]), {}, f"row {ROWS}.*'time'.*empty"),
+        (TABLE.with_columns(unique_id=pl.lit(" ")), {}, "'unique_id'.*empty"),
+        (TABLE.rename({"a": "a0.1"}), {"quantiles": [0.9]}, "its levels are 0.1"),
+        (TABLE, {"quantiles": [90]}, "below 1"),
+        (TABLE.with_columns(quantile_level=50), {"quantiles": "all"}, "not between 0 and 1"),
+    ],
+)
+def test_refusals(frame, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        prepare(frame, **options)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("m-lo-80", "m", "m-hi-80"),
+        ("m0.1", "m0.5", "m0.9"),
+        ("m_q0.1", "m_q0.50", "m_q0.9"),
+        ("m_p10", "m-median", "m 90%"),
+    ],
+)
+def test_levels_from_names(names):
+    frame = TABLE.select("y", *(pl.col("a").alias(name) for name in names))
+    expected = {level: {"m": name} for level, name in zip((0.1, 0.5, 0.9), names, strict=True)}
+    assert prepare(frame, quantiles="all").roles.quantile_experts == expected
+    assert prepare(frame, quantiles=[0.9]).roles.forecast_columns == [names[2]]
+
+
+def test_intervals_levels_and_earlier_results_are_never_point_experts():
+    frame = TABLE.with_columns(**{"a-lo-80": "a", "a-hi-80": "a", "quantile_level": 0.5, "combined": "a"})
+    assert prepare(frame).roles.experts == ("a", "b")
+    roles = prepare(frame, quantiles="all").roles
+    assert (roles.level, roles.experts) == ("quantile_level", ("a", "b"))

@@ -1,0 +1,210 @@
+"""A table saved in any usual way reads as the clean one, or is refused with the cause."""
+
+import gzip
+import io
+import sys
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from hedgerow.support.cells import CellError, to_numbers, to_times
+from hedgerow.support.tables import open_table, read_table
+
+CLEAN = "town,y,a\nZürich,1234.5,-2\nNA,0.25,\nBern,,7\n"
+ROWS = [("Zürich", 1234.5, -2), ("NA", 0.25, None), ("Bern", None, 7)]
+GERMAN = "town;y;a\nZürich;1234,5;-2\nNA;0,25;\nBern;;7\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "table [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1234", "1.234"),
+    "thousands spaces": GERMAN.replace("1234", "1\u00a0234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"').replace("0.25", '"0,25"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows-1252": GERMAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "title": "Forecasts; May, 2024\n\n" + CLEAN,
+    "export details": "Exported,2024-05-01\nSource,planning\n" + CLEAN,
+    "group names": "place,values,values\n" + CLEAN,
+    "separator hint": "sep=;\n" + GERMAN,
+    "blank rows": CLEAN.replace("\nNA", "\n\n , ,\nNA") + ",,\n\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "space before a quote": CLEAN.replace(",1234.5", ', "1,234.5"'),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators, but not in the header": CLEAN.replace("-2\n", "-2,\n"),
+    "markers": CLEAN.replace("0.25,", "0.25,#N/A").replace("Bern,", "Bern,NA"),
+    "several markers": CLEAN.replace("0.25,", "0.25,nan").replace("Bern,", "Bern,null"),
+    "short row": CLEAN.replace("0.25,", "0.25"),
+    "typographic minus": CLEAN.replace("-2", "−2"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_table(saved, form):
+    frame = read_table(saved(FORMS[form]))
+    assert frame.schema == {"town": pl.String, "y": pl.Float64, "a": pl.Int64}
+    assert frame.rows() == ROWS
+
+
+def test_binary_formats_are_known_by_content(saved, tmp_path):
+    frame = read_table(saved(CLEAN))
+    for write in (frame.write_parquet, frame.write_ipc, frame.write_excel):
+        write(buffer := io.BytesIO())
+        assert read_table(saved(buffer.getvalue())).rows() == ROWS
+    (tmp_path / "parts").mkdir()
+    for at in range(3):
+        frame[at].write_parquet(tmp_path / "parts" / f"{at}.parquet")
+    assert read_table(tmp_path / "parts").rows() == ROWS
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(GERMAN.encode())))
+    assert read_table("-").rows() == ROWS
+
+
+def workbook(path, sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for at, row in enumerate(rows):
+                sheet.write_row(at, 1, row)
+    return path
+
+
+def test_a_workbook_keeps_every_digit_and_its_own_row_numbers(tmp_path):
+    rows = [["Title"], [], ["time", "y", "a"], [datetime(2024, 1, 2), 1.25e-12, "2.5"], ["Total", 1.23456789012345, 3]]
+    path = workbook(tmp_path / "book.xlsx", {"Read me": [["Notes"]], "Data": rows, "Other": [["y", "b"], [1, 2]]})
+    table = open_table(path)
+    assert table.frame.rows() == [("2024-01-02 00:00:00", 1.25e-12, 2.5), ("Total", 1.23456789012345, 3.0)]
+    assert (table.place(1), table.name) == ("row 5", f"{path}, sheet 'Data'")
+    assert read_table(path, sheet="Other").rows() == [(1, 2)]
+    with pytest.raises(ValueError, match="no sheet 'x'; its sheets are 'Read me'"):
+        read_table(path, sheet="x")
+
+
+def test_text_with_a_thousands_point_in_a_workbook_is_not_read_as_a_fraction(tmp_path):
+    path = workbook(tmp_path / "book.xlsx", {"Data": [["y", "a"], ["2.317,55", 1], ["1.081", 2]]})
+    with pytest.raises(ValueError, match=r"row 3, column 'y'.*thousands point"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "point", "comma"),
+    [("y;a\n1.234;2\n", 1.234, 1234), ('y,a\n"1,234",2\n', 1234, 1.234), ("y\ta\n1.234\t2\n987\t2\n", 1.234, 1234)],
+)
+def test_an_ambiguous_mark_needs_the_flag(saved, content, point, comma):
+    with pytest.raises(ValueError, match=r"line 2, column 'y'.*--decimal"):
+        read_table(saved(content))
+    assert read_table(saved(content), decimal=".")["y"][0] == point
+    assert read_table(saved(content), decimal=",")["y"][0] == comma
+
+
+@pytest.mark.parametrize(
+    ("late", "value"), [("2.5", 2.5), ("n/a", None), ('"1,000.5"', 1000.5), ("9007199254740993", 9007199254740993)]
+)
+def test_the_first_rows_do_not_fix_a_columns_type(saved, late, value):
+    assert read_table(saved("y,a\n" + "1,2\n" * 500 + f"1,{late}\n"))["a"].to_list() == [2] * 500 + [value]
+
+
+def test_labels_keep_their_spelling(saved):
+    frame = read_table(saved("code,Store No,y\n007,1.10,1\n7,1.1,2\n"), text=["store_no"])
+    assert frame.rows() == [("007", "1.10", 1), ("7", "1.1", 2)]
+
+
+def test_numbers_can_name_columns(saved):
+    assert read_table(saved("Title\ny,0,1,2\n1.5,2,3,4\n")).columns == ["y", "0", "1", "2"]
+
+
+def test_a_bad_cell_is_named_by_its_line_in_the_file(saved):
+    table = open_table(saved('Title\n\nnote;y\n"two\nlines";1,5\n\nc;2,5\nd;oops\n'))
+    with pytest.raises(ValueError, match=r"line 8, column 'y': 'oops' is not a number"), table.naming_errors():
+        to_numbers(table.frame["y"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "holds no table"),
+        ("1.5,2.5\n3.5,4.5\n", "row of column names"),
+        ("y,^a.*$\n1,2\n", "rename it"),
+        ("y,a,a\n1,2,3\n", "2 columns are called 'a'"),
+        ("y,a\n1,2\n1,2,5\n", "line 3 has 3 cells, but the header has 2"),
+        ('y,a\n1,2\n"1,2\n3,4\n', "line 3 has a stray or unclosed quotation mark"),
+        ("y;a\n1,5;2,5\n1,5;2.5\n", "line 3, column 'a'.*decimal comma"),
+        (b"PAR1 cut short", "(?i)parquet|out of spec"),
+        (b"PK\x03\x04 cut short", "workbook"),
+        (gzip.compress(CLEAN.encode())[:-12], "ended"),
+        (",".join(f"c{at}" for at in range(50_001)), "the limit is 50,000"),
+    ],
+    ids=range(11),
+)
+def test_refusals_name_the_file_and_the_cause(saved, content, cause):
+    path = saved(content)
+    with pytest.raises(ValueError, match=cause) as caught:
+        read_table(path)
+    assert str(caught.value).startswith(str(path))
+
+
+def test_a_named_encoding(saved):
+    assert read_table(saved("y,予測\n1,2\n".encode("shift_jis")), encoding="shift_jis").columns == ["y", "予測"]
+
+
+@pytest.mark.parametrize(
+    ("spelt", "meant"),
+    [
+        *[
+            (text, datetime(2024, 1, 31))
+            for text in (
+                *("2024-01-31", "2024/1/31", "20240131", "31/01/2024", "1/31/2024", "31.01.2024", "31/1/24"),
+                *("31-01-24", "31 Jan 2024", "January 31, 2024", "31-Jan-24", "31JAN2024", "Wed, 31 Jan 2024"),
+            )
+        ],
+        *[(text, datetime(2024, 4, 1)) for text in ("2024-04", "04.2024", "Apr-24", "2024Q2", "Q2 2024", "2024-W14")],
+        ("01.02.2024", datetime(2024, 2, 1)),
+        ("1/31/2024 1:05 PM", datetime(2024, 1, 31, 13, 5)),
+        ("2024-01-31T13:05:00.25", datetime(2024, 1, 31, 13, 5, 0, 250_000)),
+        ("2024-01-31T13:05:00Z", datetime(2024, 1, 31, 13, 5, tzinfo=UTC)),
+        ("2024-01-31 13:05-03:30", datetime(2024, 1, 31, 16, 35, tzinfo=UTC)),
+        ("10", 10),
+        ("2024.25", 2024.25),
+    ],
+)
+def test_spellings_of_times(spelt, meant):
+    assert to_times(pl.Series([spelt, None])).to_list() == [meant, None]
+
+
+def test_one_date_settles_the_order_for_its_column_and_otherwise_the_caller_must():
+    assert to_times(pl.Series(["03/04/2024", "13/04/2024"]))[0] == datetime(2024, 4, 3)
+    assert to_times(pl.Series(["03/04/2024", "04/13/2024"]))[0] == datetime(2024, 3, 4)
+    unclear = pl.Series(["01/01/2024", "03/04/2024"])
+    with pytest.raises(CellError, match=r"row 1.*--day-first or --month-first"):
+        to_times(unclear)
+    assert [to_times(unclear, day_first)[1].month for day_first in (True, False)] == [4, 3]
+
+
+@pytest.mark.parametrize(
+    "cells", [["13/04/2024", "04/13/2024"], ["2024-01-01", "2024-02-30"], ["2024-01-01T00:00Z", "2024-01-01T01:00"]]
+)
+def test_a_time_unlike_the_others_is_refused(cells):
+    with pytest.raises(CellError, match="row 1"):
+        to_times(pl.Series(cells))
