@@ -29,7 +29,16 @@ from .learners.recipes import Exp3 as Exp3
 from .learners.recipes import Hedge as Hedge
 from .learners.recipes import TsallisINF as TsallisINF
 from .learners.tuning import Tuned as Tuned
+from .live.errors import StoreError as StoreError
+from .live.estimators import Estimate as Estimate
+from .live.evaluation import Evaluation as Evaluation
+from .live.evaluation import evaluate as evaluate
+from .live.replay import Replay as Replay
+from .live.store import Store as Store
+from .live.stored import StoredBandit as StoredBandit
 from .potentials.base import Potential as Potential
+from .potentials.custom import Noise as Noise
+from .potentials.custom import Separable as Separable
 from .potentials.perturbations import Frechet as Frechet
 from .potentials.perturbations import Gamma as Gamma
 from .potentials.perturbations import Gaussian as Gaussian
@@ -41,4 +50,10 @@ from .potentials.regularizers import LogBarrier as LogBarrier
 from .potentials.regularizers import Shannon as Shannon
 from .potentials.regularizers import Tsallis as Tsallis
 from .report.combination import combination_report as combination_report
+from .simulation.environments import Adversary as Adversary
+from .simulation.environments import Bernoulli as Bernoulli
+from .simulation.environments import LossTable as LossTable
+from .simulation.loss_file import read_losses as read_losses
+from .simulation.result import Simulation as Simulation
+from .simulation.simulate import simulate as simulate
 from .support.saving import load as load

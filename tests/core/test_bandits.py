@@ -86,7 +86,7 @@ def test_stepping_equals_run(potential, estimator, masked):
 @pytest.mark.parametrize("arms", [5, 33, 256, 257, 5000])
 @pytest.mark.parametrize("options", [{"potential": "shannon"}, {"potential": "tsallis", "floor": 1e-4}], ids=str)
 def test_draws_follow_the_stated_probabilities(arms, options):
-    bandit = hr.Bandit(arms, scale=arms / 2, wait=0, missing="drop", seed=0, **options)
+    bandit = hr.Bandit(arms, scale=arms + 40, wait=0, missing="drop", seed=0, **options)
     bandit.run(coins(np.linspace(0, 1, arms), 400))
     for allowed in (None, list(range(1, arms, 2))[:40]):
         p = bandit.probabilities(allowed)
@@ -315,6 +315,11 @@ def test_threads_share_a_bandit():
         decisions = [decision for batch in pool.map(work, range(8)) for decision in batch]
     assert sorted(decision.id for decision in decisions) == list(range(4000))
     assert bandit.certificate().loss == pytest.approx(sum(decision.arm / 50 for decision in decisions))
+
+
+def test_a_seed_does_not_repeat_the_draws_of_numpys_generator_of_that_seed():
+    choices = hr.Exp3(2, seed=0).run(np.zeros((1000, 2))).choices
+    assert np.mean(choices == (np.random.default_rng(0).random(1000) > 0.5)) < 0.6
 
 
 def test_learners_draw_independently_and_reads_draw_nothing():

@@ -145,7 +145,7 @@ class Experts(Saveable):
         `awake` is rounds × experts of booleans, a list of experts for each round, or one list for all rounds.
         """
         leader, count = self._leader, len(self._roster)
-        ordered = self._roster.in_order(losses, "losses", None if awake is None else np.nan)
+        ordered = self._roster.in_order(losses, "losses", None if awake is None else np.nan, columns=True)
         table = as_rows(ordered, "losses", count)
         flags = _ALL_AWAKE if awake is None else self._roster.masks(awake, len(table), "awake")
         own, weights = np.empty(len(table)), np.empty(table.shape) if keep_weights else _NO_WEIGHTS
@@ -193,8 +193,9 @@ class Experts(Saveable):
             return None, "A discount has no guarantee in advance against a fixed expert."
         if self._roster_changed:
             return None, "No guarantee in advance is known once the experts have changed."
-        _, excess, *ranges = self._tallies.tolist()
-        seen = Seen(self.rounds, max(excess - measured.regret, 0.0), ranges[0], ranges[1], ranges[2], measured.offset)
+        _, excess, largest, ranges, squares = self._tallies.tolist()
+        best_loss = max(excess - measured.regret, 0.0)
+        seen = Seen(self.rounds, best_loss, largest, ranges, squares, measured.offset, measured.offset_spread)
         if self._leader.self_tuned:
             guarantee = self_tuned_guarantee(self.potential, len(self._roster), seen)
         else:

@@ -18,7 +18,8 @@ class Seen(NamedTuple):
     largest_range: float
     ranges: float
     squared_ranges: float
-    offset: float
+    offset: float = 0.0
+    offset_spread: float = 0.0
 
 
 def tuned_scale(potential: Potential, experts: int, tuned: Tuned) -> float:
@@ -35,14 +36,14 @@ def tuned_scale(potential: Potential, experts: int, tuned: Tuned) -> float:
         scales.append(z / 2 + math.sqrt(z * (budget + 1) / (2 * reach)))
     if tuned.best_loss is None:
         return scales[0]
-    worst = Seen(math.ceil(rounds), budget, 1.0, rounds, rounds, 0.0)
+    worst = Seen(math.ceil(rounds), budget, 1.0, rounds, rounds)
     return min(scales, key=lambda scale: fixed_guarantee(potential, experts, scale, worst) or math.inf)
 
 
 def fixed_guarantee(potential: Potential, experts: int, scale: float, seen: Seen) -> float | None:
     """The lesser of the zero-order and the first-order bound at a fixed scale."""
     _, hazard, _, curvature = potential.constants(experts)
-    penalty = potential.penalty(experts, scale, seen.ranges) + scale * seen.offset
+    penalty = _penalty(potential, experts, scale, seen)
     bound = penalty + curvature * seen.squared_ranges / (4 * scale)
     if seen.largest_range > 0 and math.isfinite(hazard):
         epsilon = hazard * seen.largest_range / scale
@@ -69,7 +70,11 @@ def self_tuned_guarantee(potential: Potential, experts: int, seen: Seen) -> floa
         gaps = min(gaps, larger_root(linear, hazard * reach * width * seen.best_loss))
     if not math.isfinite(gaps):
         return None
-    return potential.penalty(experts, gaps / reach, seen.ranges) + gaps / reach * seen.offset + gaps
+    return _penalty(potential, experts, gaps / reach, seen) + gaps
+
+
+def _penalty(potential: Potential, experts: int, scale: float, seen: Seen) -> float:
+    return potential.penalty(experts, scale, seen.ranges + scale * seen.offset_spread) + scale * seen.offset
 
 
 def larger_root(linear: float, constant: float) -> float:

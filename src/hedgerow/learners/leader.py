@@ -15,6 +15,7 @@ from hedgerow.potentials.base import Constants, Potential, solver_for
 from hedgerow.support.checks import Flags, Floats, as_number
 from hedgerow.support.pointers import python_address_of, raise_failure
 from hedgerow.support.saving import Storable
+from hedgerow.support.undo import all_or_nothing
 
 ROUNDING = 1e-11  # relative; added to a measured bound, which is an equality once one expert is far ahead
 
@@ -27,6 +28,8 @@ class Measured(NamedTuple):
     stability: float
     offset: float
     """What the prior adds to M for the best expert."""
+    offset_spread: float
+    """The prior's mean offset less its least."""
 
 
 class Leader(Storable):
@@ -54,9 +57,10 @@ class Leader(Storable):
         self._resize(self.table)
 
     def __getstate__(self) -> dict[str, Any]:
-        states = self.states.copy()
+        states, table = self.states.copy(), self.table.copy()
+        table[PLAY:] = 0  # room to work, which reads write to
         states["solver"] = states["parameters"] = 0  # addresses mean nothing in another process
-        return {**super().__getstate__(), "states": states}
+        return {**super().__getstate__(), "states": states, "table": table}
 
     def _restore(self) -> None:
         self.states = self.states.astype(STATE).reshape(1)
@@ -124,28 +128,22 @@ class Leader(Storable):
 
         Regret ≤ penalty − height. The stability is the sum of the height's falls, which at one scale telescopes.
         """
-        state, scale = self.state, float(self.state.scale)
+        state, scale, offsets = self.state, float(self.state.scale), self.table[OFFSETS]
         leads = self.table[LOSSES] - state.own + self.table[FORGOTTEN]
-        offset, regret = float(self.table[OFFSETS, leads.argmin()]), 0.0 - float(leads.min())
+        offset, regret = float(offsets[leads.argmin()]), 0.0 - float(leads.min())
         lags = (leads + regret) / scale if scale > LEAST_SCALE else np.where(leads > -regret, math.inf, 0.0)
-        lags = np.minimum(lags + self.table[OFFSETS], 1e100)
+        lags = np.minimum(lags + offsets, 1e100)
         penalty = self.scale * (self.potential.penalty(len(self), 1.0, float(lags.mean() - lags.min())) + offset)
         if self.self_tuned and state.discount == 1:
             stability = float(state.gaps + state.falls)
         else:
             stability = regret - self.scale * self.potential.value(lags)
         slack = ROUNDING * (abs(penalty) + abs(stability) + abs(regret))
-        return Measured(regret, penalty, stability + slack, offset)
+        return Measured(regret, penalty, stability + slack, offset, float(offsets.mean() - offsets.min()))
 
     @contextlib.contextmanager
     def all_or_nothing(self, *others: np.ndarray[Any, Any]) -> Iterator[None]:
         """Put the leader and these other arrays back as they were if the block, or the potential in it, fails."""
-        arrays = (self.states, self.table, *others)
-        backups = [array.copy() for array in arrays]
-        try:
+        with all_or_nothing(self.states, self.table, *others):
             yield
             self._check(self.state.total)
-        except BaseException:
-            for array, backup in zip(arrays, backups, strict=True):
-                array[...] = backup
-            raise

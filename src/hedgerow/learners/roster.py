@@ -94,7 +94,7 @@ class Roster(Storable):
 
     def masks(self, chosen: Any, rounds: int, argument: str) -> Flags:
         """Rows of flags: one from a list for all rounds, or one per round from a table of flags or a list of lists."""
-        chosen = self.in_order(chosen, argument, False)
+        chosen = self.in_order(chosen, argument, False, columns=True)
         if not (isinstance(chosen, np.ndarray) and chosen.ndim == 2 and chosen.dtype == np.bool_):
             listed = list(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else chosen
             if not (listed and isinstance(listed, list) and isinstance(listed[0], Iterable)) or isinstance(
@@ -108,10 +108,11 @@ class Roster(Storable):
             raise ValueError(f"{argument} is empty in round {t}; at least one {self.noun} must be in play")
         return np.ascontiguousarray(chosen)
 
-    def in_order(self, values: Any, argument: str, absent: Any = None) -> Any:
+    def in_order(self, values: Any, argument: str, absent: Any = None, *, columns: bool = False) -> Any:
         """Arrange a dict, a pandas Series or a frame by name. Other values pass through as they are.
 
         A name that is not given takes the value `absent`, or is an error if that is `None`.
+        With `columns`, a dict holds a column for each name.
         """
         if isinstance(values, np.ndarray | list | tuple):
             return values
@@ -129,7 +130,7 @@ class Roster(Storable):
         if absent is None and len(present) < len(self):
             missing = next(name for name in self.names if name not in present)
             raise ValueError(f"{argument} has nothing for the {self.noun} {missing!r}")
-        if not is_frame:
+        if not is_frame and not (columns and given):
             return [values[name] if name in present else absent for name in self.names]
-        filler = np.full(len(values), absent)
+        filler = np.full(np.shape(values[given[0]]) if given else 0, absent)
         return np.column_stack([np.asarray(values[name]) if name in present else filler for name in self.names])

@@ -98,5 +98,6 @@ def own_generator(seed: Seed) -> np.random.Generator:
     if isinstance(seed, np.random.Generator):
         seed = np.random.SeedSequence(seed.integers(2**63, size=2).tolist())
     elif seed is not None and not isinstance(seed, np.random.SeedSequence):
-        seed = as_count(seed, "seed", least=0, most=2**256)
+        # With the key, seed=0 does not repeat the draws of the default_rng(0) that makes the caller's losses.
+        seed = np.random.SeedSequence(as_count(seed, "seed", least=0, most=2**256), spawn_key=tuple(b"hedgerow"))
     return np.random.Generator(np.random.PCG64(seed))

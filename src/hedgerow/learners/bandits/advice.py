@@ -37,7 +37,7 @@ def as_advice(advice: Any, experts: Roster, arms: Roster) -> Floats:
 def as_run_advice(advice: Any, experts: Roster, arms: Roster, rounds: int) -> Floats:
     """Advice for many rounds, with the rounds as a first axis."""
     try:
-        given = np.asarray(experts.in_order(advice, "advice"))
+        given = np.asarray(experts.in_order(advice, "advice", columns=True))
     except ValueError as error:
         raise ValueError(f"advice must be rounds × experts of arms, or rounds × experts × arms: {error}") from None
     if given.shape == (rounds, len(experts)):

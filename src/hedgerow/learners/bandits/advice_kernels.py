@@ -195,10 +195,11 @@ def learn(
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, books: Any, evidence: Floats, arms: Floats, advice: Floats, allowed: Flags, awake: Flags,
-    notes: Floats, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats, suffered: Floats,
+    states: Any, table: Floats, books: Any, evidence: Floats, arms: Floats, advice: Floats, allowed: Flags,
+    awake: Flags, notes: Floats, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
+    suffered: Floats,
 ) -> None:  # fmt: skip
-    """Play rows of losses with their advice. `allowed` has one row for all rounds, which may be empty, or one per round."""
+    """Play rows of losses with their advice. `allowed` has one row for all rounds, perhaps empty, or one per round."""
     for t in range(len(losses)):
         flags = allowed[min(t, len(allowed) - 1)]
         flags = flags[:0] if all_set(flags) else flags

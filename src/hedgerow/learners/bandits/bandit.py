@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -48,7 +49,7 @@ class Bandit(BanditBase):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
-    _transient = (*BanditBase._transient, "_draw", "_learn")
+    _transient = (*BanditBase._transient, "_draw", "_learn", "_intact")
 
     def __init__(
         self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
@@ -61,23 +62,31 @@ class Bandit(BanditBase):
             roster, roster, as_potential(potential), scale=scale, estimator=estimator, bounds=bounds, floor=floor,
             discount=discount, wait=wait, missing=missing, resampling_cap=resampling_cap, seed=seed,
         )  # fmt: skip
+        super()._restore()
         self._plant()
-        self._restore()
 
     def _plant(self) -> None:
         self._tree = new_tree(len(self._arms))
         kernels.plant(self._tree, self._leader.table[WEIGHTS])
+        self._bind()
 
     def _restore(self) -> None:
         super()._restore()
         if len(self._arms) != len(self._leader) or self._tree.shape != new_tree(len(self._arms)).shape:
             raise ValueError("its arrays do not fit its arms")
-        arrays = (self._leader.states, self._leader.table, self._books, self._tree)
-        self._draw = bind(kernels.draw, *arrays, read_only(EVERY_ARM))
-        self._learn = bind(kernels.learn, *arrays, self._evidence, read_only(EVERY_ARM), 0, 1.0, 1.0, 0.0)
+        self._bind()
+
+    def _bind(self) -> None:
+        # While no arm has been removed, serial numbers are positions, and this is the era.
+        self._intact = self._era if len(self._arms) == self._era else -1
+        arrays, flags = (self._leader.states, self._leader.table, self._books, self._tree), read_only(EVERY_ARM)
+        self._draw = functools.partial(bind(kernels.draw, *arrays, flags), *arrays)
+        learn = bind(kernels.learn, *arrays, self._evidence, flags, 0, 1.0, 1.0, 0.0)
+        self._learn = self._guarded(functools.partial(learn, *arrays, self._evidence), self._tree)
 
     def __repr__(self) -> str:
-        return f"Bandit({self._arms!r}, potential={self.potential!r}, scale={self._tuning!r}, estimator={self.estimator!r})"
+        options = f"potential={self.potential!r}, scale={self._tuning!r}, estimator={self.estimator!r}"
+        return f"Bandit({self._arms!r}, {options})"
 
     def probabilities(self, allowed: Iterable[Any] | None = None) -> Floats:
         """The chance of each arm now, floor included. `allowed` lists the arms in play, and the rest get 0."""
@@ -89,38 +98,35 @@ class Bandit(BanditBase):
 
     def choose(self, allowed: Iterable[Any] | None = None) -> Decision:
         """Draw an arm from `probabilities`."""
-        with self._lock:
+        self._lock.acquire()  # twice as quick as a with statement
+        try:
             flags = EVERY_ARM if allowed is None else self._mask(allowed)
             if self._pending:
                 self._make_room()
-            return self._record(*self._issue(flags))
+            return self._decide(self._issue(flags))
+        finally:
+            self._lock.release()
 
     def issue(self, allowed: Iterable[Any] | None = None) -> tuple[Name, Ticket]:
         """`choose`, with no lock and no record: the arm, and a ticket for `settle` whose [1] is its probability."""
         return self._issue(self._mask(allowed))
 
     def _issue(self, flags: Flags) -> tuple[Name, Ticket]:
-        leader, names, serials = self._leader, self._arms.names, None
+        names, era, serials = self._arms.names, self._era, None
         if flags is not EVERY_ARM:
             if self._potential._users_own:
-                leader.probabilities(flags)  # fails before anything is drawn, if it is going to
+                self._leader.probabilities(flags)  # fails before anything is drawn, if it is going to
             self._masked, serials = True, self._serials[flags].astype(np.float64)
-        arm, probability, share = self._draw(leader.states, leader.table, self._books, self._tree, flags)
-        serial = arm if len(names) == self._era else int(self._serials[arm])
-        return names[arm], (serial, probability, share, self._era, serials)
+        arm, probability, share = self._draw(flags)
+        return names[arm], (arm if era == self._intact else int(self._serials[arm]), probability, share, era, serials)
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
         arm, probability, share, era, serials = ticket
-        leader, flags = self._leader, EVERY_ARM
-        if serials is not None or not era == self._era == len(self._serials) or not 0 <= arm < era:
+        flags = EVERY_ARM
+        if serials is not None or not 0 <= arm < era == self._intact:
             arm, flags = self._locate(arm, era, serials)
-        arguments = (leader.states, leader.table, self._books, self._tree, self._evidence, flags)
-        if self._potential._users_own:  # only a user's code can fail once the state has begun to change
-            with self._all_or_nothing(self._tree):
-                self._learn(*arguments, arm, probability, share, unit_loss)
-        else:
-            self._learn(*arguments, arm, probability, share, unit_loss)
+        self._learn(flags, arm, probability, share, unit_loss)
 
     def _locate(self, serial: int, era: int, allowed: Floats | None) -> tuple[int, Any]:
         """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
@@ -151,8 +157,7 @@ class Bandit(BanditBase):
                         read_only(flags[part] if len(flags) > 1 else flags), read_only(rows), self._low,
                         self._high - self._low, choices[part], chances[part], suffered[part],
                     )  # fmt: skip
-            self._next_id += rounds
-            self._masked |= not flags.all()
+            self._skip_ids(rounds, flags)
         return Trace(losses=suffered, choices=choices, probabilities=chances)
 
     def add(self, arm: Name) -> None:

@@ -7,8 +7,7 @@ import contextlib
 import copy
 import math
 import threading
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -77,8 +76,8 @@ class BanditBase(Saveable, abc.ABC):
         self._founders = self._era = len(members)
         self._serials: Integers = np.arange(len(members), dtype=np.int64)
         self._evidence = _no_evidence(len(members))
-        self._pending: OrderedDict[int, Ticket] = OrderedDict()
-        self._next_id = self._expired = 0
+        self._pending: dict[int, Ticket] = {}
+        self._next_id = self._oldest = self._expired = 0
         self._generator = own_generator(seed)
         self._leader = Leader(
             potential, len(members), self._retune(), discount=discount, cushion=theory.CUSHION, hold=theory.HOLD
@@ -153,15 +152,15 @@ class BanditBase(Saveable, abc.ABC):
 
     def update(self, decision: int | Decision, loss: float | None = None, *, reward: float | None = None) -> None:
         """Give the loss or the reward of a decision, by its id, at any later time and in any order."""
-        unit_loss = self.unit_loss(loss, reward)
-        with self._lock:
-            try:
-                ticket = self._pending[decision]  # type: ignore[index]
-            except (KeyError, TypeError):
+        unit_loss, pending = self.unit_loss(loss, reward), self._pending
+        self._lock.acquire()  # twice as quick as a with statement
+        try:
+            if type(decision) is not int or decision not in pending:
                 decision = self._pending_id(decision)
-                ticket = self._pending[decision]
-            self.settle(ticket, unit_loss)
-            del self._pending[decision]  # type: ignore[arg-type]
+            self.settle(pending[decision], unit_loss)
+            del pending[decision]
+        finally:
+            self._lock.release()
 
     def update_many(
         self, decisions: Iterable[int | Decision], losses: ArrayLike | None = None, *, rewards: ArrayLike | None = None
@@ -173,10 +172,8 @@ class BanditBase(Saveable, abc.ABC):
             ids = [self._pending_id(decision) for decision in decisions]
             if len(set(ids)) < len(ids):
                 raise UnknownDecision("a decision is listed twice in the batch")
-            if losses is None:
-                values = [self.unit_loss(None, x) for x in as_floats(rewards, "rewards", (len(ids),)).tolist()]  # type: ignore[arg-type]
-            else:
-                values = [self.unit_loss(x, None) for x in as_floats(losses, "losses", (len(ids),)).tolist()]
+            given = as_floats(rewards if losses is None else losses, "the feedback", (len(ids),)).tolist()  # type: ignore[arg-type]
+            values = [self.unit_loss(None, x) if losses is None else self.unit_loss(x, None) for x in given]
             for decision, value in zip(ids, values, strict=True):
                 self.settle(self._pending[decision], value)
                 del self._pending[decision]
@@ -199,7 +196,7 @@ class BanditBase(Saveable, abc.ABC):
 
     @abc.abstractmethod
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
-        """Learn from a ticket that `issue` gave. With `issue`, it serves callers who keep their own pending decisions."""
+        """Learn from a ticket that `issue` gave. The two serve callers who keep their own pending decisions."""
 
     def _pending_id(self, decision: Any) -> int:
         number = decision.id if isinstance(decision, Decision) else decision
@@ -215,28 +212,33 @@ class BanditBase(Saveable, abc.ABC):
 
     def _make_room(self) -> None:
         """Before a decision: settle those that have waited too long, or the oldest if too many wait."""
-        pending = self._pending
-        if self._wait is None and len(pending) >= self._most_pending() and self._missing is None:
-            raise ValueError(
-                f"{len(pending):,} decisions await feedback, which is the limit; "
-                "if some never get any, create the bandit with wait and missing"
-            )
-        while pending and (
-            len(pending) >= self._most_pending()
-            if self._wait is None
-            else next(iter(pending)) < self._next_id - self._wait
-        ):
-            oldest = next(iter(pending))
-            if self._missing != "drop":
-                self.settle(pending[oldest], self.unit_loss(None, self._missing))
-            del pending[oldest]
-            self._expired += 1
+        if self._wait is not None:
+            while self._oldest < self._next_id - self._wait:
+                self._expire_oldest()
+            return
+        while len(self._pending) >= self._most_pending():
+            if self._missing is None:
+                raise ValueError(
+                    f"{len(self._pending):,} decisions await feedback, which is the limit; "
+                    "if some never get any, create the bandit with wait and missing"
+                )
+            self._expire_oldest()
 
-    def _record(self, arm: Name, ticket: Ticket) -> Decision:
+    def _expire_oldest(self) -> None:
+        if self._oldest in self._pending:
+            if self._missing != "drop":
+                self.settle(self._pending[self._oldest], self.unit_loss(None, self._missing))
+            del self._pending[self._oldest]
+            self._expired += 1
+        self._oldest += 1
+
+    def _decide(self, issued: tuple[Name, Ticket]) -> Decision:
         number = self._next_id
         self._next_id = number + 1
-        self._pending[number] = ticket
-        return _new_decision(Decision, (number, arm, ticket[1]))
+        if not self._pending:
+            self._oldest = number
+        arm, self._pending[number] = issued
+        return _new_decision(Decision, (number, arm, issued[1][1]))
 
     def _mask(self, allowed: Iterable[Any] | None) -> Flags:
         flags = EVERY_ARM if allowed is None else self._arms.mask(allowed, "allowed")
@@ -244,7 +246,7 @@ class BanditBase(Saveable, abc.ABC):
 
     def _check_run(self, losses: ArrayLike, allowed: Any) -> tuple[Any, Flags]:
         """A run's table of losses, and its rows of allowed arms."""
-        table = as_rows(self._arms.in_order(losses, "losses"), "losses", len(self._arms))
+        table = as_rows(self._arms.in_order(losses, "losses", columns=True), "losses", len(self._arms))
         if table.size and not self._low <= float(table.min()) <= float(table.max()) <= self._high:
             values = table.astype(np.float64)
             t, arm = np.argwhere(~((values >= self._low) & (values <= self._high)))[0]
@@ -266,6 +268,15 @@ class BanditBase(Saveable, abc.ABC):
             self._generator.bit_generator.state = position
             raise
 
+    def _guarded(self, learn: Callable[..., None], *others: Floats) -> Callable[..., None]:
+        """Only a user's potential can fail once the state has begun to change, so only it pays for a backup."""
+
+        def guarded(*arguments: Any) -> None:
+            with self._all_or_nothing(*others):
+                learn(*arguments)
+
+        return guarded if self._potential._users_own else learn
+
     def _setting(self) -> Setting:
         book = self._books[0]
         return Setting(
@@ -283,6 +294,11 @@ class BanditBase(Saveable, abc.ABC):
         """Bring the constants in line with today's members, and return the scale unless the gap rule sets it."""
         self._set_constants()
         return theory.tuned_scale(self._setting(), self._tuning) if isinstance(self._tuning, Tuned) else self._tuning
+
+    def _skip_ids(self, rounds: int, allowed: Flags) -> None:
+        """After a run."""
+        self._next_id += rounds
+        self._masked |= not allowed.all()
 
     def _check_floor(self) -> None:
         if (len(self._arms) + 1) * self._books[0].floor > 1 + 1e-12:

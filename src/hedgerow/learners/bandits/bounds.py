@@ -38,7 +38,8 @@ class BanditCertificate(Certificate):
 
     def __str__(self) -> str:
         figures, claim = super().__str__().rsplit("\n", 1)
-        return f"{figures}\nthis run   at most {self.high_probability_bound:.6g}, at {100 * self.confidence:g}% confidence\n{claim}"
+        this_run = f"at most {self.high_probability_bound:.6g}, at {100 * self.confidence:g}% confidence"
+        return f"{figures}\nthis run   {this_run}\n{claim}"
 
 
 @dataclass(frozen=True, kw_only=True)

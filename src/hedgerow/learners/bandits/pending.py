@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,7 +27,7 @@ class UnknownDecision(ValueError):
     """Feedback for a decision that was never made, has expired, or has had its feedback."""
 
 
-def pack(pending: OrderedDict[int, Ticket]) -> dict[str, Any]:
+def pack(pending: dict[int, Ticket]) -> dict[str, Any]:
     """The tickets as three arrays, which save quickly however many there are."""
     notes = [ticket[4] for ticket in pending.values() if ticket[4] is not None]
     counts = [(id, t[0], t[3], -1 if t[4] is None else len(t[4])) for id, t in pending.items()]
@@ -39,9 +38,9 @@ def pack(pending: OrderedDict[int, Ticket]) -> dict[str, Any]:
     }
 
 
-def unpack(packed: dict[str, Any]) -> OrderedDict[int, Ticket]:
+def unpack(packed: dict[str, Any]) -> dict[int, Ticket]:
     """The inverse of `pack`."""
-    pending: OrderedDict[int, Ticket] = OrderedDict()
+    pending: dict[int, Ticket] = {}
     start = 0
     for (id, arm, era, length), chances in zip(packed["counts"].tolist(), packed["chances"].tolist(), strict=True):
         pending[id] = (arm, *chances, era, None if length < 0 else packed["notes"][start : start + length].copy())

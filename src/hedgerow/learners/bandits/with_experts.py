@@ -15,7 +15,6 @@ from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.advice import as_advice, as_run_advice
 from hedgerow.learners.bandits.advice_kernels import ASLEEP, HEADER, PLAYED
 from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase
-from hedgerow.learners.bandits.estimators import REDUCED_VARIANCE
 from hedgerow.learners.bandits.pending import Decision, Ticket
 from hedgerow.learners.certificate import Trace
 from hedgerow.learners.roster import Members, Name, Roster
@@ -44,7 +43,7 @@ class BanditWithExperts(BanditBase):
     ('large', array([0.81, 0.19]))
     """
 
-    _transient = (*BanditBase._transient, "_draw", "_learn", "_per_arm", "_awake")
+    _transient = (*BanditBase._transient, "_draw", "_learn", "_per_arm", "_awake", "_has_baselines")
 
     def __init__(
         self, experts: Members, arms: Members, *, potential: Potential | str = "shannon",
@@ -70,7 +69,8 @@ class BanditWithExperts(BanditBase):
         self._make_workspace()
         arrays, notes = (self._leader.states, self._leader.table, self._books), np.zeros(0)
         self._draw = bind(kernels.draw, *arrays, self._per_arm, self._per_arm, read_only(EVERY_ARM), self._awake, notes)
-        self._learn = bind(kernels.learn, *arrays, self._evidence, notes, 0, 1.0, 0.0)
+        self._learn = self._guarded(bind(kernels.learn, *arrays, self._evidence, notes, 0, 1.0, 0.0))
+        self._has_baselines = self.estimator == "reduced-variance"
 
     def _make_workspace(self) -> None:
         self._per_arm, self._awake = np.zeros((3, len(self._arms))), np.zeros(len(self._experts), dtype=np.bool_)
@@ -134,14 +134,14 @@ class BanditWithExperts(BanditBase):
             table, flags = as_advice(advice, self._experts, self._arms), self._mask(allowed)
             if self._pending:
                 self._make_room()
-            return self._record(*self._issue(table, flags))
+            return self._decide(self._issue(table, flags))
 
     def issue(self, advice: Any, allowed: Iterable[Any] | None = None) -> tuple[Name, Ticket]:
         """`choose`, with no lock and no record: the arm, and a ticket for `settle` whose [1] is its probability."""
         return self._issue(as_advice(advice, self._experts, self._arms), self._mask(allowed))
 
     def _new_notes(self, masked: bool) -> Floats:
-        rows = 3 if self._books["estimator"][0] == REDUCED_VARIANCE else 1 + masked
+        rows = 3 if self._has_baselines else 1 + masked
         return np.empty(HEADER + rows * len(self._awake))
 
     def _issue(self, advice: Floats, flags: Flags) -> tuple[Name, Ticket]:
@@ -159,13 +159,8 @@ class BanditWithExperts(BanditBase):
             notes = self._for_todays_experts(notes, era, removals)
         if len(notes) - HEADER not in (len(self._awake), 2 * len(self._awake), 3 * len(self._awake)):
             raise ValueError("this ticket was not issued by this bandit")
-        leader = self._leader
-        arguments = (leader.states, leader.table, self._books, self._evidence, notes, len(self._arms))
-        if self._potential._users_own:  # only a user's code can fail once the state has begun to change
-            with self._all_or_nothing():
-                self._learn(*arguments, probability, unit_loss)
-        else:
-            self._learn(*arguments, probability, unit_loss)
+        arrays = (self._leader.states, self._leader.table, self._books, self._evidence)
+        self._learn(*arrays, notes, len(self._arms.names), probability, unit_loss)
 
     def _for_todays_experts(self, notes: Floats, era: int, removals: int) -> Floats:
         then = np.setdiff1d(np.arange(era), self._departed[:removals])
@@ -193,8 +188,7 @@ class BanditWithExperts(BanditBase):
                         read_only(flags[part] if len(flags) > 1 else flags), self._awake, notes, read_only(rows),
                         self._low, self._high - self._low, choices[part], chances[part], suffered[part],
                     )  # fmt: skip
-            self._next_id += rounds
-            self._masked |= not flags.all()
+            self._skip_ids(rounds, flags)
         return Trace(losses=suffered, choices=choices, probabilities=chances)
 
     def add(self, arm: Name) -> None:

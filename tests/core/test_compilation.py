@@ -1,0 +1,79 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hedgerow
+from hedgerow.support.jit import lean_kernel
+from hedgerow.support.vector_math import fast_exp, fast_log
+
+PROGRAM = "import hedgerow as hr; print(hr.Shannon().probabilities([0, 1]).round(3))"
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Run a program against a copy of the package that has no compiled code."""
+    shutil.copytree(Path(hedgerow.__file__).parent, tmp_path / "hedgerow", ignore=shutil.ignore_patterns("__pycache__"))
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+
+    def run(program=PROGRAM, **variables):
+        done = subprocess.run(
+            [sys.executable, "-c", program], cwd=tmp_path, env=environment | variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip(), "compiling" in done.stderr
+
+    return run
+
+
+def test_only_the_first_process_compiles_and_an_edit_to_a_callee_is_seen(installed, tmp_path):
+    assert installed() == ("[0.731 0.269]", True)
+    assert installed() == ("[0.731 0.269]", False)
+    callee = tmp_path / "hedgerow/support/vector_math.py"
+    callee.write_text(callee.read_text("utf-8").replace("greater(x, -709.0)", "greater(2 * x, -709.0)"), "utf-8")
+    assert installed() == ("[0.881 0.119]", True)
+
+
+def test_it_runs_where_no_cache_can_be_written(installed, tmp_path):
+    for folder in [path for path in (tmp_path / "hedgerow").glob("**") if path.is_dir()]:
+        (folder / "__pycache__").write_text("a file in the way stops even root")
+    blocked = str(tmp_path / "hedgerow/__pycache__")
+    assert installed(HOME=blocked, XDG_CACHE_HOME=blocked)[0] == "[0.731 0.269]"
+
+
+def test_it_runs_with_the_compiler_off(installed):
+    program = (
+        "import hedgerow as hr; rows = [[0, 1, 0.5]] * 5;"
+        "print(hr.Experts(3, potential='laplace').run(rows).losses.sum(), hr.Bandit(3, seed=0).run(rows).probabilities[-1])"
+    )
+    rows = [[0, 1, 0.5]] * 5
+    compiled = [
+        hedgerow.Experts(3, potential="laplace").run(rows).losses.sum(),
+        hedgerow.Bandit(3, seed=0).run(rows).probabilities[-1],
+    ]
+    assert [float(word) for word in installed(program, NUMBA_DISABLE_JIT="1")[0].split()] == pytest.approx(compiled)
+
+
+def test_help_and_the_learners_import_only_what_they_need(installed):
+    loaded = "; import sys; print(sorted({'numba', 'polars', 'matplotlib', 'pandas'} & set(sys.modules)))"
+    assert installed("from hedgerow.cli import app; app(['--help'], standalone_mode=False)" + loaded)[0].endswith("[]")
+    assert installed("from hedgerow import Bandit, Experts, LinearModel" + loaded)[0] == "['numba']"
+
+
+@lean_kernel
+def exp_and_log(x, exps, logs):
+    for i in range(len(x)):
+        exps[i] = fast_exp(x[i])
+        logs[i] = fast_log(exps[i] + 1e-300)
+
+
+def test_the_vectorised_exp_and_log_match_numpy():
+    x = np.r_[np.linspace(-680, 700, 10_001), np.linspace(-1, 1, 10_001), -1e300]
+    exps, logs = np.empty((2, len(x)))
+    exp_and_log(x, exps, logs)
+    assert np.all(np.abs(exps - np.exp(x)) <= (2e-15 + 1e-16 * np.abs(x)) * np.exp(x))
+    np.testing.assert_allclose(logs, np.log(exps + 1e-300), rtol=1e-15)
