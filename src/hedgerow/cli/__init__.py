@@ -9,9 +9,13 @@ from typing import Annotated
 import typer
 
 from hedgerow.cli.combine import combine
+from hedgerow.cli.evaluate import evaluate
+from hedgerow.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(combine)
+app.command()(serve)
+app.command()(evaluate)
 
 
 def _print_version(asked: bool) -> None:

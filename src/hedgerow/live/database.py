@@ -1,0 +1,232 @@
+"""The SQLite file behind a store: its schema, its transactions and its failures."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hedgerow.live.errors import StoreError
+from hedgerow.live.turns import FileLock, Turnstile
+from hedgerow.support.files import PathLike
+
+SCHEMA_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"hdgL")
+
+# A column with no type keeps a name as it was given, so the arm "007" does not become 7.
+_SCHEMA = """
+CREATE TABLE learners (
+    learner INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE,
+    wait REAL, missing_loss REAL, missing_reward REAL
+);
+CREATE TABLE snapshots (
+    learner INTEGER NOT NULL, step INTEGER NOT NULL, made INTEGER NOT NULL, pending INTEGER NOT NULL,
+    expired INTEGER NOT NULL, roster INTEGER NOT NULL, state BLOB NOT NULL, UNIQUE (learner, step)
+);
+CREATE TABLE rosters (learner INTEGER NOT NULL, step INTEGER NOT NULL, arms TEXT NOT NULL, UNIQUE (learner, step));
+CREATE TABLE events (
+    learner INTEGER, step INTEGER, facts TEXT NOT NULL, numbers BLOB NOT NULL, checksum INTEGER NOT NULL,
+    PRIMARY KEY (learner, step)
+) WITHOUT ROWID;
+CREATE TABLE decisions (
+    learner INTEGER, id INTEGER, request_id TEXT, time REAL NOT NULL, arm NOT NULL, probability REAL NOT NULL,
+    roster INTEGER NOT NULL, available TEXT, step INTEGER NOT NULL,
+    status TEXT NOT NULL, loss REAL, reward REAL, settled_step INTEGER, PRIMARY KEY (learner, id)
+) WITHOUT ROWID;
+CREATE UNIQUE INDEX requests ON decisions (learner, request_id) WHERE request_id IS NOT NULL;
+CREATE TABLE pending (
+    learner INTEGER, time REAL, id INTEGER, facts TEXT NOT NULL, numbers BLOB NOT NULL, checksum INTEGER NOT NULL,
+    PRIMARY KEY (learner, time, id)
+) WITHOUT ROWID
+"""
+TABLES = ("learners", "snapshots", "rosters", "events", "decisions", "pending")
+
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: "is held by another program; close that program and try again",
+    sqlite3.SQLITE_FULL: "cannot grow, because the disk is full",
+    sqlite3.SQLITE_IOERR: "cannot be read or written; the disk may be full or failing",
+    sqlite3.SQLITE_CORRUPT: "is damaged; restore it from a backup",
+    sqlite3.SQLITE_NOTADB: "is damaged, or is not a hedgerow store",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened; check the path and its permissions",
+    sqlite3.SQLITE_READONLY: "cannot be written; check the permissions of the file and its folder",
+}
+_IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+
+
+def _code(error: sqlite3.Error) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def is_database(path: Path) -> bool:
+    """Whether this is an SQLite file.
+
+    SQLite itself must look: closing a file that was opened any other way drops this process's locks on it.
+    """
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=0)) as probe:
+            return bool(probe.execute("PRAGMA page_count").fetchone()[0])
+    except sqlite3.Error as error:
+        return _code(error) != sqlite3.SQLITE_NOTADB
+
+
+class Database:
+    """One connection, which threads take in turn. Writers in all processes queue at two lock files beside it."""
+
+    def __init__(self, path: PathLike, timeout: float, create: bool) -> None:
+        self._connection: sqlite3.Connection | None = None
+        self.name, self.path, self._timeout = os.fspath(path), Path(path).resolve(), timeout
+        self._files = [FileLock(Path(f"{self.path}-{role}")) for role in ("gate", "turn")]
+        self._processes, self._threads = Turnstile(*self._files), Turnstile(threading.Lock(), threading.Lock())
+        self._owner: int | None = None
+        self._mode = "rwc" if create else "rw"
+        if self.name in ("", ":memory:"):
+            raise StoreError("a store needs the path of a file; a bandit on its own lives in memory")
+        self.rollbacks = 0
+        """How often changes were undone. Whatever was cached before the last time is stale."""
+        with _registry_lock:
+            _databases.add(self)
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+        self._mode = "rw"
+
+    def _prepare(self, create: bool) -> None:
+        application, version, tables = self.read(_IDENTITY)[0]
+        if create and not (application or version or tables):
+            self.read("PRAGMA journal_mode = WAL")
+            with self.writing():
+                if not self.run(_IDENTITY)[0][2]:  # another process may have come first
+                    for statement in _SCHEMA.split(";"):
+                        self.run(statement)
+                    self.run(f"PRAGMA application_id = {APPLICATION_ID}")
+                    self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        elif application != APPLICATION_ID:
+            raise StoreError(f"{self.name} is not a hedgerow store")
+        elif version > SCHEMA_VERSION:
+            raise StoreError(f"{self.name} has schema version {version}; upgrade hedgerow to open it")
+        elif create:
+            self.read("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting
+
+    def _connect(self) -> sqlite3.Connection:
+        address = f"{self.path.as_uri()}?mode={self._mode}"
+        connection = sqlite3.connect(address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False)
+        try:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cell_size_check = ON")
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+    def run(self, statement: str, values: Sequence[Any] = (), since: float | None = None) -> list[Any]:
+        """The rows of a statement. The caller has the turn. Another program is waited for until `since` + timeout."""
+        while True:
+            try:
+                return (self._connection or self._connect()).execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                since = since or time.monotonic()
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > since + self._timeout:
+                    raise StoreError(f"{self.name} {_CAUSES.get(_code(error), 'is damaged')} ({error})") from None
+                time.sleep(0.002)
+
+    def read(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        """`run`, at any time. It does not wait for other processes' writers."""
+        if self._owner == threading.get_ident():
+            return self.run(statement, values)
+        with self._threads:
+            return self.run(statement, values)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """All or nothing, and on the disk when the outermost block ends."""
+        me = threading.get_ident()
+        if self._owner == me:
+            self._check_alive()
+            with self._atomic("SAVEPOINT part", "RELEASE part", ["ROLLBACK TO part", "RELEASE part"]):
+                yield
+            return
+        if _writers.get(self.path) == me:
+            raise StoreError(f"{self.name} is in a batch of another Store in this thread; use that Store")
+        arrival = time.monotonic()
+        with self._threads, contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self._processes)
+            except OSError as error:
+                raise StoreError(f"{self.name} cannot be locked ({error})") from None
+            try:
+                self._owner = _writers[self.path] = me
+                with self._atomic("BEGIN IMMEDIATE", "COMMIT", ["ROLLBACK"], arrival):
+                    yield
+                    self._check_alive()
+            finally:
+                self._owner = None
+                del _writers[self.path]
+
+    def _check_alive(self) -> None:
+        if not (self._connection and self._connection.in_transaction):  # SQLite gives up on a full disk, for one
+            raise StoreError(f"{self.name} could not be written, and the whole batch was undone; the disk may be full")
+
+    @contextlib.contextmanager
+    def _atomic(self, begin: str, commit: str, undo: list[str], since: float | None = None) -> Iterator[None]:
+        changes = None
+        try:
+            self.run(begin, since=since)
+            assert self._connection is not None
+            changes = self._connection.total_changes
+            yield
+            self.run(commit)
+        except BaseException:
+            if self._connection is not None:
+                self.rollbacks += changes not in (None, self._connection.total_changes)
+                for statement in undo if self._connection.in_transaction else ():
+                    self.run(statement)
+            raise
+
+    def close(self) -> None:
+        """Let go of the files. They are opened again if they are needed."""
+        if self._owner == threading.get_ident():
+            raise StoreError("a store cannot be closed within a batch")
+        with self._threads:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+        for file in self._files:
+            file.close()
+
+    __del__ = _disconnect
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_writers: dict[Path, int] = {}
+_registry_lock, _paused = threading.Lock(), contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    """A child that inherited a connection would believe that it held its parent's locks, and could lose data."""
+    _paused.enter_context(_registry_lock)
+    for database in list(_databases):
+        if _writers.get(database.path) != threading.get_ident():
+            # The gate stays shut too, or the child could inherit it from a thread that does not exist there.
+            for lock in database._threads.locks:
+                lock.acquire()
+                _paused.callback(lock.release)
+            database._disconnect()
+
+
+def _after_fork() -> None:
+    _paused.pop_all().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

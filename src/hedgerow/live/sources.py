@@ -1,0 +1,201 @@
+"""Any kind of log as a series of tables, so that memory does not grow with its length."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import dataclasses
+import gzip
+import io
+import itertools
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO, TypeAlias
+
+import narwhals as nw
+import polars as pl
+
+from hedgerow.live import vowpal
+from hedgerow.live.database import is_database
+from hedgerow.live.store import Store
+from hedgerow.live.stored import StoredBandit
+from hedgerow.support.checks import one_of
+from hedgerow.support.tables import Table, open_table
+
+FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
+PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**16, 2**26
+_READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
+_WHOLE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"ARROW1", b"PAR1")
+_VOWPAL = re.compile(r"\s*(shared\s*\||\|(?![^|]*\|[^|]*\|)|(\w+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
+
+Source: TypeAlias = Callable[[], Iterable[Table]]
+"""Each call reads the log from its start."""
+
+
+class Records(Table):
+    """Rows that carry their own line numbers."""
+
+    def numbers(self, rows: Any) -> list[int]:
+        return self.frame["line"].gather(rows).to_list()
+
+
+@contextlib.contextmanager
+def open_source(log: Any, name: str | None, format: str | None, reading: dict[str, Any]) -> Iterator[Source]:
+    """`name` picks a store's learner. `reading` holds the options of `open_table`."""
+    format = format and one_of(format, "format", FORMATS)
+    with contextlib.ExitStack() as stack:
+        if isinstance(log, str | os.PathLike):
+            title, path = os.fspath(log), Path(log)
+            if title == "-" or not (path.is_file() or path.is_dir()):  # a pipe can be read only once
+                title, pipe = ("standard input", sys.stdin.buffer) if title == "-" else (title, None)
+                pipe = pipe or stack.enter_context(path.open("rb"))
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+            if path.is_file() and os.access(path, os.R_OK) and is_database(path):
+                log = stack.enter_context(Store(log if path == Path(log) else path, create=False))
+        if isinstance(log, Store):
+            names = list(log)
+            if name is None and len(names) != 1:
+                raise ValueError(f"name the learner to evaluate; the store has {', '.join(map(repr, names)) or 'none'}")
+            log = log[names[0] if name is None else name]
+        elif name is not None:
+            raise ValueError(f"the name {name!r} picks a learner from a store, and this log is not a store")
+        if isinstance(log, StoredBandit):
+            pages, title = log.store.pages(log.name), f"the log of {log.name!r}"
+            yield lambda: (Table(frame=page, name=title, first=_first_id(page), unit="decision") for page in pages)
+        elif isinstance(log, str | os.PathLike):
+            yield lambda: _read_file(path, title, format, reading)
+        else:
+            frame = _as_frame(log)
+            starts = range(0, max(len(frame), 1), PART_ROWS)
+            yield lambda: (Table(frame=frame.slice(at, PART_ROWS), name="the log", first=at) for at in starts)
+
+
+def _as_frame(log: Any) -> pl.DataFrame:
+    try:
+        if isinstance(log, dict | list):
+            return pl.DataFrame(log, strict=False, infer_schema_length=None)
+        return pl.DataFrame(nw.from_native(log, eager_only=True).to_polars())
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"the log must be a store, a path, or a pandas, Polars or Arrow table ({cause})") from None
+
+
+def _first_id(page: pl.DataFrame) -> int:
+    return int(page["id"][0]) if len(page) else 0
+
+
+def _read_file(path: Path, title: str, format: str | None, reading: dict[str, Any]) -> Iterator[Table]:
+    try:
+        if path.is_dir():
+            yield from _read_parquet(path, title)
+            return
+        with contextlib.ExitStack() as stack:
+            file: Any = stack.enter_context(path.open("rb"))
+            if file.peek(4)[:4] == b"PAR1":
+                yield from _read_parquet(path, title)
+                return
+            if file.peek(2)[:2] == b"\x1f\x8b":
+                file = stack.enter_context(gzip.open(file))
+            head = file.read(2**18)
+            file.seek(0)
+            if head.startswith(_WHOLE_FILES):
+                yield _read_table(path, title, 0, reading)
+                return
+            wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            encoding = reading.get("encoding") or ("utf-16" if wide else "utf-8-sig")
+            format = format or _format_of(head.decode(encoding, "replace").splitlines())
+            # Bytes that are not UTF-8 pass through, for `open_table` to make sense of.
+            text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
+            if format == "table":
+                yield from _read_delimited(text, title, {**reading, "encoding": None})
+            else:
+                yield from _read_records(text, title, format)
+    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError, LookupError, pl.exceptions.PolarsError) as error:
+        raise ValueError(f"{title}: {str(error).splitlines()[0]}") from None
+
+
+def _format_of(head: list[str]) -> str:
+    first = next((line for line in head if line.strip()), "")
+    if first.lstrip().startswith("{"):
+        return "dsjson" if any(re.search(r'"_(label|skipLearn)', line) for line in head) else "jsonl"
+    if _VOWPAL.match(first):
+        return "vw-multiline" if vowpal.is_multiline(head) else "vw"
+    return "table"
+
+
+def _read_parquet(path: Path, title: str) -> Iterator[Table]:
+    scan, size = pl.scan_parquet(path, glob=False), 8 * PART_ROWS
+    for start in range(0, max(scan.select(pl.len()).collect().item(), 1), size):
+        yield Table(frame=scan.slice(start, size).collect(), name=title, first=start + 1)
+
+
+def _read_table(path: Path, title: str, lines_before: int, reading: dict[str, Any]) -> Table:
+    """A part of a log, with the name and the line numbers of the whole."""
+    try:
+        table = open_table(path, **reading)
+    except ValueError as error:
+        message = re.sub(r"\bline (\d+)", lambda line: f"line {int(line[1]) + lines_before}", str(error), count=1)
+        raise ValueError(message.replace(str(path), title)) from None
+    return dataclasses.replace(table, name=table.name.replace(str(path), title), first=table.first + lines_before)
+
+
+def _read_delimited(text: TextIO, title: str, reading: dict[str, Any]) -> Iterator[Table]:
+    """Each part is cut at the end of a row, put under the file's own header, and read like any small table."""
+    header, lines_before = b"", 0
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "part")
+        while (part := text.read(PART_BYTES) + text.readline(LONGEST_LINE)) or not header:
+            pieces, quotes = [part], part.count('"')
+            while quotes % 2 and len(pieces) < 1000 and (line := text.readline(2**16)):
+                pieces.append(line)
+                quotes += line.count('"')
+            content = "".join(pieces).encode("utf-8", "surrogateescape")
+            if header and content.isspace():
+                lines_before += content.count(b"\n")
+                continue
+            path.write_bytes(header + content)
+            table = _read_table(path, title, lines_before, reading)
+            yield table
+            lines_before += content.count(b"\n")
+            if not header:
+                header = b"\n".join(content.split(b"\n", table.first - 1)[: table.first - 1]) + b"\n"
+                lines_before -= table.first - 1
+
+
+def _numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
+        if len(line) == LONGEST_LINE:
+            raise ValueError(f"line {number}: it is longer than the limit of {LONGEST_LINE:,} characters")
+        yield number, line
+
+
+def _json_rows(lines: vowpal.Lines) -> Iterator[dict[str, Any]]:
+    for number, line in lines:
+        try:
+            if not line.isspace():
+                row = {key: json.dumps(x) if isinstance(x, list | dict) else x for key, x in json.loads(line).items()}
+                yield {**row, "line": number}
+        except (ValueError, AttributeError, RecursionError):
+            raise ValueError(f"line {number}: it is not a JSON object") from None
+
+
+def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
+    records: Iterator[Any] = _READERS.get(format, _json_rows)(_numbered_lines(text))
+    try:
+        while rows := list(itertools.islice(records, PART_ROWS // 4)):
+            if format == "jsonl":
+                frame = pl.DataFrame(rows, infer_schema_length=None)
+            else:
+                frame = pl.DataFrame(rows, vowpal.RECORD, orient="row")
+            yield Records(frame=frame, name=title, unit="line")
+    except ValueError as error:
+        raise ValueError(f"{title}, {error}") from None
