@@ -134,7 +134,8 @@ def in_issuing_order(keys: pl.DataFrame, groups: Integers, chosen: Flags, values
     """The chosen entries by group, cutoff and time. Ties go by series and then by `values`, never by position."""
     rows, order = np.flatnonzero(chosen), [groups, keys["known"].to_numpy(), keys["time"].to_numpy()]
     if not _rising(rows, order[:1], strictly=False):
-        rows = _sorted(rows, order[:1])
+        narrow = groups[rows].astype(np.min_scalar_type(groups.max()))  # NumPy sorts small integers by radix
+        rows = rows[np.argsort(narrow, kind="stable")]
     if not _rising(rows, order, strictly=True):  # the usual tables are in order by now
         ties = [keys[name] for name in ("series", "cutoff") if name in keys.columns]
         distinct = pl.DataFrame(dict(zip("abcde", [*order, *ties], strict=False))).n_unique() == keys.height
