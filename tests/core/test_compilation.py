@@ -48,7 +48,8 @@ def test_it_runs_where_no_cache_can_be_written(installed, tmp_path):
 def test_it_runs_with_the_compiler_off(installed):
     program = (
         "import hedgerow as hr; rows = [[0, 1, 0.5]] * 5;"
-        "print(hr.Experts(3, potential='laplace').run(rows).losses.sum(), hr.Bandit(3, seed=0).run(rows).probabilities[-1])"
+        "print(hr.Experts(3, potential='laplace').run(rows).losses.sum());"
+        "print(hr.Bandit(3, seed=0).run(rows).probabilities[-1])"
     )
     rows = [[0, 1, 0.5]] * 5
     compiled = [

@@ -70,7 +70,8 @@ def test_files_of_format_1_keep_opening(kind, fixtures):
     fresh = make(kind, "tsallis")
     play(fresh, range(100))
     stored = hr.load(fixtures / f"{kind}-v1.hedgerow")
-    assert play(stored, range(100, 200)) == pytest.approx(play(fresh, range(100, 200)), rel=1e-6)
+    expected = [x if isinstance(x, str) else pytest.approx(x) for x in play(fresh, range(100, 200))]
+    assert play(stored, range(100, 200)) == expected
 
 
 def test_damage_anywhere_is_refused_by_name_or_harmless(tmp_path):

@@ -62,7 +62,8 @@ def refresh(state: State, table: Floats) -> float:
             losses[i] = shifted_sum(table[LOSSES, i], base, scale * table[OFFSETS, i])
         least = least_of(losses)
     lags = (state.parameters, address_of(losses), count, least, 1 / scale)
-    state.total = call_solver(state.solver, (*lags, address_of(table[WEIGHTS]), address_of(state), state.per_gap > 0))
+    outputs = (address_of(table[WEIGHTS]), address_of(state), int(state.per_gap > 0))
+    state.total = call_solver(state.solver, (*lags, *outputs))
     return shifted_sum(base, state.own, least + scale * state.value)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from hedgerow.support.saving import Storable
 Name: TypeAlias = str | int
 Members: TypeAlias = int | Iterable[Name]
 MOST_MEMBERS = 10_000_000
+_BOOLEANS = (bool, np.bool_)
 
 
 class Roster(Storable):
@@ -75,21 +76,30 @@ class Roster(Storable):
         self._restore()
         return position
 
-    def mask(self, chosen: Iterable[Any], argument: str) -> Flags:
+    def mask(self, chosen: Any, argument: str) -> Flags:
         """One flag per member, from a list of names or of one boolean per member. At least one must be set."""
-        if isinstance(chosen, str) or not isinstance(chosen, Iterable):
-            raise ValueError(f"{argument} must be a list of {self.noun}s, not {chosen!r}")
-        listed: Sequence[Any] = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
-        if not listed or (isinstance(listed[0], bool | np.bool_) and not any(listed)):
+        count = len(self.names)
+        if type(chosen) is not list:
+            if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+                raise ValueError(f"{argument} must be a list of {self.noun}s, not {chosen!r}")
+            if not (isinstance(chosen, np.ndarray) and chosen.dtype == np.bool_):
+                chosen = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
+        if len(chosen) and isinstance(chosen[0], _BOOLEANS):
+            flags = np.array(chosen, dtype=np.bool_)
+            if flags.shape != (count,):
+                raise ValueError(f"{argument} has {flags.size} flags for {count} {self.noun}s")
+        else:
+            marks, positions = bytearray(count), self.positions  # far quicker to fill than an array
+            try:
+                for name in chosen:
+                    marks[positions[name]] = 1
+            except (KeyError, TypeError):
+                self.position(name)
+            flags = np.frombuffer(marks, np.bool_)
+            if len(chosen) == count > 2 and set(chosen) <= {0, 1}:
+                raise ValueError(f"{argument} looks like 0/1 flags; give booleans, or list the {self.noun}s")
+        if not flags[flags.argmax()]:
             raise ValueError(f"{argument} is empty; at least one {self.noun} must be in play")
-        if isinstance(listed[0], bool | np.bool_):
-            if len(listed) != len(self):
-                raise ValueError(f"{argument} has {len(listed)} flags for {len(self)} {self.noun}s")
-            return np.array(listed, dtype=np.bool_)
-        flags = np.zeros(len(self), dtype=np.bool_)
-        flags[[self.position(name) for name in listed]] = True
-        if len(listed) == len(self) > 2 and flags.sum() < len(self) and set(listed) <= {0, 1}:
-            raise ValueError(f"{argument} looks like 0/1 flags; give booleans, or list the {self.noun}s")
         return flags
 
     def masks(self, chosen: Any, rounds: int, argument: str) -> Flags:

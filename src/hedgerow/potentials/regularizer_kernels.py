@@ -21,7 +21,7 @@ def solve_softmax(
         weights[i] = fast_exp((least - losses[i]) * rate)
         total += weights[i]
     if wants_value:
-        floats_at(memo, 2)[VALUE] = -fast_log(total * (1 / count))
+        floats_at(memo, 2)[VALUE] = -math.log(total * (1 / count))
     return total
 
 

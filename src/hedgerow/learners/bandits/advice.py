@@ -16,7 +16,9 @@ _TOLERANCE = 1e-4  # on the sum of a distribution, which single precision or pri
 
 def as_advice(advice: Any, experts: Roster, arms: Roster) -> Floats:
     """One round's advice as experts × 1 of positions, or experts × arms of probabilities."""
-    if hasattr(advice, "columns") and hasattr(advice, "to_dict"):  # a pandas frame, with a row per expert
+    if type(advice) is np.ndarray and advice.shape == (len(experts),) and _are_positions(advice, arms):
+        return _from_positions(advice.astype(np.float64), arms)
+    if hasattr(advice, "columns") and hasattr(advice, "iloc"):  # a pandas frame, with a row per expert
         advice = arms.in_order(advice, "advice") if advice.index.dtype.kind == "i" else advice.to_dict("index")
     advice = experts.in_order(advice, "advice")
     if isinstance(advice, np.ndarray) and advice.ndim == 2:
@@ -41,13 +43,18 @@ def as_run_advice(advice: Any, experts: Roster, arms: Roster, rounds: int) -> Fl
     except ValueError as error:
         raise ValueError(f"advice must be rounds × experts of arms, or rounds × experts × arms: {error}") from None
     if given.shape == (rounds, len(experts)):
-        if given.dtype.kind in "iu" and arms.names == list(range(len(arms))) and given.size:
-            for extreme in (given.min(), given.max()):
-                arms.position(int(extreme))
+        if _are_positions(given, arms):
             return _from_positions(given.astype(np.float64, order="C"), arms)
         positions = np.array([arms.position(name) for name in given.ravel().tolist()], dtype=np.float64)
         return _from_positions(positions.reshape(given.shape), arms)
     return _checked(np.array(as_floats(given, "advice", (rounds, len(experts), len(arms)))), experts, arms)
+
+
+def _are_positions(names: Any, arms: Roster) -> bool:
+    """Whether these are valid names of arms that are named by their positions. Worth asking only of many names."""
+    if names.size < 64 or names.dtype.kind not in "iu" or arms.names != list(range(len(arms))):
+        return False
+    return bool(names.min() >= 0 and names.max() < len(arms))
 
 
 def _from_positions(positions: Floats, arms: Roster) -> Floats:

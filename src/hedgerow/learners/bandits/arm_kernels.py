@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from hedgerow.learners.bandits.estimators import (
@@ -34,7 +35,7 @@ from hedgerow.learners.leader_kernels import (
 from hedgerow.potentials.contract import least_of
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.vector_math import fast_exp, fast_log, lesser
+from hedgerow.support.vector_math import fast_exp, lesser
 
 
 @inline
@@ -70,7 +71,7 @@ def _charge_one(state: State, table: Floats, tree: Floats, arm: int, estimate: f
     state.own += own
     state.total = repair(tree, table[WEIGHTS], arm)
     if state.total > 1e-30:
-        state.value = -fast_log(state.total * (1 / table.shape[1]))
+        state.value = -math.log(state.total * (1 / table.shape[1]))
         height = shifted_sum(state.least, state.own, state.scale * state.value)
     else:
         state.least = least_of(table[LOSSES])

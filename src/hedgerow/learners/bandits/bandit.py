@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from hedgerow.learners.bandits import arm_kernels as kernels
 from hedgerow.learners.bandits.base import EVERY_ARM, BanditBase
-from hedgerow.learners.bandits.pending import Decision, Ticket
+from hedgerow.learners.bandits.pending import Decision, Ticket, locate
 from hedgerow.learners.bandits.sampling import new_tree
 from hedgerow.learners.certificate import Trace
 from hedgerow.learners.leader_kernels import WEIGHTS
@@ -21,6 +21,8 @@ from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.support.checks import Flags, Floats, Seed, chunks_of
 from hedgerow.support.jit import bind, read_only
+
+_UNLISTED = np.zeros(0)
 
 
 class Bandit(BanditBase):
@@ -49,7 +51,7 @@ class Bandit(BanditBase):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
-    _transient = (*BanditBase._transient, "_draw", "_learn", "_intact")
+    _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact")
 
     def __init__(
         self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
@@ -81,6 +83,7 @@ class Bandit(BanditBase):
         self._intact = self._era if len(self._arms) == self._era else -1
         arrays, flags = (self._leader.states, self._leader.table, self._books, self._tree), read_only(EVERY_ARM)
         self._draw = functools.partial(bind(kernels.draw, *arrays, flags), *arrays)
+        self._find = bind(locate, self._serials, 0, 0, read_only(_UNLISTED), EVERY_ARM)
         learn = bind(kernels.learn, *arrays, self._evidence, flags, 0, 1.0, 1.0, 0.0)
         self._learn = self._guarded(functools.partial(learn, *arrays, self._evidence), self._tree)
 
@@ -124,21 +127,19 @@ class Bandit(BanditBase):
         """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
         arm, probability, share, era, serials = ticket
         flags = EVERY_ARM
-        if serials is not None or not 0 <= arm < era == self._intact:
+        if serials is None and self._intact < 0 and era == self._era:  # only removals since: O(log K)
+            position = min(int(self._serials.searchsorted(arm)), len(self._serials) - 1)
+            arm = position if self._serials[position] == arm else -1
+        elif serials is not None or not 0 <= arm < era == self._intact:
             arm, flags = self._locate(arm, era, serials)
         self._learn(flags, arm, probability, share, unit_loss)
 
     def _locate(self, serial: int, era: int, allowed: Floats | None) -> tuple[int, Any]:
         """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
-        serials = self._serials
-        position = min(int(serials.searchsorted(serial)), len(serials) - 1)
-        if allowed is not None:
-            ever = np.zeros(self._era, dtype=np.bool_)
-            ever[allowed.astype(np.int64)] = True
-            flags = ever[serials]
-        else:
-            flags = EVERY_ARM if serials[-1] < era else serials < era
-        return position if serials[position] == serial else -1, flags
+        flags = np.empty(len(self._serials), dtype=np.bool_)
+        listed = _UNLISTED if allowed is None else np.ascontiguousarray(allowed, np.float64)
+        position, is_everyone = self._find(self._serials, serial, era, listed, flags)
+        return position, EVERY_ARM if is_everyone else flags
 
     def run(self, losses: ArrayLike, allowed: Any = None) -> Trace:
         """Play rounds × arms of losses as `choose` and `update` would, seeing only the chosen entry of each row.

@@ -242,7 +242,7 @@ class BanditBase(Saveable, abc.ABC):
 
     def _mask(self, allowed: Iterable[Any] | None) -> Flags:
         flags = EVERY_ARM if allowed is None else self._arms.mask(allowed, "allowed")
-        return EVERY_ARM if allowed is None or flags.all() else flags
+        return EVERY_ARM if allowed is None or flags[flags.argmin()] else flags
 
     def _check_run(self, losses: ArrayLike, allowed: Any) -> tuple[Any, Flags]:
         """A run's table of losses, and its rows of allowed arms."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from hedgerow.learners.roster import Name
-from hedgerow.support.checks import Floats
+from hedgerow.support.checks import Flags, Floats, Integers
+from hedgerow.support.jit import lean_kernel
 
 Ticket: TypeAlias = tuple[int, float, float, int, Floats | None]
 """All that a bandit needs to learn from a decision later. It is two whole numbers, two floats and an optional array."""
@@ -25,6 +26,22 @@ class Decision(NamedTuple):
 
 class UnknownDecision(ValueError):
     """Feedback for a decision that was never made, has expired, or has had its feedback."""
+
+
+@lean_kernel
+def locate(serials: Integers, arm: int, era: int, allowed: Floats, flags: Flags) -> tuple[int, bool]:
+    """Find a ticket's arm among today's (−1 if removed), and flag those it was drawn from. Are all flagged?
+
+    Both lists of serial numbers ascend. An empty `allowed` stands for every arm that existed in that era.
+    """
+    position, is_everyone, listed = -1, True, 0
+    for i in range(len(serials)):
+        while listed < len(allowed) - 1 and allowed[listed] < serials[i]:
+            listed += 1
+        flags[i] = allowed[listed] == serials[i] if len(allowed) else serials[i] < era
+        is_everyone &= flags[i]
+        position = i if serials[i] == arm else position
+    return position, is_everyone
 
 
 def pack(pending: dict[int, Ticket]) -> dict[str, Any]:
