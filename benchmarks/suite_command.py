@@ -66,11 +66,14 @@ def rows() -> Iterator[Row]:
             yield Row(work, ours[0], "Polars, read and write", theirs[0], 1 / 3, "s")
             yield Row(f"{work}: peak memory", ours[1], "the numbers' size", numbers, 1 / 5, "MB")
 
+        european = save(frame, folder / "european.csv", separator=";", decimal_comma=True, float_precision=4)
+        yield Row("the same from a CSV with semicolons and decimal commas", cost(combine(european))[0, 0], unit="s")
+
         report = folder / "report.html"
         tenth = save(frame.head(ROWS // 10), folder / "tenth.parquet")
         small = save(frame.head(1000), folder / "small.csv")
         reported, shorter, start = cost(combine(path, "--report", report), combine(tenth), combine(small))
-        yield Row("the same with --report", reported[0], "without", ours[0], unit="s")
+        yield Row("Parquet, with --report", reported[0], "without", ours[0], unit="s")
         yield Row("size of that report", report.stat().st_size / 1e6, unit="MB")
-        yield Row("the same without --report", ours[0], "ten runs on a tenth of the rows", 10 * shorter[0], 1, "s")
+        yield Row("Parquet, all the rows", ours[0], "ten runs on a tenth of the rows", 10 * shorter[0], 1, "s")
         yield Row(f"combine --out, 1,000 × {EXPERTS}, CSV", start[0], unit="s")

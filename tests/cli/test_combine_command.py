@@ -185,6 +185,17 @@ def test_daily_files_of_two_rows_give_the_forecasts_of_one_run(run):
     assert f"line 2: the outcome was revised from {frame['y'][42]} to 25" in run("in.csv", "--state", "state.db")
 
 
+def test_a_daily_file_may_retype_its_header_or_bring_only_outcomes(run):
+    TABLE[:40].write_csv("in.csv")
+    run("in.csv", "--state", "state.db")
+    TABLE[40].with_columns(y=None).rename(lambda name: name.replace("_", " ").title()).write_csv("in.csv")
+    run("in.csv", "--state", "state.db", "--out", "out.csv")
+    assert pl.read_csv("out.csv")["combined"][0] == pytest.approx(hr.combine(TABLE).frame["combined"][40], rel=1e-12)
+    TABLE[40].select("time", "y").write_csv("in.csv")
+    assert "5 experts" in (printed := run("in.csv", "--state", "state.db"))
+    assert "1 outcome learnt" in printed
+
+
 @pytest.mark.parametrize("content", ["time,y,a,b\n2024-01-01,,10,20\n", "y,a,b\n5,5,5\n5,5,5\n", "time,y,a\n1,2,\n"])
 def test_the_smallest_tables(run, content):
     Path("in.csv").write_text(content)

@@ -126,6 +126,11 @@ def test_the_first_rows_do_not_fix_a_columns_type(saved, late, value):
     assert read_table(saved("y,a\n" + "1,2\n" * 500 + f"1,{late}\n"))["a"].to_list() == [2] * 500 + [value]
 
 
+@pytest.mark.parametrize("row", ["12,345;6,789", "12.345;6.789", "12.345\t6.789"])
+def test_three_decimal_places_throughout_are_decimals(saved, row):
+    assert read_table(saved(f"y{row[6]}a\n" + f"{row}\n" * 10)).rows() == [(12.345, 6.789)] * 10
+
+
 def test_labels_keep_their_spelling(saved):
     frame = read_table(saved("code,Store No,y\n007,1.10,1\n7,1.1,2\n"), text=["store_no"])
     assert frame.rows() == [("007", "1.10", 1), ("7", "1.1", 2)]

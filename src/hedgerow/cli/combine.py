@@ -10,7 +10,7 @@ import typer
 _COLUMNS, _LEARNING, _OUTPUT, _READING = "Columns", "Learning", "Output", "Reading the file"
 
 
-def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
@@ -31,7 +31,7 @@ def combine(
         ),
     ],
     target: Annotated[str, _option(_COLUMNS, "COL", "The outcomes. Default: y.")] = "y",
-    time: Annotated[str | None, _option(_COLUMNS, "COL", "The time forecast. Default: time, ds or the dates.")] = None,
+    time: Annotated[str | None, _option(_COLUMNS, "COL", "Each row's time. Default: time, ds or the dates.")] = None,
     cutoff: Annotated[str | None, _option(_COLUMNS, "COL", "When each forecast was made. Default: cutoff.")] = None,
     series: Annotated[str | None, _option(_COLUMNS, "COL", "Each row's series. Default: unique_id.")] = None,
     experts: Annotated[list[str] | None, _option(_COLUMNS, "COL,...", "Combine only these columns.")] = None,
@@ -43,7 +43,7 @@ def combine(
         str, _option(_LEARNING, "NAME", "auto (default), mlpol, or a potential such as shannon.")
     ] = "auto",
     quantiles: Annotated[str | None, _option(_LEARNING, "LEVELS", "Combine quantiles: 0.1,0.5,0.9 or all.")] = None,
-    pool: Annotated[bool, _option(_LEARNING, None, "One set of weights for all series.", "--pool")] = False,
+    pool: Annotated[bool, _option(_LEARNING, " ", "One set of weights for all series.", "--pool")] = False,
     by: Annotated[str | None, _option(_LEARNING, "COL", "Separate weights for each value of this column.")] = None,
     delay: Annotated[
         str | None, _option(_LEARNING, "STEPS", "How late outcomes are known: time steps, or a duration such as 2d.")
@@ -54,9 +54,9 @@ def combine(
         Path | None, _option(_OUTPUT, "FILE", "Write the forecasts: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")
     ] = None,
     report: Annotated[Path | None, _option(_OUTPUT, "FILE.html", "Write a report with figures.")] = None,
-    as_json: Annotated[bool, _option(_OUTPUT, None, "Print the summary as JSON.", "--json")] = False,
+    as_json: Annotated[bool, _option(_OUTPUT, " ", "Print the summary as JSON.", "--json")] = False,
     day_first: Annotated[
-        bool | None, _option(_READING, None, "How to read a date such as 03/04/2024.", "--day-first/--month-first")
+        bool | None, _option(_READING, " ", "How to read a date such as 03/04/2024.", "--day-first/--month-first")
     ] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None, _option(_READING, "point|comma", "How to read a number such as 1,234.")

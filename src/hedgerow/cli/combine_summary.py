@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
+from hedgerow.forecasting.columns import CALENDAR, INTERVAL_END, LEVEL
 from hedgerow.forecasting.result import Combination, Weights
 from hedgerow.report import findings
-from hedgerow.support.cells import is_text, name_key, to_numbers
+from hedgerow.support.cells import is_text, to_numbers
 from hedgerow.support.tables import Table
 from hedgerow.support.text import counted, number, printable
 
@@ -75,11 +76,13 @@ def _hints(result: Combination, table: Table) -> list[str]:
         what = "totals, notes, other levels" if roles.level else "totals, notes"
         where = f"{'from ' * (len(rows) > 1)}{table.place(rows[0])}"
         hints.append(f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing.")
-    if not roles.quantile_experts and {"a quantile level", "an end of an interval"} & set(roles.ignored.values()):
+    if not roles.quantile_experts and {LEVEL, INTERVAL_END} & set(roles.ignored.values()):
         hints.append("The table has quantiles. To combine them, pass --quantiles all.")
+    if not roles.time and (calendar := [name for name, why in roles.ignored.items() if why == CALENDAR]):
+        hints.append(f"The rows must be oldest first. If {calendar[0]!r} orders them, pass it as --time.")
     if roles.time and not roles.series and not roles.by:
         keys = [name for name in (roles.time, roles.cutoff, roles.level) if name]
-        keys += [name for name in roles.ignored if name_key(name) == "quantile_level"]
+        keys += [name for name, why in roles.ignored.items() if why == LEVEL]
         for name in roles.ignored:
             if is_text(frame[name]) and 1 < frame[name].n_unique() <= frame.height / 2:
                 head = table.frame.head(100_000).drop_nulls(roles.time)

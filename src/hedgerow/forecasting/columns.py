@@ -10,15 +10,17 @@ import polars as pl
 
 from hedgerow.support.cells import filled_text, is_text, name_key
 
+CALENDAR, LEVEL, INTERVAL_END = "part of the calendar or schedule", "a quantile level", "an end of an interval"
+
 _NOT_FORECASTS = {
     "a row number or id": r"|#|\.*\d*\.\.\.\d+|_*index(_level)?_?\d*_*|level_0|unnamed:?_?\d*|column_\d+_unnamed"
     r"|(.*[-_.])?(id|idx|uid|uuid|key|code)|id_\D.*|(.*_)?(no|nr|num|number)\.?|n°|obs|observation|serial|seq|sku|zip"
     r"|(row|line|record|rec)_?(s|n|no|nr|num|number|id|index|names?)?",
-    "part of the calendar or schedule": r"year|quarter|month|week|day|hour|minute|weekday|dow|day_?of_?(week|year)"
-    r"|hour_of_day|period|round|horizon|step|lead|lead_time|fold|window|date|datetime|timestamp|time|ds|cutoff",
+    CALENDAR: r"year|quarter|month|week|day|hour|minute|weekday|dow|day_?of_?(week|year)"
+    r"|hour_of_day|t|period|round|horizon|step|lead|lead_time|fold|window|date|datetime|timestamp|time|ds|cutoff",
     "a label": r"series|store|item|station|location|region|site|product|notes?|comments?|remarks?",
     "named like an outcome": r"y|y_?true|actuals?|observed|outcomes?|truth|target",
-    "a quantile level": r"quantile(_level)?",
+    LEVEL: r"quantile(_level)?",
     "an earlier result": r"combined(-q[\d.e-]+)?",
 }
 _INTERVAL = re.compile(r"(.+)-(lo|hi)-(\d+(?:\.\d+)?)", re.IGNORECASE)

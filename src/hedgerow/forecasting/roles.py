@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.columns import counters, holds_dates, interval_of, quantile_of, why_no_expert
+from hedgerow.forecasting.columns import INTERVAL_END, counters, holds_dates, interval_of, quantile_of, why_no_expert
 from hedgerow.support.cells import CellError as CellError
 from hedgerow.support.cells import (
     filled_text,
@@ -213,6 +213,16 @@ def _by_level(
     return {level: found.get(round(level, 10), plain) for level in wanted}
 
 
+def _as_in_earlier_runs(frame: pl.DataFrame, earlier: Mapping[str, bool]) -> tuple[pl.DataFrame, dict[str, bool]]:
+    """Give known experts their first spelling, so that retyping a header does not start a new expert."""
+    gone = {name_key(name): name for name in earlier if name not in frame.columns}
+    retyped = {
+        name: gone.pop(name_key(name)) for name in frame.columns if name not in earlier and name_key(name) in gone
+    }
+    known = {**earlier, **{name: False for name, first in retyped.items() if not earlier[first]}}
+    return frame.rename({name: first for name, first in retyped.items() if earlier[first]}), known
+
+
 def prepare(
     frame: pl.DataFrame,
     *,
@@ -233,6 +243,7 @@ def prepare(
     passes `earlier`: for each column of past tables, whether it held forecasts.
     """
     refuse_pattern_names(frame.columns)
+    frame, earlier = _as_in_earlier_runs(frame, earlier or {})
     chosen, unwanted = _require_all(frame, experts, "experts"), _require_all(frame, ignore, "ignore")
     asked = {"target": target, "time": time, "cutoff": cutoff, "series": series, "by": by}
     named = _named_roles(frame, asked, chosen + unwanted)
@@ -243,7 +254,6 @@ def prepare(
         named["level"] = level
 
     totals = _labelled_totals(frame, named)
-    earlier = earlier or {}
     ignored = dict.fromkeys(unwanted, "as asked")
     candidates = list(chosen)
     for column in free.drop(*{*chosen, named.get("level")} - {None}):  # type: ignore[arg-type]
@@ -251,7 +261,7 @@ def prepare(
         if experts is None and column.name in earlier:
             reason = None if earlier[column.name] else reason or "as in earlier runs"
         if not reason and interval_of(column.name) and (quantiles is None or "level" in named):
-            reason = "an end of an interval"
+            reason = INTERVAL_END
         if reason:
             ignored[column.name] = reason
         else:
@@ -265,6 +275,9 @@ def prepare(
             if name not in earlier:
                 ignored[name] = "a row number or id"
                 del forecasts[name]
+    if not forecasts:  # a day may bring nothing but outcomes
+        absent = [name for name, was_expert in earlier.items() if was_expert and name not in frame.columns]
+        forecasts = {name: outcomes.clear(frame.height).alias(name) for name in absent}
     if not forecasts:
         reasons = "".join(f"; {name!r} is {reason}" for name, reason in list(ignored.items())[:4])
         raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")

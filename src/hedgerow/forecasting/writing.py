@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -66,6 +67,9 @@ def writer_for(path: Path) -> Writer:
     def write(rows: pl.LazyFrame, file: BinaryIO) -> None:
         try:
             _WRITERS[suffix](rows, file)
+        except OSError as error:  # Polars leaves out the name, and puts the code in the message
+            code = re.search(r"os error (\d+)", str(error))
+            raise OSError(int(code[1]) if code else error.errno, error.strerror or str(error), str(path)) from None
         except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
             raise ValueError(f"{path}: {str(error).splitlines()[0]}") from None
 

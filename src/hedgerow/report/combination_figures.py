@@ -67,7 +67,7 @@ def forecast_figure(result: Combination, frame: pl.DataFrame) -> Figure:
             rows = rows.filter(pl.col("time").is_last_distinct()).select("time", "y", *result.columns)
         panels.append((label(name, 60), rows))
     if len(panels) == 1 and panels[0][1].height > 3 * RECENT:
-        panels.append((f"The last {RECENT}", panels[0][1].tail(RECENT)))
+        panels.append((f"The last {RECENT} forecasts", panels[0][1].tail(RECENT)))
     figure, grid = new_figure(0.8 + 1.7 * max(1, len(panels)), nrows=max(1, len(panels)), squeeze=False)
     for axes, (title, rows) in zip(grid[:, 0], panels, strict=False):
         _draw_series(axes, rows, levels)

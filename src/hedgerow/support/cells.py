@@ -67,7 +67,8 @@ def is_text(column: pl.Series) -> bool:
 def filled_text(column: pl.Series) -> pl.Series:
     """Trimmed text, with null for every spelling of an empty cell."""
     text = column.cast(pl.String).str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    missing = text.str.contains(f"(?i)^({'|'.join(map(pl.escape_regex, MISSING))})$")
+    return text.set(missing.fill_null(False), None) if missing.any() else text
 
 
 def to_numbers(column: pl.Series, advice: str = "") -> pl.Series:

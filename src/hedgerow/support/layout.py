@@ -60,40 +60,58 @@ def column_names(header: Sequence[str]) -> list[str]:
     return names
 
 
-def _decimal_mark(columns: Sequence[pl.Series], separator: str) -> str:
-    """The mark that most cells need. If all fit both, as 1.234 does, only the separator can speak for points."""
-    votes = {".": 0, ",": 0}
-    for column in columns:
-        point, comma = (column.str.contains(_NUMBER[mark]) for mark in votes)
+def _tidied(column: pl.Series) -> pl.Series:
+    text = filled_text(column)
+    return text.str.replace("−", "-", literal=True) if text.str.contains("−", literal=True).any() else text
+
+
+def _decimal_mark(cells: pl.DataFrame, separator: str) -> str:
+    """The mark that most cells need. If all fit both, as 1.234 does, the separator may speak for one."""
+    votes, unclear = {".": 0, ",": 0}, []
+    for column in cells:
+        text = _tidied(column.filter(column.str.contains("[.,]")))
+        point, comma = (text.str.contains(_NUMBER[mark]) for mark in votes)
         votes["."] += int((point & ~comma).sum())
         votes[","] += int((comma & ~point).sum())
         if max(votes.values()) > 100_000:
             break
-    if any(votes.values()):
+        if (point & comma).any():
+            unclear.append((column, "," if "," in text.filter(point & comma)[0] else "."))
+    if any(votes.values()) or not unclear:
         return max(votes, key=votes.__getitem__)
-    for column in columns:
-        points = separator == "," or (separator != ";" and not column.str.contains(r"^-?\d{1,3}$").any())
-        unclear = column.str.contains(_NUMBER["."]) & column.str.contains("," if points else "[.,]")
+    column, mark = unclear[0]
+    # Beside 987, the mark in 1.002 may well part thousands. In a few rows, so may a point among semicolons.
+    doubtful = any(other != mark or text.str.contains(r"^\s*-?\d{1,3}\s*$").any() for text, other in unclear)
+    if mark == ",":
+        doubtful |= separator != ";"
+    else:
+        doubtful = (doubtful and separator != ",") or (separator == ";" and cells.height < 10)
+        doubtful |= any(other != mark for _, other in unclear)
+    if doubtful:
+        text = _tidied(column)
         problem = "the mark in {} could be a decimal or separate thousands; pass --decimal point or --decimal comma"
-        refuse_first(unclear, column, problem)
-    return "."
+        refuse_first(text.str.contains(_NUMBER["."]) & text.str.contains("[.,]"), text, problem)
+    return mark
 
 
 def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
     """The cells that are numbers, spelt plainly. The others are null."""
-    plain = text.str.replace_all(f"[{',' if mark == '.' else '.'}{_GAPS}]", "").str.replace(",", ".", literal=True)
-    return pl.select(pl.when(text.str.contains(_NUMBER[mark])).then(plain).alias(text.name)).to_series()
+    plain, grouping = text, f"[{',' if mark == '.' else '.'}{_GAPS}]"
+    if not (fits := text.str.contains(_NUMBER[mark])).all():
+        plain = plain.set(~fits.fill_null(True), None)
+    if plain.str.contains(grouping).any():
+        plain = plain.str.replace_all(grouping, "")
+    return plain.str.replace(",", ".", literal=True) if mark == "," else plain
 
 
 def with_numbers(
     cells: pl.DataFrame, mark: str | None, separator: str, exact: Mapping[str, pl.Series] | None = None
 ) -> list[pl.Series]:
     """Each column of text as numbers, if it holds nothing else. `exact` has cells that a workbook stores as numbers."""
-    texts = [filled_text(column).str.replace("−", "-", literal=True) for column in cells]
-    mark = mark or _decimal_mark(texts, separator)
+    mark = mark or _decimal_mark(cells, separator)
     columns = []
     for raw in cells:
-        text = texts.pop(0)
+        text = _tidied(raw)
         plain = _numbers_in(text, mark)
         misfits = text.count() - plain.count()
         if exact:
@@ -103,7 +121,7 @@ def with_numbers(
                 refuse_first(stored.str.contains(r"^-?[1-9]\d{0,2}\.\d{1,3}$"), stored, problem)
             plain, text, raw = stored.fill_null(plain), stored.fill_null(text), stored.fill_null(raw)
         if not misfits and not plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any():  # 007 is a label
-            whole = plain.cast(pl.Int64, strict=False)
+            whole = plain.head(0) if plain.str.contains(".", literal=True).any() else plain.cast(pl.Int64, strict=False)
             columns.append(whole if 0 < whole.count() == plain.count() else plain.cast(pl.Float64))
         elif plain.count() >= misfits:
             # Respell the good cells, so that whoever wants numbers here names the bad one.

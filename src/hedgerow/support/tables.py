@@ -26,6 +26,7 @@ MOST_BYTES = 64 * 2**30
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 60
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
+_MISCUT = re.compile(r"^\d+[;\t|]+\s*-?\d+$")
 
 _Source = Path | bytes
 _KeepsText = Callable[[str], bool]
@@ -168,6 +169,12 @@ def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[lis
             raise ValueError(f"line {line + 1} has a stray or unclosed quotation mark ({error})") from None
 
 
+def _fit(rows: list[list[str]]) -> tuple[int, int]:
+    """How well a separator split some rows. A cell such as 5;6 shows that it cut at decimal commas."""
+    miscut = sum(_MISCUT.search(cell) is not None for row in rows for cell in row)
+    return sum(map(count_values, rows)) - 2 * miscut, sum(map(len, rows))
+
+
 def _read_text(
     source: _Source, name: str, encoding: str | None, decimal: str | None, keeps_text: _KeepsText
 ) -> tuple[Table, str]:
@@ -195,13 +202,7 @@ def _read_delimited(source: _Source | str, name: str, decimal: str | None, keeps
         head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode()
     head = head.removeprefix("\ufeff")
     samples = {mark: list(itertools.islice(_rows(head, mark), _HEAD_ROWS)) for mark in "\t;|,"}
-    separator = max(
-        samples,
-        key=lambda mark: (
-            sum(count_values(row) for row, _ in samples[mark]),
-            sum(len(row) for row, _ in samples[mark]),
-        ),
-    )
+    separator = max(samples, key=lambda mark: _fit([row for row, _ in samples[mark]]))
     rows = [row for row, _ in samples[separator]]
     header = find_header(rows)
     names, skipped = column_names(rows[header]), samples[separator][header][1]
