@@ -8,12 +8,18 @@ from typing import Annotated
 
 import typer
 
+from hedgerow.cli.audit import audit
 from hedgerow.cli.combine import combine
 from hedgerow.cli.evaluate import evaluate
+from hedgerow.cli.reproduce import reproduce
 from hedgerow.cli.serve import serve
+from hedgerow.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(combine)
+app.command()(simulate)
+app.command()(audit)
+app.command()(reproduce)
 app.command()(serve)
 app.command()(evaluate)
 

@@ -1,0 +1,98 @@
+"""`hedgerow simulate` and `hedgerow reproduce`: running, writing and printing."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import hedgerow
+from hedgerow.cli.combine_job import STANDARD, Destinations
+from hedgerow.cli.printing import Printer
+from hedgerow.forecasting.writing import writer_for
+from hedgerow.report import verdicts
+from hedgerow.simulation.loss_file import read_losses
+from hedgerow.simulation.reproduction import Reproduction, reproduce
+from hedgerow.simulation.result import Simulation
+from hedgerow.simulation.simulate import DEFAULT_ENVIRONMENTS, DEFAULT_LEARNERS, simulate
+from hedgerow.support.files import atomic_write
+from hedgerow.support.text import counted, number
+
+
+def destinations(out: Path | None, report: Path | None, as_json: bool, source: str | None) -> Destinations:
+    """Check, before any work, where the results are to go."""
+    if out == STANDARD and as_json:
+        raise ValueError("--out - and --json both want standard output; write the data to a file")
+    to = Destinations(out=out, report=report, state=None, as_json=as_json)
+    to.check(source or os.devnull)
+    return to
+
+
+def _deliver(result: Any, to: Destinations, page: Callable[[], Any], show: Callable[[Any, Printer], None]) -> None:
+    """Write every file or none, then print."""
+    with ExitStack() as drafts:
+        if to.report is not None:
+            file = drafts.enter_context(atomic_write(to.report, durable=False))
+            file.write(page().html().encode())
+            file.flush()
+        if to.out is not None:
+            file = (
+                sys.stdout.buffer if to.out == STANDARD else drafts.enter_context(atomic_write(to.out, durable=False))
+            )
+            writer_for(to.out)(result.frame.lazy(), file)
+            file.flush()
+    if to.as_json:
+        print(json.dumps(result.as_dict(), allow_nan=False, indent=2))
+        return
+    printer = Printer(sys.stderr if to.out == STANDARD else sys.stdout)
+    show(result, printer)
+    if written := [str(path) for path in (to.out, to.report) if path not in (None, STANDARD)]:
+        printer.heading("Wrote", ", ".join(written))
+
+
+def _show_simulation(result: Simulation, printer: Printer) -> None:
+    printer.heading("Mean regret", f"over {counted(result.seeds, 'seed')}, against the best fixed arm", gap=False)
+    for name, group in itertools.groupby(result.curves, lambda curve: curve.environment):
+        curves = list(group)
+        size = f"{counted(curves[0].arms, 'arm')}, {counted(int(curves[0].rounds[-1]), 'round')}"
+        losses = [curve.best_loss[-1] for curve in curves]
+        printer.heading(name, size + f", best loss {number(losses[0])}" * (len(set(losses)) == 1))
+        header, rows = verdicts.curve_table(curves, result.confidence)
+        printer.table(rows, header=header, align="llr")
+    printer.heading(verdicts.simulation_verdict(result)[0])
+
+
+def _show_reproduction(result: Reproduction, printer: Printer) -> None:
+    printer.heading("The theorems as experiments", f"over {counted(result.seeds, 'seed')}", gap=False)
+    printer.line(verdicts.KEY, "dim")
+    for title, findings in result.by_theorem().items():
+        printer.heading(title)
+        printer.line(verdicts.bounds_of(findings), "dim")
+        header, rows = verdicts.finding_table(findings)
+        printer.table(rows, header=header)
+        for fault in verdicts.faults_of(findings):
+            printer.line(fault, "red")
+    printer.heading(verdicts.reproduction_verdict(result))
+
+
+def run_simulation(
+    learners: list[str], names: list[str], file: str | None, reading: dict[str, Any], options: dict[str, Any],
+    to: Destinations,
+) -> None:  # fmt: skip
+    environments: dict[str, Any] = {name: name for name in names or (() if file else DEFAULT_ENVIRONMENTS)}
+    if file is not None:
+        name = "standard input" if file == "-" else Path(file).name
+        environments[f"./{name}" if name in environments else name] = read_losses(file, **reading)
+    result = simulate(list(dict.fromkeys(learners or DEFAULT_LEARNERS)), environments, **options)
+    _deliver(result, to, lambda: hedgerow.simulation_report(result), _show_simulation)
+
+
+def run_reproduction(theorems: list[str], options: dict[str, Any], to: Destinations) -> bool:
+    result = reproduce(theorems, **options)
+    _deliver(result, to, lambda: hedgerow.reproduction_report(result), _show_reproduction)
+    return result.holds

@@ -1,0 +1,65 @@
+"""The report of a simulation: regret against its guarantee, in each environment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hedgerow.report.page import PALETTE, Page, Section, Table, label, legend, new_figure, styled
+from hedgerow.report.verdicts import curve_table, simulation_verdict
+from hedgerow.simulation.result import Curve, Simulation
+from hedgerow.support.text import counted
+
+MOST_FIGURES, MOST_POINTS = 24, 500
+
+
+def _figure(curves: Sequence[Curve]) -> Figure:
+    figure, (regret, share) = new_figure(3.1, ncols=2)
+    for curve, colour in zip(curves, PALETTE, strict=False):
+        kept = slice((len(curve.rounds) - 1) % (step := math.ceil(len(curve.rounds) / MOST_POINTS)), None, step)
+        rounds, mean, margin = curve.rounds[kept], curve.regret[kept], curve.margin[kept]
+        guarantee = np.where(curve.guarantee[kept] > 0, curve.guarantee[kept], np.nan)
+        for axes, unit in ((regret, 1.0), (share, guarantee)):
+            marker = "o" if len(rounds) < 20 else None
+            axes.plot(rounds, mean / unit, color=colour, marker=marker, markersize=3, label=label(curve.learner))
+            axes.fill_between(rounds, (mean - margin) / unit, (mean + margin) / unit, color=colour, alpha=0.18, lw=0)
+    share.axhline(1, color="black", ls="--", lw=1, label="guarantee")
+    regret.set(xlabel="round", ylabel="regret")
+    share.set(xlabel="round", ylabel="regret / guarantee", xlim=regret.get_xlim())
+    for axes in (regret, share):
+        axes.locator_params(axis="x", nbins=5, integer=True)
+        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    legend(share)
+    return figure
+
+
+def simulation_report(result: Simulation, title: str = "Simulation") -> Page:
+    """A page that displays in a notebook, and has `.save(path)` and `.figures`."""
+    environments: dict[str, list[Curve]] = {}
+    for curve in result.curves:
+        environments.setdefault(curve.environment, []).append(curve)
+    sections = []
+    with styled():
+        for name, curves in environments.items():
+            drawn = len(sections) < MOST_FIGURES
+            header, rows = curve_table(curves, result.confidence)
+            notes = [f"The figure shows the first {len(PALETTE)} learners."] * (drawn and len(curves) > len(PALETTE))
+            text = f"{counted(curves[0].arms, 'arm')}, {counted(int(curves[0].rounds[-1]), 'round')}."
+            figure = _figure(curves) if drawn else None
+            sections.append(Section(name, text, figure=figure, table=Table(header, rows, labels=2), notes=notes))
+    meaning = (
+        "Regret is the learner's expected loss less that of the best fixed arm, averaged over the seeds. Bands are "
+        f"{100 * result.confidence:g}% intervals of that mean, each for one round. A guarantee bounds the expected "
+        "regret on any losses with this best total, so a single run can exceed it."
+    )
+    verdict, good = simulation_verdict(result)
+    learners = len(result.curves) // len(environments)
+    facts = {"Learners": learners, "Environments": len(environments), "Seeds": result.seeds}
+    return Page(
+        title, subtitle=f"Seed {result.seed}", verdict=verdict, good=good,
+        facts=[(caption, f"{count:,}") for caption, count in facts.items()],
+        sections=[*sections, Section("How to read this", meaning)],
+    )  # fmt: skip

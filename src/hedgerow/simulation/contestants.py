@@ -1,0 +1,143 @@
+"""The learners of a simulation: from a name, an example or a function, with what each guarantees."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hedgerow.learners.bandits import bounds
+from hedgerow.learners.bandits.bandit import Bandit
+from hedgerow.learners.experts import Experts
+from hedgerow.learners.experts_bounds import Seen, fixed_guarantee, self_tuned_guarantee
+from hedgerow.learners.leader_kernels import OFFSETS
+from hedgerow.learners.tuning import Tuned
+from hedgerow.support.checks import Floats, Integers, one_of
+
+_LEADER_SCALE = 1e-100
+_RECIPES: dict[str, tuple[type, dict[str, Any]]] = {
+    "hedge": (Experts, {"potential": "shannon"}),
+    "exp3": (Bandit, {"potential": "shannon"}),
+    "tsallis-inf": (Bandit, {"potential": "tsallis"}),
+    "ftl": (Experts, {"potential": "shannon", "scale": _LEADER_SCALE}),
+    "experts": (Experts, {}),
+    "bandit": (Bandit, {}),
+}
+_OPTIONS = {Experts: ("scale", "discount"), Bandit: ("scale", "discount", "estimator", "floor")}
+LEARNERS = ("hedge", "exp3", "tsallis-inf", "ftl", "experts:POTENTIAL", "bandit:POTENTIAL")
+
+BestLosses = Callable[[], Floats | None]
+"""Works out the environment's curve of best losses, if that is known in advance."""
+
+
+def named_learner(name: str, arms: int, rounds: int, best_losses: BestLosses) -> Any:
+    """The learner that a name such as "bandit:frechet:scale=tuned" describes."""
+    kind, *parts = (part.strip() for part in name.lower().split(":"))
+    if (recipe := _RECIPES.get(kind.replace("_", "-"))) is None:
+        raise ValueError(f"unknown learner {name!r}; choose from {', '.join(LEARNERS)}")
+    learner, options = recipe[0], dict(recipe[1])
+    try:
+        for part in parts:
+            key, equals, text = part.rpartition("=")
+            key = one_of(key, "option", _OPTIONS[learner]) if equals else "potential"
+            if key in options:
+                raise ValueError(f"its {key} is already set")
+            options[key] = text if key in ("potential", "estimator") else _value(key, text, rounds, best_losses)
+        return learner(arms, **options)
+    except ValueError as error:
+        raise ValueError(f"the learner {name!r}: {error}") from None
+
+
+def _value(key: str, text: str, rounds: int, best_losses: BestLosses) -> float | Tuned:
+    if (key, text) == ("scale", "tuned"):
+        return Tuned(horizon=rounds)
+    if (key, text) == ("scale", "best-loss"):
+        if (best := best_losses()) is None:
+            raise ValueError("an adaptive adversary has no best loss that is known in advance")
+        return Tuned(horizon=rounds, best_loss=float(best[-1]))
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{key} must be a number{', tuned or best-loss' * (key == 'scale')}, not {text!r}") from None
+
+
+def is_factory(given: Any) -> bool:
+    """Whether it makes learners, rather than being one."""
+    return inspect.isclass(given) or (callable(given) and not hasattr(given, "update"))
+
+
+class Contestant:
+    """A learner that has played no round, and the means to make more of it."""
+
+    def __init__(self, given: Any, arms: int, rounds: int, best_losses: BestLosses) -> None:
+        self._factory: Callable[..., Any] | None = given if is_factory(given) else None
+        self.arms = arms
+        if isinstance(given, str):
+            self.example = named_learner(given, arms, rounds, best_losses)
+            return
+        self.example = given if self._factory is None else self._factory(arms, seed=0)
+        example = self.example
+        if isinstance(example, Bandit | Experts):
+            if example.certificate().rounds or getattr(example, "pending", 0) or getattr(example, "expired", 0):
+                raise ValueError(f"{example!r} has already played; a simulation starts from a new learner")
+            if len(example.probabilities()) != arms:
+                raise ValueError(f"{example!r} does not fit an environment of {arms} arms")
+        elif not _has_two_steps(example):
+            raise ValueError(
+                f"cannot simulate {example!r}; give Experts, a Bandit, one of the names {', '.join(LEARNERS)}, "
+                "or an object with the methods probabilities() and update(losses)"
+            )
+
+    def new(self, seed: int) -> Any:
+        """A learner of its own for one run."""
+        if self._factory is not None:
+            return self._factory(self.arms, seed=seed)
+        learner = copy.deepcopy(self.example)
+        if isinstance(learner, Bandit):
+            learner._generator.bit_generator.state = np.random.PCG64(seed).state
+        return learner
+
+    @property
+    def feedback(self) -> str:
+        """What it hears after a round: "full" or "bandit"."""
+        if isinstance(self.example, Bandit):
+            return "bandit"
+        return one_of(getattr(self.example, "feedback", "full"), "feedback", ("full", "bandit"))
+
+    def guarantees(self, marks: Integers, best_losses: Floats) -> Floats:
+        """The bound on the expected regret after these rounds, given these best losses. NaN where none is known.
+
+        Each is concave in the best loss, so it may be given the mean of a random one.
+        """
+        promise = self._promise()
+        found = [promise(*point) for point in zip(marks.tolist(), best_losses.tolist(), strict=True)]
+        return np.minimum(np.array(found, dtype=np.float64), marks)
+
+    def _promise(self) -> Callable[[int, float], float | None]:
+        learner, arms = self.example, self.arms
+        if type(learner) not in (Bandit, Experts) or learner._leader.state.discount < 1:
+            return lambda rounds, best: None
+        scale = None if learner._leader.self_tuned else learner.scale
+        if isinstance(learner, Bandit):
+            setting = learner._setting()
+            return lambda rounds, best: bounds.guarantee(setting, scale, rounds, best)
+        potential, offset = learner.potential, float(learner._leader.table[OFFSETS].max())
+
+        def promise(rounds: int, best: float) -> float | None:
+            worst = Seen(rounds, best, 1.0, rounds, rounds, offset)
+            if scale is None:
+                return self_tuned_guarantee(potential, arms, worst)
+            return fixed_guarantee(potential, arms, scale, worst) if scale > _LEADER_SCALE else None
+
+        return promise
+
+
+def _has_two_steps(learner: Any) -> bool:
+    try:
+        inspect.signature(learner.probabilities).bind()
+    except (AttributeError, TypeError):
+        return False
+    return callable(getattr(learner, "update", None))

@@ -1,0 +1,256 @@
+"""What the learners play against. Every loss is in [0, 1]."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hedgerow.support.checks import Floats, Integers, as_count, as_floats, as_number
+
+MOST_ARMS = 100_000
+_ENTRIES = 2**17  # in one piece of losses, which should stay in the cache
+
+
+class Phases(NamedTuple):
+    """Successive stretches of rounds, in each of which the mean losses stay the same."""
+
+    start: int
+    ends: Integers
+    means: Floats
+
+    def by_round(self) -> Floats:
+        """Rounds × arms."""
+        lengths = np.diff(self.ends, prepend=self.start)
+        return self.means if len(lengths) == self.ends[-1] - self.start else self.means.repeat(lengths, axis=0)
+
+
+def pieces(start: int, stop: int, arms: int) -> Iterator[tuple[int, int]]:
+    """These rounds in parts that are small enough to hold a loss for every arm."""
+    step = max(1, _ENTRIES // arms)
+    return ((first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def require_unit(values: Floats, name: str) -> Floats:
+    """Refuse anything outside [0, 1], naming the first such entry."""
+    if values.size and not 0 <= values.min() <= values.max() <= 1:
+        where = np.argwhere(~((values >= 0) & (values <= 1)))[0]
+        raise ValueError(f"{name}[{', '.join(map(str, where))}] is {values[tuple(where)]}; it must be from 0 to 1")
+    return values
+
+
+class Environment:
+    """A source of losses."""
+
+    arms: int
+    is_random = False
+    """Whether each loss is 0 or 1, drawn with the given mean. Otherwise it is the mean itself."""
+    length: int | None = None
+    """The rounds that it holds, unless it is endless."""
+    least, unit = 0.0, 1.0
+    """In the user's units, a loss x is least + unit · x."""
+
+    def part(self, start: int, stop: int) -> Environment:
+        """As much of it as a worker needs to play these rounds."""
+        return self
+
+
+class Oblivious(Environment, abc.ABC):
+    """Losses that do not react to the learner."""
+
+    @abc.abstractmethod
+    def phases(self, start: int, stop: int) -> Iterator[Phases]:
+        """The mean losses of these rounds, in pieces of bounded size."""
+
+    def mean_losses(self, rounds: int) -> Floats:
+        """Rounds × arms."""
+        return np.concatenate([piece.by_round() for piece in self.phases(0, rounds)])
+
+    def best_losses(self, marks: Integers) -> Floats:
+        """The least total of any arm's mean losses, after each of these increasing numbers of rounds."""
+        best, before = np.empty(len(marks)), np.zeros(self.arms)
+        for start, ends, means in self.phases(0, int(marks[-1])):
+            totals = before + np.cumsum(np.diff(ends, prepend=start)[:, None] * means, axis=0)
+            for at in pieces(*marks.searchsorted([start, ends[-1]], side="right").tolist(), self.arms):
+                rounds = marks[slice(*at)]
+                rows = ends.searchsorted(rounds)
+                best[slice(*at)] = (totals[rows] - (ends[rows] - rounds)[:, None] * means[rows]).min(axis=1)
+            before = totals[-1]
+        return np.maximum(best, 0.0)
+
+
+class Bernoulli(Oblivious):
+    """Losses of 0 or 1, drawn with these means. With several rows of means, the next starts at each of `changes`.
+
+    >>> swapping = hr.Bernoulli([[0.2, 0.8], [0.8, 0.2]], changes=[2])
+    >>> swapping.mean_losses(3)[:, 0]
+    array([0.2, 0.2, 0.8])
+    """
+
+    is_random = True
+
+    def __init__(self, means: ArrayLike, *, changes: Sequence[int] = ()) -> None:
+        starts = [as_count(change, "a round in changes") for change in changes]
+        if starts != sorted(set(starts)):
+            raise ValueError(f"changes must increase, unlike {starts}")
+        table = as_floats(means, "means", (len(starts) + 1, None) if starts else (None,))
+        self._means = np.array(require_unit(table, "means"), ndmin=2)
+        self._ends = np.array([*starts, 2**62], dtype=np.int64)
+        self.arms = as_count(self._means.shape[1], "the number of arms", most=MOST_ARMS)
+
+    def phases(self, start: int, stop: int) -> Iterator[Phases]:
+        rows = slice(self._ends.searchsorted(start, side="right"), self._ends.searchsorted(stop) + 1)
+        yield Phases(start, np.minimum(self._ends[rows], stop), self._means[rows])
+
+
+class Listed(Oblivious):
+    """Losses that may change in every round."""
+
+    @abc.abstractmethod
+    def rows(self, start: int, stop: int) -> Floats:
+        """Rounds × arms."""
+
+    def phases(self, start: int, stop: int) -> Iterator[Phases]:
+        for first, last in pieces(start, stop, self.arms):
+            yield Phases(first, np.arange(first + 1, last + 1), self.rows(first, last))
+
+
+class LossTable(Listed):
+    """Your own losses, as rounds × arms. Regret is reported in their units.
+
+    >>> costs = hr.LossTable([[3, 9], [8, 2], [1, 7]], bounds=(0, 10))
+    >>> hr.simulate("ftl", costs).summary["regret"].item()
+    9.0
+    """
+
+    def __init__(self, losses: ArrayLike, *, bounds: tuple[float, float] = (0, 1)) -> None:
+        low, high = as_bounds(bounds)
+        table = as_floats(losses, "losses", (None, None))
+        self.length = as_count(len(table), "the number of rounds in the table")
+        self.arms = as_count(table.shape[1], "the number of arms", most=MOST_ARMS)
+        if not low <= table.min() <= table.max() <= high:
+            row, arm = np.argwhere(~((table >= low) & (table <= high)))[0]
+            raise ValueError(f"losses[{row}, {arm}] is {table[row, arm]}, outside the bounds ({low:g}, {high:g})")
+        self._table, self._first, self.least, self.unit = table, 0, low, high - low
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return (self._table[start - self._first : stop - self._first] - self.least) / self.unit
+
+    def part(self, start: int, stop: int) -> LossTable:
+        part = copy.copy(self)
+        part._table, part._first = self._table[start - self._first : stop - self._first], start
+        return part
+
+
+def as_bounds(bounds: tuple[float, float]) -> tuple[float, float]:
+    """Check the least and the greatest loss."""
+    low, high = as_floats(bounds, "bounds", (2,)).tolist()
+    return as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
+
+
+class Alternating(Listed):
+    """Two arms lose (½, 0), then (0, 1), (1, 0), (0, 1), ..., so the leader always loses. Any others lose 1."""
+
+    def __init__(self, arms: int) -> None:
+        self.arms = arms
+
+    def rows(self, start: int, stop: int) -> Floats:
+        losses, rounds = np.ones((stop - start, self.arms)), np.arange(start, stop)
+        losses[rounds - start, 1 - rounds % 2] = 0
+        losses[0, 0] /= 1 + (start == 0)
+        return losses
+
+
+class Turns(Listed):
+    """Groups of arms take turns to lose 1, until each has lost `best_loss`. Then all but the last arm keep losing.
+
+    The turns punish a scale that is too small, and the rest of the run one that is too large.
+    """
+
+    def __init__(self, arms: int, best_loss: int, groups: int) -> None:
+        self.arms, self._groups, self._turns = arms, groups, groups * best_loss
+
+    def rows(self, start: int, stop: int) -> Floats:
+        rounds, arms = np.arange(start, stop)[:, None], np.arange(self.arms)
+        losing = np.where(rounds < self._turns, rounds % self._groups == arms % self._groups, arms < self.arms - 1)
+        return losing.astype(np.float64)
+
+
+Rule = Callable[[int, Floats], ArrayLike]
+
+
+class Adversary(Environment):
+    """Losses that react to the learner: `rule(round, probabilities)` gives one for each arm, before the arm is drawn.
+
+    With no rule, the learner's likeliest arm loses 1 and the others 0.
+
+    >>> spite = hr.Adversary(2, lambda round, probabilities: probabilities.round())
+    >>> spite.losses(0, np.array([0.3, 0.7]))
+    array([0., 1.])
+    """
+
+    def __init__(self, arms: int, rule: Rule | None = None) -> None:
+        if not (rule is None or callable(rule)):
+            raise ValueError(f"rule must be a function of the round and the probabilities, not {rule!r}")
+        self.arms, self.rule = as_count(arms, "the number of arms", most=MOST_ARMS), rule
+
+    def losses(self, round_: int, probabilities: Floats) -> Floats:
+        """One round's losses."""
+        if self.rule is not None:
+            name = f"in round {round_}, the adversary's losses"
+            return require_unit(as_floats(self.rule(round_, probabilities.copy()), name, (self.arms,)), name)
+        losses = np.zeros(self.arms)
+        losses[probabilities.argmax()] = 1
+        return losses
+
+
+def _gap(arms: int, best: float, others: float, position: int = -1) -> Floats:
+    means = np.full(arms, others)
+    means[position] = best
+    return means
+
+
+def _drifting(arms: int, rounds: int) -> Bernoulli:
+    ends = [1]
+    while ends[-1] < rounds:
+        ends.append(ends[-1] + math.ceil(1.6 ** len(ends)))
+    means = [_gap(arms, 0.9, 1.0) if phase % 2 else _gap(arms, 0.0, 0.1) for phase in range(len(ends) + 1)]
+    return Bernoulli(means, changes=ends)
+
+
+def _switch(arms: int, rounds: int) -> Bernoulli:
+    return Bernoulli([_gap(arms, 0.4, 0.5), _gap(arms, 0.4, 0.5, 0)], changes=[max(rounds // 3, 1)])
+
+
+def with_best_loss(arms: int, rounds: int, best_loss: int) -> Turns:
+    """`Turns`, in as many groups as leave half the rounds for the rest."""
+    best_loss = as_count(best_loss, "the best loss", least=0, most=rounds)
+    return Turns(arms, best_loss, max(1, min(arms, rounds // max(2 * best_loss, 1))))
+
+
+_NAMED: dict[str, Callable[[int, int], Environment]] = {
+    "stochastic": lambda arms, rounds: Bernoulli(_gap(arms, 0.4, 0.5)),
+    "small-loss": lambda arms, rounds: Bernoulli(_gap(arms, 0.01, 0.1)),
+    "drifting": _drifting,
+    "switch": _switch,
+    "alternating": lambda arms, rounds: Alternating(arms),
+    "adaptive": lambda arms, rounds: Adversary(arms),
+}
+ENVIRONMENTS = (*_NAMED, "best-loss:N")
+
+
+def named_environment(name: str, arms: int, rounds: int) -> Environment:
+    """The built-in of this name, in any letter case."""
+    kind, colon, size = name.strip().lower().replace("_", "-").partition(":")
+    if kind == "best-loss":
+        if not size.isdecimal():
+            raise ValueError(f"{name!r} needs the best arm's total loss as a whole number, such as best-loss:100")
+        return with_best_loss(arms, rounds, int(size))
+    if colon or kind not in _NAMED:
+        raise ValueError(f"unknown environment {name!r}; choose from {', '.join(ENVIRONMENTS)}")
+    return _NAMED[kind](arms, rounds)

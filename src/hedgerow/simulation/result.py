@@ -1,0 +1,98 @@
+"""What a simulation found."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from hedgerow.support.checks import Floats, Integers
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def mean_and_margin(values: Floats, confidence: float, *, exact: bool = False) -> tuple[Floats, Floats]:
+    """The mean over the first axis, and half the width of Student's interval: NaN for one value, unless `exact`."""
+    mean, count = values.mean(axis=0), len(values)
+    if count == 1:
+        return mean, np.full_like(mean, 0.0 if exact else math.nan)
+    return mean, stdtrit(count - 1, (1 + confidence) / 2) * values.std(axis=0, ddof=1) / math.sqrt(count)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Curve:
+    """One learner in one environment. Each array has an entry for each of `rounds`."""
+
+    learner: str
+    environment: str
+    feedback: str
+    arms: int
+    rounds: Integers
+    regrets: Floats
+    """Seeds × rounds."""
+    regret: Floats
+    margin: Floats
+    guarantee: Floats
+    """NaN where none is known."""
+    best_loss: Floats
+
+    def columns(self) -> dict[str, Any]:
+        """Its rows of `Simulation.frame`, less the names."""
+        interval = {"low": self.regret - self.margin, "high": self.regret + self.margin}
+        bounds = {"guarantee": self.guarantee, "best_loss": self.best_loss}
+        return {"round": self.rounds, "regret": self.regret, **interval, **bounds}
+
+    @property
+    def breaks_guarantee(self) -> bool:
+        """Whether the whole interval ends above the guarantee."""
+        return bool(self.regret[-1] - self.margin[-1] > self.guarantee[-1])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Simulation:
+    """Regret curves, with their intervals and guarantees. The frames are Polars'; each has `to_pandas()`."""
+
+    curves: list[Curve]
+    seeds: int
+    seed: int
+    confidence: float
+
+    def _frame(self, parts: list[dict[str, Any]]) -> pl.DataFrame:
+        import polars as pl
+
+        owners = np.arange(len(parts)).repeat([len(part["regret"]) for part in parts])
+        names = pl.DataFrame({key: [getattr(c, key) for c in self.curves] for key in ("learner", "environment")})
+        numbers = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        return names[owners].hstack(pl.DataFrame(numbers, nan_to_null=True))
+
+    @functools.cached_property
+    def frame(self) -> pl.DataFrame:
+        """Tidy curves: learner, environment, round, regret, low, high, guarantee, best_loss."""
+        return self._frame([curve.columns() for curve in self.curves])
+
+    @functools.cached_property
+    def summary(self) -> pl.DataFrame:
+        """The last row of each curve."""
+        return self._frame([{key: row[-1:] for key, row in curve.columns().items()} for curve in self.curves])
+
+    @functools.cached_property
+    def runs(self) -> pl.DataFrame:
+        """The final regret of each run: learner, environment, run, regret."""
+        return self._frame([{"run": np.arange(self.seeds), "regret": c.regrets[:, -1]} for c in self.curves])
+
+    def as_dict(self) -> dict[str, Any]:
+        """The settings and the summary, ready for JSON."""
+        rows = zip(self.summary.to_dicts(), self.curves, strict=True)
+        results = [{**row, "arms": curve.arms, "feedback": curve.feedback} for row, curve in rows]
+        return {"seeds": self.seeds, "seed": self.seed, "confidence": self.confidence, "results": results}
+
+    def __repr__(self) -> str:
+        return f"Simulation of {self.seeds:,} seeds, with {100 * self.confidence:g}% intervals\n{self.summary}"
+
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()

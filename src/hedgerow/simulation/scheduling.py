@@ -1,0 +1,110 @@
+"""Sharing runs among workers.
+
+A task plays a few runs for a short while and hands them back. So progress shows, Ctrl-C is heard, and a worker that
+dies takes only a moment's work with it, on any executor and however long the runs are.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import numpy as np
+
+from hedgerow.simulation.contestants import Contestant
+from hedgerow.simulation.environments import Adversary, Environment
+from hedgerow.simulation.players import Keys, Lanes, Player, Totals, is_repeatable, player_for
+from hedgerow.support.checks import Integers
+from hedgerow.support.executors import workers_of
+
+THREAD_SECONDS, REMOTE_SECONDS = 0.25, 1.0
+_MOST_LANES, _MOST_LANE_ARMS, _MOST_SENT = 64, 2**17, 2**22
+
+Progress = Callable[[int, int], object]
+"""Called with the rounds played so far and the rounds in all."""
+
+
+class Match:
+    """One learner in one environment, and the totals of its runs at the marks."""
+
+    def __init__(self, contestant: Contestant, environment: Environment, marks: Integers, keys: Keys) -> None:
+        self.contestant, self.environment, self.marks = contestant, environment, marks
+        self.is_repeatable = is_repeatable(contestant, environment)
+        self.keys = keys[:1] if self.is_repeatable else keys
+        shape, watched = (len(self.keys), len(marks)), environment.arms * isinstance(environment, Adversary)
+        self.totals = Totals(np.empty(shape), np.empty((*shape, watched)))
+
+
+class _Task:
+    """All that a worker is sent. It is no tuple or dataclass, since Dask would look inside those."""
+
+    def __init__(self, match: Match, runs: slice, player: Player | None, start: int, span: float) -> None:
+        environment, marks = match.environment, match.marks
+        if environment.length is not None:
+            span = min(span, _MOST_SENT / environment.arms)
+        self.player, self.start, self.stop = player, start, int(min(start + max(span, 1), marks[-1]))
+        self.contestant, self.keys = match.contestant if player is None else None, match.keys[runs]
+        self.columns = slice(*marks.searchsorted([start, self.stop], side="right"))
+        self.environment, self.marks = environment.part(start, self.stop), marks[self.columns]
+
+
+class _Done(NamedTuple):
+    player: Player
+    totals: Totals
+    seconds: float
+
+
+def _simulate(task: _Task) -> _Done:
+    player, environment = task.player, task.environment
+    if player is None:
+        assert task.contestant is not None
+        player = player_for(task.contestant, environment)(task.contestant, environment, task.keys)
+    began = time.perf_counter()
+    totals = player.play(environment, task.start, task.stop, task.marks)
+    return _Done(player, totals, time.perf_counter() - began)
+
+
+def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iterator[tuple[Match, slice, _Task]]:
+    for match in matches:
+        kind, count = player_for(match.contestant, match.environment), len(match.keys)
+        most = max(1, min(_MOST_LANES, _MOST_LANE_ARMS // match.environment.arms)) if kind is Lanes else 1
+        groups = min(count, workers * math.ceil(count / (workers * most)))
+        for group in range(groups):
+            runs = slice(group * count // groups, (group + 1) * count // groups)
+            span = 1e9 * seconds / (kind.effort(match.contestant) * (runs.stop - runs.start))
+            yield match, runs, _Task(match, runs, None, 0, span)
+
+
+def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -> None:
+    """Fill in every match's totals."""
+    seconds = THREAD_SECONDS if isinstance(executor, ThreadPoolExecutor) else REMOTE_SECONDS
+    workers = getattr(executor, "_max_workers", None) or workers_of(executor)
+    waiting = _first_tasks(matches, workers, seconds)
+    running: dict[Future[_Done], tuple[Match, slice, _Task]] = {}
+    played, rounds = 0, sum(len(match.keys) * int(match.marks[-1]) for match in matches)
+
+    def fill() -> None:
+        for job in itertools.islice(waiting, 2 * workers - len(running)):
+            running[executor.submit(_simulate, job[2])] = job
+
+    try:
+        fill()
+        while running:
+            progress(played, rounds)
+            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                (match, runs, task), done = running.pop(future), future.result()
+                match.totals.learner[runs, task.columns], match.totals.arms[runs, task.columns] = done.totals
+                span = task.stop - task.start
+                played += span * len(task.keys)
+                if task.stop < match.marks[-1]:
+                    task = _Task(match, runs, done.player, task.stop, span * seconds / max(done.seconds, seconds / 16))
+                    running[executor.submit(_simulate, task)] = match, runs, task
+            fill()
+        progress(played, rounds)
+    finally:
+        for future in running:
+            future.cancel()
