@@ -163,8 +163,9 @@ def first_fault(advice: Floats, tolerance: float) -> int:
             negative += row[j] < 0
         if negative or not abs(total - 1) <= tolerance:
             return i
-        for j in range(arms):
-            row[j] *= 1 / total
+        if abs(total - 1) > 1e-12:  # so that advice which is checked twice, as in a store, keeps its last bit
+            for j in range(arms):
+                row[j] *= 1 / total
     return -1
 
 
