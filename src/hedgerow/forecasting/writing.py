@@ -9,23 +9,19 @@ from typing import BinaryIO
 
 import polars as pl
 
+from hedgerow.support.formulas import inert
+
 Writer = Callable[[pl.LazyFrame, BinaryIO], None]
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
 
-def _inert(text: pl.Expr) -> pl.Expr:
-    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
-    risky = text.str.contains(r"^(\s*[-=+@]|[\t\r])") & text.cast(pl.Float64, strict=False).is_null()
-    return pl.when(risky).then("'" + text).otherwise(text)
-
-
 def _delimited(separator: str) -> Writer:
     def write(rows: pl.LazyFrame, file: BinaryIO) -> None:
         schema = rows.collect_schema()
-        names = pl.DataFrame({"name": schema.names()}).select(_inert(pl.first())).to_series()
+        names = pl.DataFrame({"name": schema.names()}).select(inert(pl.first())).to_series()
         texts = [dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in schema.dtypes()]
-        cells = [_inert(pl.nth(at).cast(pl.String)) if text else pl.nth(at) for at, text in enumerate(texts)]
+        cells = [inert(pl.nth(at).cast(pl.String)) if text else pl.nth(at) for at, text in enumerate(texts)]
         rows.select(map(pl.Expr.alias, cells, names)).sink_csv(file, separator=separator)
 
     return write
