@@ -7,7 +7,7 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
+import scipy  # its submodules load on first use
 
 from hedgerow.potentials import quadrature
 from hedgerow.potentials.base import Constants, Potential, Solver, solver_for
@@ -79,7 +79,9 @@ class IntegratedNoise(Perturbation):
         if math.isnan(LAW.call_from_python(routine.address, arguments)):
             raise_failure(f"{self!r} has no finite law")
         usable = np.isfinite(points) & (law[2] > 1e-300)
-        sizes = np.divide(special.expit(logits) * np.exp(-variable), law[2], where=usable, out=np.zeros(len(points)))
+        sizes = np.divide(
+            scipy.special.expit(logits) * np.exp(-variable), law[2], where=usable, out=np.zeros(len(points))
+        )
         return np.where(usable, points, np.median(points[usable])), sizes, log_cdf_of(variable)
 
     def _solver(self, experts: int) -> Solver:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # its submodules load on first use
 from numba.extending import get_cython_function_address
-from scipy import special
 
 from hedgerow.potentials import laws
 from hedgerow.potentials.base import Constants
@@ -54,8 +54,8 @@ class Gamma(IntegratedNoise):
     def _from_exponential(self, variable: Floats, experts: int) -> Floats:
         if self.shape == 1:
             return variable
-        lower = special.gammaincinv(self.shape, -np.expm1(-variable))
-        return np.where(variable < LOG_2, lower, special.gammainccinv(self.shape, np.exp(-variable)))
+        lower = scipy.special.gammaincinv(self.shape, -np.expm1(-variable))
+        return np.where(variable < LOG_2, lower, scipy.special.gammainccinv(self.shape, np.exp(-variable)))
 
     def _hazard(self, experts: int) -> float:
         return 1.0
@@ -113,7 +113,7 @@ class Frechet(_PowerTail):
 
     def _hazard(self, experts: int) -> float:
         c = 1 + 1 / self._shape(experts)
-        peak = c + float(special.lambertw(-c * math.exp(-c)).real)
+        peak = c + float(scipy.special.lambertw(-c * math.exp(-c)).real)
         return float(self._shape(experts) * peak**c / math.expm1(peak))
 
     def _reach(self, experts: int) -> float:
@@ -147,7 +147,7 @@ class Gaussian(IntegratedNoise):
         return LAW.compiled(laws.gaussian), ()
 
     def _from_exponential(self, variable: Floats, experts: int) -> Floats:
-        return np.asarray(-special.ndtri_exp(-variable))
+        return np.asarray(-scipy.special.ndtri_exp(-variable))
 
     def _hazard(self, experts: int) -> float:
         return math.inf

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -97,7 +98,9 @@ class _SourceAwareCache(NullCache):  # type: ignore[misc]
         found = None
         # No usable cache, whether unwritable or damaged, only means compiling again.
         with contextlib.suppress(Exception):
-            found = self._open(signature, context).load_overload(signature, context)
+            # The public method would first import all that compiling needs: a quarter of a second.
+            rtsys.initialize(context)
+            found = self._open(signature, context)._load_overload(signature, context)
         if found is None:
             _announce()
         return found
