@@ -78,14 +78,15 @@ class Contestant:
         if isinstance(given, str):
             self.example = named_learner(given, arms, rounds, best_losses)
             return
-        self.example = given if self._factory is None else self._factory(arms, seed=0)
-        example = self.example
+        if self._factory is not None and not _accepts(given, arms, seed=0):
+            raise ValueError(f"a function that makes learners is called as make(arms, seed), unlike {given!r}")
+        self.example = example = given if self._factory is None else self._factory(arms, seed=0)
         if isinstance(example, Bandit | Experts):
             if example.certificate().rounds or getattr(example, "pending", 0) or getattr(example, "expired", 0):
                 raise ValueError(f"{example!r} has already played; a simulation starts from a new learner")
             if len(example.probabilities()) != arms:
                 raise ValueError(f"{example!r} does not fit an environment of {arms} arms")
-        elif not _has_two_steps(example):
+        elif not (_accepts(getattr(example, "probabilities", None)) and hasattr(example, "update")):
             raise ValueError(
                 f"cannot simulate {example!r}; give Experts, a Bandit, one of the names {', '.join(LEARNERS)}, "
                 "or an object with the methods probabilities() and update(losses)"
@@ -135,9 +136,9 @@ class Contestant:
         return promise
 
 
-def _has_two_steps(learner: Any) -> bool:
+def _accepts(function: Any, *arguments: Any, **named: Any) -> bool:
     try:
-        inspect.signature(learner.probabilities).bind()
-    except (AttributeError, TypeError):
+        inspect.signature(function).bind(*arguments, **named)
+    except TypeError:
         return False
-    return callable(getattr(learner, "update", None))
+    return True
