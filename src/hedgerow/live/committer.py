@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from hedgerow.live.database import Result
 from hedgerow.live.errors import StoreError
 from hedgerow.live.store import Store
 
-Result = TypeVar("Result")
 _MOST_TOGETHER = 256
 
 

@@ -8,14 +8,15 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hedgerow.live.errors import StoreError
 from hedgerow.live.turns import FileLock, Turnstile
 from hedgerow.support.files import PathLike
 
+Result = TypeVar("Result")
 SCHEMA_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"hdgL")
 
@@ -82,7 +83,9 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self.name, self.path, self._timeout = os.fspath(path), Path(path).resolve(), timeout
         self._files = [FileLock(Path(f"{self.path}-{role}")) for role in ("gate", "turn")]
-        self._processes, self._threads = Turnstile(*self._files), Turnstile(threading.Lock(), threading.Lock())
+        self._turn = threading.RLock()
+        self._processes, self._threads = Turnstile(*self._files), Turnstile(threading.RLock(), self._turn)
+        self._changes: int | None = None
         self._owner: int | None = None
         self._mode = "rwc" if create else "rw"
         if self.name in ("", ":memory:"):
@@ -102,7 +105,7 @@ class Database:
         application, version, tables = self.read(_IDENTITY)[0]
         if create and not (application or version or tables):
             self.read("PRAGMA journal_mode = WAL")
-            with self.writing():
+            with self.batch():
                 if not self.run(_IDENTITY)[0][2]:  # another process may have come first
                     for statement in _SCHEMA.split(";"):
                         self.run(statement)
@@ -139,62 +142,102 @@ class Database:
 
     def read(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """`run`, at any time. It does not wait for other processes' writers."""
-        if self._owner == threading.get_ident():
-            return self.run(statement, values)
-        with self._threads:
+        with self._turn:
             return self.run(statement, values)
 
+    def write(self, work: Callable[[], Result]) -> Result:
+        """Do the work all or nothing. It is on the disk on return, unless a `batch` is open.
+
+        This is no context manager, because Ctrl-C can strike between one and its block, and leave the lock held.
+        """
+        if self._owner == threading.get_ident():
+            with self._savepoint():
+                return work()
+        try:
+            self._begin()
+            result = work()
+            self._commit()
+            return result
+        finally:
+            try:
+                self._end()
+            except BaseException:
+                self._end()
+                raise
+
     @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """All or nothing, and on the disk when the outermost block ends."""
-        me = threading.get_ident()
-        if self._owner == me:
-            self._check_alive()
-            with self._atomic("SAVEPOINT part", "RELEASE part", ["ROLLBACK TO part", "RELEASE part"]):
+    def batch(self) -> Iterator[None]:
+        """`write` for a block."""
+        if self._owner == threading.get_ident():
+            with self._savepoint():
                 yield
             return
+        try:
+            self._begin()
+            yield
+            self._commit()
+        finally:
+            self._end()
+
+    def _begin(self) -> None:
+        me, arrival = threading.get_ident(), time.monotonic()
         if _writers.get(self.path) == me:
             raise StoreError(f"{self.name} is in a batch of another Store in this thread; use that Store")
-        arrival = time.monotonic()
-        with self._threads, contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(self._processes)
-            except OSError as error:
-                raise StoreError(f"{self.name} cannot be locked ({error})") from None
-            try:
-                self._owner = _writers[self.path] = me
-                with self._atomic("BEGIN IMMEDIATE", "COMMIT", ["ROLLBACK"], arrival):
-                    yield
-                    self._check_alive()
-            finally:
-                self._owner = None
-                del _writers[self.path]
+        self._threads.enter()
+        self._owner = me
+        try:
+            self._processes.enter()
+        except OSError as error:
+            raise StoreError(f"{self.name} cannot be locked ({error})") from None
+        _writers[self.path] = me
+        self.run("BEGIN IMMEDIATE", since=arrival)
+        self._changes = self._alive().total_changes
 
-    def _check_alive(self) -> None:
+    def _commit(self) -> None:
+        self._alive()
+        self.run("COMMIT")
+        self._changes = None
+
+    def _end(self) -> None:
+        """Undo what is not committed, and give up the turn. It is safe at any point, and safe to repeat."""
+        if self._owner == threading.get_ident():
+            if self._connection is not None:
+                self.rollbacks += self._changes not in (None, self._connection.total_changes)
+                try:
+                    self._connection.rollback()
+                except sqlite3.Error:
+                    self._disconnect()
+            if _writers.get(self.path) == self._owner:
+                del _writers[self.path]
+            self._processes.leave()
+            self._owner = self._changes = None
+        self._threads.leave()
+
+    def _alive(self) -> sqlite3.Connection:
         if not (self._connection and self._connection.in_transaction):  # SQLite gives up on a full disk, for one
             raise StoreError(f"{self.name} could not be written, and the whole batch was undone; the disk may be full")
+        return self._connection
 
     @contextlib.contextmanager
-    def _atomic(self, begin: str, commit: str, undo: list[str], since: float | None = None) -> Iterator[None]:
-        changes = None
+    def _savepoint(self) -> Iterator[None]:
+        connection = self._alive()
+        changes = connection.total_changes
+        self.run("SAVEPOINT part")
         try:
-            self.run(begin, since=since)
-            assert self._connection is not None
-            changes = self._connection.total_changes
             yield
-            self.run(commit)
-        except BaseException:
-            if self._connection is not None:
-                self.rollbacks += changes not in (None, self._connection.total_changes)
-                for statement in undo if self._connection.in_transaction else ():
-                    self.run(statement)
+        except BaseException as error:
+            self.rollbacks += changes != connection.total_changes
+            if not isinstance(error, GeneratorExit) and connection.in_transaction:
+                self.run("ROLLBACK TO part")
+                self.run("RELEASE part")
             raise
+        self.run("RELEASE part")
 
     def close(self) -> None:
         """Let go of the files. They are opened again if they are needed."""
         if self._owner == threading.get_ident():
             raise StoreError("a store cannot be closed within a batch")
-        with self._threads:
+        with self._turn:
             self._disconnect()
 
     def _disconnect(self) -> None:
@@ -218,7 +261,7 @@ def _before_fork() -> None:
     for database in list(_databases):
         if _writers.get(database.path) != threading.get_ident():
             # The gate stays shut too, or the child could inherit it from a thread that does not exist there.
-            for lock in database._threads.locks:
+            for lock in (database._threads.gate, database._turn):
                 lock.acquire()
                 _paused.callback(lock.release)
             database._disconnect()

@@ -37,8 +37,8 @@ class Interval(NamedTuple):
 
     def __str__(self) -> str:
         # Enough figures to tell the ends apart, when they are large and close.
-        width = self.high - self.low
-        digits = 3 + int(math.log10(max(abs(self.value) / width / 10, 1))) if width > 0 else 3
+        width = 10 * (self.high - self.low)
+        digits = 3 + int(math.log10(abs(self.value) / width)) if abs(self.value) > width > 0 else 3
         return "{} ({} to {})".format(*(number(end, min(digits, 15)) for end in self))
 
 

@@ -151,7 +151,7 @@ def evaluate(
 
 def _shares(policy: Any, log: Log) -> tuple[str, dict[str, Any]]:
     """A policy's title, and each arm's probability or column."""
-    if isinstance(policy, str) and policy == "uniform" and "uniform" not in log.survey().slots:
+    if isinstance(policy, str) and policy == "uniform" and "uniform" not in log.survey().arms:
         return policy, dict.fromkeys(log.arms, 1 / len(log.arms))
     if isinstance(policy, str | int | np.integer):
         return as_text(policy), {as_text(policy): 1.0}

@@ -81,11 +81,12 @@ class Log:
     ) -> None:  # fmt: skip
         self._source, self._roles, self._where = source, roles, where
         self.bounds, self.name, self.outcome = bounds, "the log", "reward"
-        self.slots: dict[str, int] = {"": OTHER}
+        self.slots: dict[str, int] = {"\0": OTHER}
         self.number_columns: Sequence[str] = ()
         self.distribution: Sequence[str] = ()
         """Those of `number_columns` that must be probabilities with a sum of 1."""
         self.choice_columns: Sequence[str] = ()
+        self._met: set[str] = set()
         self.rows = 0
         self.skipped: Counter[str] = Counter()
         self.low, self.high, self.least_probability = np.inf, -np.inf, np.inf
@@ -93,9 +94,14 @@ class Log:
     @property
     def arms(self) -> list[str]:
         """The names met so far, with numbers in numerical order."""
-        return sorted(list(self.slots)[1:], key=lambda arm: (len(arm) if arm.isdigit() else np.inf, arm))
+        return sorted(self._met, key=lambda arm: (len(arm) if arm.isdigit() else np.inf, arm))
+
+    def _meet(self, arm: str) -> int:
+        self._met.add(arm)
+        return self.slot(arm)
 
     def slot(self, arm: str) -> int:
+        """An arm's column in every array, which it keeps whether or not the log turns out to know it."""
         if len(self.slots) > MOST_ARMS and arm not in self.slots:
             raise ValueError(f"{self.name} has more than {MOST_ARMS:,} arms, which is the limit")
         return self.slots.setdefault(arm, len(self.slots))
@@ -121,7 +127,7 @@ class Log:
     def require(self, arms: Iterable[str]) -> None:
         """After a pass, refuse an arm that the log does not know."""
         for arm in arms:
-            if not self.slots.get(arm):
+            if arm not in self._met:
                 raise ValueError(f"the arm {arm!r} is not in {self.name}, whose arms are {listing(self.arms)}")
 
     def notes(self) -> list[str]:
@@ -145,7 +151,7 @@ class Log:
         has_loss = not titles.keys().isdisjoint(ALIASES["loss"]) and titles.keys().isdisjoint(ALIASES["reward"])
         self.outcome = "loss" if self._roles["loss"] or (has_loss and not self._roles["reward"]) else "reward"
         escaped = "provisional" in titles and table.unit == "line" and not isinstance(table, Records)
-        arms, chances = _names(role("arm"), escaped), to_numbers(role("probability"))
+        arms, chances = role("arm"), to_numbers(role("probability"))
         outcomes = role(self.outcome, *ALIASES["loss"])
         if (
             isinstance(table, Records) and outcomes.dtype.is_float()
@@ -182,8 +188,8 @@ class Log:
             dropped = to_numbers(column("pdrop")).fill_null(0.0)
             refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
             counts = 1 / (1 - dropped.to_numpy()[kept])
-        slots = self._slots_of(filled(arms))
-        choices = {name: self._slots_of(filled(_names(column(name), escaped))) for name in self.choice_columns}
+        slots = self._slots_of(arms, used, escaped)
+        choices = {name: self._slots_of(column(name), used, escaped) for name in self.choice_columns}
         # Only a list of arms is meant: other logs may use the word for something else.
         listed = column("available") if "available" in titles else None
         menus, menu = self._menus(listed if listed is not None and _holds_lists(listed) else None, used)
@@ -207,10 +213,19 @@ class Log:
             for row in np.flatnonzero((shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3))[:1]:
                 raise CellError(f"the policy's probabilities {shares[row].tolist()} are no distribution", places[row])
 
-    def _slots_of(self, names: pl.Series) -> Integers:
-        distinct = names.unique(maintain_order=True)
-        slots = np.array([self.slot(name) for name in distinct], dtype=np.int64)
-        return slots.take(names.cast(pl.Enum(distinct)).to_physical().to_numpy())
+    def _slots_of(self, column: pl.Series, used: pl.Series, escaped: bool) -> Integers:
+        """Each distinct cell is tidied only once."""
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
+        cells = column.cast(pl.String) if is_text(column) else column
+        distinct = cells.filter(used).unique(maintain_order=True)
+        names = _names(distinct, escaped)
+        if names.has_nulls():
+            refuse_first(_names(cells, escaped).is_null() & used, cells, "it is empty")
+        slots = pl.Series([self._meet(name) for name in names], dtype=pl.Int64)
+        if not is_text(cells):
+            return cells.filter(used).replace_strict(distinct, slots).to_numpy()
+        return slots.gather(cells.filter(used).cast(pl.Enum(distinct)).to_physical()).to_numpy()
 
     def _menus(self, listed: pl.Series | None, used: pl.Series) -> tuple[Any, Integers]:
         """Row 0 of the matrix has every arm."""
@@ -229,7 +244,7 @@ class Log:
                     arms = None
                 if not isinstance(arms, list):
                     refuse_first(listed == text, listed, "{} is not a JSON list of arms")
-                members.append(sorted({self.slot(as_text(arm)) for arm in arms}))
+                members.append(sorted({self._meet(as_text(arm)) for arm in arms}))
             codes = listed.filter(used).cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
             menu = (codes + 1).fill_null(0).to_numpy()
         members.insert(0, list(range(len(self.slots))))

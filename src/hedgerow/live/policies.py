@@ -47,17 +47,20 @@ class Pass:
     def __init__(
         self, log: Log, shares: Mapping[str, Any] | None, column: str | None, predictions: Mapping[str, str] | None
     ) -> None:
-        self._log, self._shares, self._column, self._predictions = log, shares, column, predictions
-        self._tally, self._model, self._fixed = Tally(), _RunningMeans(), np.zeros(0)
+        self._log, self._shares, self._column, self._predictions = log, shares or {}, column, predictions
+        self._tally, self._model = Tally(), _RunningMeans()
+        self._slots = [log.slot(arm) for arm in self._shares]
+        for arm in predictions or ():
+            log.slot(arm)
         self._centre, self._total, earned = math.nan, 0.0, 0.0
-        log.distribution = [share for share in (shares or {}).values() if isinstance(share, str)]
+        log.distribution = [share for share in self._shares.values() if isinstance(share, str)]
         log.number_columns = [*log.distribution, *(predictions or {}).values()]
         log.choice_columns = [] if column is None else [column]
         for rows in log:
             if not self._total:
                 self._centre = float(rows.outcomes[0])
             self._total += float(rows.counts.sum())
-            earned += float(rows.counts @ rows.outcomes)
+            earned += float((rows.counts * rows.outcomes).sum())
             for part in self._model.stretches(rows, self._centre):
                 (self._add_arms if shares is None and column is None else self._add_policy)(part)
         self.logged = earned / self._total
@@ -66,15 +69,17 @@ class Pass:
         """Rows × slots from columns of the log, with `rest` for the arms that have none."""
         table = np.tile(rest, (len(rows.arms), 1))
         for arm, column in by_arm.items():
-            if arm in self._log.slots:
-                table[:, self._log.slots[arm]] = rows.numbers[column] - less
+            table[:, self._log.slots[arm]] = rows.numbers[column] - less
         return table
 
     def _add_arms(self, rows: Rows) -> None:
         f, means = rows.counts, self._model.means
         self._tally.grow(len(means))
         if self._predictions is None:
-            once, twice = (np.bincount(rows.menu, x, rows.menus.shape[0]) @ rows.menus for x in (f, f * f))
+            if rows.menus.shape[0] == 1:
+                once, twice = np.full(len(means), f.sum()), np.full(len(means), np.square(f).sum())
+            else:
+                once, twice = (np.bincount(rows.menu, x, rows.menus.shape[0]) @ rows.menus for x in (f, f * f))
             self._tally.add_base([once, twice, once * means, twice * means, twice * means**2])
             model = means[rows.arms]
         else:
@@ -85,7 +90,7 @@ class Pass:
         self._tally.add_hits(rows.arms, f, 1 / rows.probabilities, rows.outcomes - self._centre, model, model)
 
     def _add_policy(self, rows: Rows) -> None:
-        each, means, slots = np.arange(len(rows.arms)), self._model.means, self._log.slots
+        each, means = np.arange(len(rows.arms)), self._model.means
         table = None if self._predictions is None else self._by_slot(self._predictions, rows, means, self._centre)
         # The policy's mass on the logged arm, on the available arms, and on those times the model.
         if self._column is not None:
@@ -93,14 +98,13 @@ class Pass:
             logged, mass = 1.0 * (choices == rows.arms), np.asarray(rows.menus[rows.menu, choices]).ravel()
             value = mass * (means[choices] if table is None else table[each, choices])
         elif self._log.distribution:
-            assert self._shares is not None
             shares = self._by_slot(self._shares, rows, np.zeros(len(means)))
-            shares[:, OTHER] = sum(rows.numbers[name] for arm, name in self._shares.items() if arm not in slots)
             shares *= rows.menus[rows.menu].toarray()
             logged, mass = shares[each, rows.arms], shares.sum(axis=1)
             value = (shares * (means if table is None else table)).sum(axis=1)
         else:
-            shares = self._fixed_shares(len(means))
+            shares = np.zeros(len(means))
+            shares[self._slots] = list(self._shares.values())
             logged, mass = shares[rows.arms], (rows.menus @ shares)[rows.menu]
             if table is None:
                 value = (rows.menus @ (shares * means))[rows.menu]
@@ -111,13 +115,6 @@ class Pass:
         self._tally.add_base([[term.sum()] for term in _base_terms(f, value)])
         weights = logged / mass / rows.probabilities
         self._tally.add_hits(np.zeros_like(each), f, weights, rows.outcomes - self._centre, model, value)
-
-    def _fixed_shares(self, width: int) -> Floats:
-        if len(self._fixed) != width:
-            self._fixed = np.zeros(width)
-            for arm, share in (self._shares or {}).items():
-                self._fixed[self._log.slots.get(arm, OTHER)] += share
-        return self._fixed
 
     def estimate(self, policy: int, confidence: float) -> Estimate:
         """`policy` is an arm's slot, or 0 for the one policy."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import dataclasses
+import functools
 import gzip
 import io
 import itertools
@@ -24,16 +25,15 @@ import polars as pl
 
 from hedgerow.live import vowpal
 from hedgerow.live.database import is_database
-from hedgerow.live.store import Store
-from hedgerow.live.stored import StoredBandit
 from hedgerow.support.checks import one_of
+from hedgerow.support.files import PathLike
 from hedgerow.support.tables import Table, open_table
 
 FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
-PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**16, 2**26
+PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**18, 2**26
 _READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
 _WHOLE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"ARROW1", b"PAR1")
-_VOWPAL = re.compile(r"\s*(shared\s*\||\|(?![^|]*\|[^|]*\|)|(\w+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
+_LABELLED = re.compile(r"\s*(shared\s*\||(\d+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
 
 Source: TypeAlias = Callable[[], Iterable[Table]]
 """Each call reads the log from its start."""
@@ -51,32 +51,51 @@ def open_source(log: Any, name: str | None, format: str | None, reading: dict[st
     """`name` picks a store's learner. `reading` holds the options of `open_table`."""
     format = format and one_of(format, "format", FORMATS)
     with contextlib.ExitStack() as stack:
+        source: Source
         if isinstance(log, str | os.PathLike):
-            title, path = os.fspath(log), Path(log)
-            if title == "-" or not (path.is_file() or path.is_dir()):  # a pipe can be read only once
-                title, pipe = ("standard input", sys.stdin.buffer) if title == "-" else (title, None)
-                pipe = pipe or stack.enter_context(path.open("rb"))
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(pipe, copy)
+            title = "standard input" if log == "-" else os.fspath(log)
+            path = _rereadable(log, stack)
             if path.is_file() and os.access(path, os.R_OK) and is_database(path):
-                log = stack.enter_context(Store(log if path == Path(log) else path, create=False))
-        if isinstance(log, Store):
-            names = list(log)
-            if name is None and len(names) != 1:
-                raise ValueError(f"name the learner to evaluate; the store has {', '.join(map(repr, names)) or 'none'}")
-            log = log[names[0] if name is None else name]
-        elif name is not None:
-            raise ValueError(f"the name {name!r} picks a learner from a store, and this log is not a store")
-        if isinstance(log, StoredBandit):
-            pages, title = log.store.pages(log.name), f"the log of {log.name!r}"
-            yield lambda: (Table(frame=page, name=title, first=_first_id(page), unit="decision") for page in pages)
-        elif isinstance(log, str | os.PathLike):
-            yield lambda: _read_file(path, title, format, reading)
+                yield _from_store(path, name, stack)
+                return
+            source = functools.partial(_read_file, path, title, format, reading)
+        elif isinstance(log, dict | list) or nw.dependencies.is_into_dataframe(log):
+            source = functools.partial(_read_frame, _as_frame(log))
         else:
-            frame = _as_frame(log)
-            starts = range(0, max(len(frame), 1), PART_ROWS)
-            yield lambda: (Table(frame=frame.slice(at, PART_ROWS), name="the log", first=at) for at in starts)
+            yield _from_store(log, name, stack)
+            return
+        if name is not None:
+            raise ValueError(f"the name {name!r} picks a learner from a store, and this log is not a store")
+        yield source
+
+
+def _rereadable(log: PathLike, stack: contextlib.ExitStack) -> Path:
+    """The path, or for a pipe that of a temporary copy."""
+    if log != "-" and (Path(log).is_file() or Path(log).is_dir()):
+        return Path(log)
+    pipe = sys.stdin.buffer if log == "-" else stack.enter_context(Path(log).open("rb"))  # noqa: SIM115
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+    with path.open("wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    return path
+
+
+def _from_store(log: Any, name: str | None, stack: contextlib.ExitStack) -> Source:
+    from hedgerow.live.store import Store  # not at the top, so that other logs are read without loading Numba
+    from hedgerow.live.stored import StoredBandit
+
+    if isinstance(log, Path):
+        log = stack.enter_context(Store(log, create=False))
+    elif isinstance(log, StoredBandit):
+        log, name = log.store, log.name
+    elif not isinstance(log, Store):
+        raise ValueError(f"the log must be a store, a path, or a table in memory, not a {type(log).__name__}")
+    if name is None:
+        if len(log) != 1:
+            raise ValueError(f"name the learner to evaluate; the store has {', '.join(map(repr, log)) or 'none'}")
+        (name,) = log
+    pages, title = log.pages(name), f"the log of {name!r}"
+    return lambda: (Table(frame=page, name=title, first=_first_id(page), unit="decision") for page in pages)
 
 
 def _as_frame(log: Any) -> pl.DataFrame:
@@ -85,8 +104,12 @@ def _as_frame(log: Any) -> pl.DataFrame:
             return pl.DataFrame(log, strict=False, infer_schema_length=None)
         return pl.DataFrame(nw.from_native(log, eager_only=True).to_polars())
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(f"the log must be a store, a path, or a pandas, Polars or Arrow table ({cause})") from None
+        raise ValueError(f"the log cannot be read as a table ({str(error).splitlines()[0]})") from None
+
+
+def _read_frame(frame: pl.DataFrame) -> Iterator[Table]:
+    for start in range(0, max(len(frame), 1), PART_ROWS):
+        yield Table(frame=frame.slice(start, PART_ROWS), name="the log", first=start, unit="row at position")
 
 
 def _first_id(page: pl.DataFrame) -> int:
@@ -127,13 +150,13 @@ def _format_of(head: list[str]) -> str:
     first = next((line for line in head if line.strip()), "")
     if first.lstrip().startswith("{"):
         return "dsjson" if any(re.search(r'"_(label|skipLearn)', line) for line in head) else "jsonl"
-    if _VOWPAL.match(first):
+    if _LABELLED.match(first) or (first.lstrip().startswith("|") and any(map(_LABELLED.match, head))):
         return "vw-multiline" if vowpal.is_multiline(head) else "vw"
     return "table"
 
 
 def _read_parquet(path: Path, title: str) -> Iterator[Table]:
-    scan, size = pl.scan_parquet(path, glob=False), 8 * PART_ROWS
+    scan, size = pl.scan_parquet(path, glob=False), 2 * PART_ROWS
     for start in range(0, max(scan.select(pl.len()).collect().item(), 1), size):
         yield Table(frame=scan.slice(start, size).collect(), name=title, first=start + 1)
 
@@ -191,7 +214,7 @@ def _json_rows(lines: vowpal.Lines) -> Iterator[dict[str, Any]]:
 def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
     records: Iterator[Any] = _READERS.get(format, _json_rows)(_numbered_lines(text))
     try:
-        while rows := list(itertools.islice(records, PART_ROWS // 4)):
+        while rows := list(itertools.islice(records, PART_ROWS // 16)):
             if format == "jsonl":
                 frame = pl.DataFrame(rows, infer_schema_length=None)
             else:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from hedgerow.learners.bandits.bandit import Bandit
 from hedgerow.learners.bandits.with_experts import BanditWithExperts
-from hedgerow.live.database import TABLES, Database
+from hedgerow.live.database import TABLES, Database, Result
 from hedgerow.live.errors import Conflict, StoreError, UnknownLearner
 from hedgerow.live.replica import Replica
 from hedgerow.live.stored import StoredBandit, as_label, check_names, outcome_of
@@ -107,7 +107,8 @@ class Store:
         name, state, run = as_label(name, "a learner's name"), _state_of(learner), self._database.run
         missing = learner.missing
         silence = (None, None) if missing is None or missing == "drop" else outcome_of(learner, None, missing)[1:]
-        with self._database.writing():
+
+        def insert() -> None:
             if not run(_FIND, (name,)):
                 run("INSERT INTO learners VALUES (NULL, ?, ?, ?, ?)", (name, learner.wait, *silence))
                 key = self._find(name)[0]
@@ -115,28 +116,33 @@ class Store:
                 run("INSERT INTO rosters VALUES (?, 0, ?)", (key, json.dumps(learner.arms)))
             elif not exist_ok:
                 raise Conflict(f"the learner {name!r} already exists; set exist_ok to use it as it is")
+
+        self._database.write(insert)
         return StoredBandit(self, name)
 
     def delete(self, name: str) -> None:
         """Remove a learner and its log for good."""
-        with self._database.writing():
+
+        def erase() -> None:
             key = self._find(name)[0]
             for table in TABLES:
                 self._database.run(f"DELETE FROM {table} WHERE learner = ?", (key,))
             self._replicas.pop(name, None)
+
+        self._database.write(erase)
 
     def batch(self) -> contextlib.AbstractContextManager[None]:
         """Make this thread's calls in a `with` block one commit, all or nothing.
 
         They are durable only when the block ends, and other writers wait until then.
         """
-        return self._database.writing()
+        return self._database.batch()
 
-    @contextlib.contextmanager
-    def _working_on(self, name: str) -> Iterator[Replica]:
-        """A transaction, and the learner as it stands in it."""
+    def _work_on(self, name: str, work: Callable[[Replica], Result]) -> Result:
+        """One transaction, given the learner as it stands in it."""
         database = self._database
-        with database.writing():
+
+        def with_replica() -> Result:
             key, step = self._find(name)
             # The replica is out of the cache while it may be half changed.
             replica = self._replicas.pop(name, None)
@@ -144,12 +150,15 @@ class Store:
                 replica = Replica(database, key, name)
             replica.catch_up(step)
             try:
-                yield replica
+                result = work(replica)
             except ValueError as error:
                 if replica.step == step and not isinstance(error, StoreError):  # refused before anything changed
                     self._replicas[name] = replica
                 raise
             self._replicas[name] = replica
+            return result
+
+        return database.write(with_replica)
 
     def pages(self, name: str, start: int = 0) -> DecisionLog:
         """`log` as an iterable of frames, for a log too long to hold in memory."""

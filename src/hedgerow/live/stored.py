@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from numpy.typing import ArrayLike
 from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.bandits.bounds import BanditCertificate
 from hedgerow.learners.bandits.pending import Decision, UnknownDecision
-from hedgerow.learners.roster import Name
+from hedgerow.learners.roster import Name, Roster
+from hedgerow.live.database import Result
 from hedgerow.live.errors import Conflict
 from hedgerow.live.replica import Replica
 from hedgerow.support.checks import Floats, as_floats
@@ -89,22 +89,26 @@ class StoredBandit:
 
         A repeat of a `request_id` of your own returns the first call's decision, so a retry is safe.
         """
-        with self.store._working_on(self.name) as replica:
-            if request_id is not None:
-                request_id = as_label(request_id, "request_id")
-                for row in self._run(_DECISION + "request_id = ?", (replica.key, request_id)):
-                    return Decision(*row[:3])
-            question, now = replica.question(*_bind(replica, given, advice, allowed)), time.time()
-            self._expire(replica, now)
-            number = replica.made
-            arm, probability, available, ticket = replica.draw(*question)
-            row = (number, request_id, now, arm, probability, replica.roster, available and json.dumps(available))
-            self._run(
-                "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, NULL)",
-                (replica.key, *row, replica.step),
-            )
-            self._run("INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?)", (replica.key, now, number, *ticket))
-            return Decision(number, arm, probability)
+        return self.store._work_on(
+            self.name, lambda it: self._choose(it, _bind(it, given, advice, allowed), request_id)
+        )
+
+    def _choose(self, replica: Replica, arguments: tuple[Any, Any], request_id: str | None) -> Decision:
+        if request_id is not None:
+            request_id = as_label(request_id, "request_id")
+            for row in self._run(_DECISION + "request_id = ?", (replica.key, request_id)):
+                return Decision(*row[:3])
+        question, now = replica.question(*arguments), time.time()
+        self._expire(replica, now)
+        number = replica.made
+        arm, probability, available, ticket = replica.draw(*question)
+        row = (number, request_id, now, arm, probability, replica.roster, available and json.dumps(available))
+        self._run(
+            "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, NULL)",
+            (replica.key, *row, replica.step),
+        )
+        self._run("INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?)", (replica.key, now, number, *ticket))
+        return Decision(number, arm, probability)
 
     def update(
         self, decision: int | Decision | None = None, loss: float | None = None, *, reward: float | None = None,
@@ -133,26 +137,28 @@ class StoredBandit:
     def update_each(self, feedback: Iterable[tuple[Any, str | None, float | None, float | None]]) -> list[bool]:
         """`update_many` for rows of (decision, request_id, loss, reward). Returns whether each was new."""
         rows = list(feedback)
-        with self.store._working_on(self.name) as replica:
-            learner, now, counted = replica.learner, time.time(), []
-            fresh: dict[int, tuple[float, Outcome]] = {}
-            for decision, request_id, loss, reward in rows:
-                outcome = outcome_of(learner, loss, reward)
-                number, _, _, made, status, *first = self._look_up(replica, decision, request_id)
-                if number in fresh:
-                    status, first = "heard", list(fresh[number][1][1:])
-                if status == "heard":
-                    if first[0] != outcome.loss and first[1] != outcome.reward:
-                        said = f"loss {first[0]!r}" if reward is None else f"reward {first[1]!r}"
-                        raise LateFeedback(f"decision {number} already has the {said}, and feedback counts once")
-                elif status != "pending" or (learner.wait is not None and made < now - learner.wait):
-                    raise LateFeedback(f"decision {number} expired after wait={learner.wait:g} seconds")
-                else:
-                    fresh[number] = made, outcome
-                counted.append(status == "pending")
-            for number, (made, outcome) in fresh.items():
-                self._settle(replica, made, number, outcome, "heard")
-            return counted
+        return self.store._work_on(self.name, lambda replica: self._update(replica, rows))
+
+    def _update(self, replica: Replica, rows: list[Any]) -> list[bool]:
+        learner, now, counted = replica.learner, time.time(), []
+        fresh: dict[int, tuple[float, Outcome]] = {}
+        for decision, request_id, loss, reward in rows:
+            outcome = outcome_of(learner, loss, reward)
+            number, _, _, made, status, *first = self._look_up(replica, decision, request_id)
+            if number in fresh:
+                status, first = "heard", list(fresh[number][1][1:])
+            if status == "heard":
+                if first[0] != outcome.loss and first[1] != outcome.reward:
+                    said = f"loss {first[0]!r}" if reward is None else f"reward {first[1]!r}"
+                    raise LateFeedback(f"decision {number} already has the {said}, and feedback counts once")
+            elif status != "pending" or (learner.wait is not None and made < now - learner.wait):
+                raise LateFeedback(f"decision {number} expired after wait={learner.wait:g} seconds")
+            else:
+                fresh[number] = made, outcome
+            counted.append(status == "pending")
+        for number, (made, outcome) in fresh.items():
+            self._settle(replica, made, number, outcome, "heard")
+        return counted
 
     def _look_up(self, replica: Replica, decision: Any, request_id: Any) -> Any:
         if (decision is None) == (request_id is None):
@@ -197,28 +203,25 @@ class StoredBandit:
                 self._settle(replica, made, number, outcome_of(learner, None, learner.missing), "expired")
         return len(overdue) == _EXPIRED_AT_ONCE
 
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[Replica]:
-        """The learner with nothing overdue."""
+    def _current(self, work: Callable[[Replica], Result]) -> Result:
+        """Work on the learner once nothing is overdue."""
         now = time.time()
         while True:
-            with self.store._working_on(self.name) as replica:
-                if not self._expire(replica, now):
-                    yield replica
-                    return
+            for result in self.store._work_on(self.name, lambda it: [] if self._expire(it, now) else [work(it)]):
+                return result
 
     def _change(self, kind: str, name: Name) -> None:
         name = name.item() if isinstance(name, np.generic) else name
-        with self._current() as replica:
-            if kind.endswith("expert"):
-                _need_experts(replica)
-            roster = replica.experts if kind.endswith("expert") else replica.arms
-            assert roster is not None
+
+        def change(replica: Replica) -> None:
+            roster = _experts(replica) if kind.endswith("expert") else replica.arms
             # The log outlives an arm, so a newcomer must also differ from those that have left.
             past = self._run("SELECT arms FROM rosters WHERE learner = ?", (replica.key,)) if kind == "add" else []
             ever = dict.fromkeys(arm for (arms,) in past for arm in json.loads(arms))
             check_names([*ever, *roster.names, name] if kind.startswith("add") else [name], roster.noun)
             replica.record([kind, name])
+
+        self._current(change)
 
     def add(self, arm: Name) -> None:
         """Add an arm."""
@@ -238,28 +241,33 @@ class StoredBandit:
 
     def probabilities(self, *given: Any, advice: Any = None, allowed: Iterable[Any] | None = None) -> Floats:
         """The chance of each arm now. The arguments are those of `choose`."""
-        with self._current() as replica:
-            advice, allowed = _bind(replica, given, advice, allowed)
-            arguments = (allowed,) if replica.experts is None else (advice, allowed)
-            return np.asarray(replica.learner.probabilities(*arguments))
+
+        def compute(replica: Replica) -> Any:
+            return replica.learner.probabilities(*_bind(replica, given, advice, allowed)[replica.experts is None :])
+
+        return np.asarray(self._current(compute))
 
     def expert_probabilities(self) -> Floats:
         """The weight of each expert."""
-        with self._current() as replica:
-            _need_experts(replica)
-            return np.asarray(replica.learner.expert_probabilities())
+        return np.asarray(self._current(lambda replica: _experts(replica) and replica.learner.expert_probabilities()))
 
     def certificate(self, *, confidence: float = 0.95, best_loss: float | None = None) -> BanditCertificate:
         """The learner's certificate."""
-        with self._current() as replica:
+
+        def certify(replica: Replica) -> BanditCertificate:
             learner: BanditBase = replica.learner
             return learner.certificate(confidence=confidence, best_loss=best_loss)
 
+        return self._current(certify)
+
     def describe(self) -> dict[str, Any]:
         """The learner's names, options and counts at one moment. Each is also an attribute."""
-        with self._current() as replica:
+
+        def gather(replica: Replica) -> dict[str, Any]:
             options = {name: getattr(replica.learner, name, None) for name in _OPTIONS}
             return {"name": self.name, **options, **dict(zip(_COUNTS, replica.counts(), strict=True))}
+
+        return self._current(gather)
 
     def __getattr__(self, name: str) -> Any:
         if name in _OPTIONS or name in _COUNTS:
@@ -268,13 +276,12 @@ class StoredBandit:
 
     def copy(self) -> Any:
         """The learner as it is now, in memory and apart from the store. It has no pending decisions."""
-        with self._current() as replica:
-            return copy.deepcopy(replica.learner)
+        return self._current(lambda replica: copy.deepcopy(replica.learner))
 
     def rebuild(self) -> Any:
         """`copy`, but computed from the learner as it was created and every event since, as a check on the history."""
-        with self._current() as replica:
-            last, rebuilt = replica.step, Replica(self.store._database, replica.key, self.name, from_start=True)
+        database = self.store._database
+        last, rebuilt = self._current(lambda it: (it.step, Replica(database, it.key, self.name, from_start=True)))
         rebuilt.replay(last)
         return rebuilt.learner
 
@@ -283,9 +290,10 @@ _OPTIONS = ("arms", "experts", "potential", "estimator", "scale", "clip", "bound
 _COUNTS = ("decisions", "pending", "expired")
 
 
-def _need_experts(replica: Replica) -> None:
+def _experts(replica: Replica) -> Roster:
     if replica.experts is None:
         raise ValueError("this learner has no experts, and takes no advice")
+    return replica.experts
 
 
 def _bind(replica: Replica, given: tuple[Any, ...], advice: Any, allowed: Any) -> tuple[Any, Any]:
@@ -296,7 +304,7 @@ def _bind(replica: Replica, given: tuple[Any, ...], advice: Any, allowed: Any) -
         raise ValueError(f"this learner takes {' and '.join(names)}, once each")
     values.update(zip(names, given, strict=False))
     if values["advice"] is not None:
-        _need_experts(replica)
+        _experts(replica)
     elif replica.experts is not None:
         raise ValueError("this learner needs advice: an arm or a distribution for each expert")
     return values["advice"], values["allowed"]

@@ -6,6 +6,7 @@ the next in line holds the gate while it waits for the turn, and the last holder
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -21,17 +22,18 @@ class Turnstile:
     """A lock whose holder cannot overtake those who wait."""
 
     def __init__(self, gate: Lock, turn: Lock) -> None:
-        self._gate, self._turn = self.locks = gate, turn
+        self.gate, self.turn = gate, turn
 
-    def __enter__(self) -> None:
-        self._gate.acquire()
-        try:
-            self._turn.acquire()
-        finally:
-            self._gate.release()
+    def enter(self) -> None:
+        self.gate.acquire()
+        self.turn.acquire()
+        self.gate.release()
 
-    def __exit__(self, *_: object) -> None:
-        self._turn.release()
+    def leave(self) -> None:
+        """Release whatever is held, however far `enter` got."""
+        for lock in (self.turn, self.gate):
+            with contextlib.suppress(RuntimeError):
+                lock.release()
 
 
 if sys.platform == "win32":
@@ -56,14 +58,11 @@ else:
         def acquire(self) -> None:
             if self._descriptor < 0:
                 self._descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666)
-            try:
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            except BaseException:  # Ctrl-C can arrive just as the lock is granted
-                self.close()
-                raise
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
         def release(self) -> None:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            if self._descriptor >= 0:
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
         def close(self) -> None:
             descriptor, self._descriptor = self._descriptor, -1

@@ -1,0 +1,244 @@
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import hedgerow as hr
+from hedgerow.cli import app
+from hedgerow.live import sources
+
+KNOWN = {"arm": [0, 1, 0, 0], "probability": [0.8, 0.2, 0.8, 0.8], "reward": [1, 0.2, 0, 1]}
+ESTIMATORS = ("ips", "snips", "doubly_robust")
+
+
+def test_the_known_answer():
+    for result in (hr.evaluate(KNOWN, 0), hr.evaluate(pd.DataFrame(KNOWN), {0: 1, 1: 0}), hr.evaluate(KNOWN)[0]):
+        assert (result.ips.value, result.snips.value) == pytest.approx((0.625, 2 / 3))
+        assert (result.effective_sample_size, result.matches) == pytest.approx((3, 3))
+
+
+def rich_log(rows=300, seed=0):
+    """Masks, subsampling, a late arm, a contextual policy and a model."""
+    random, log = np.random.default_rng(seed), []
+    for t in range(rows):
+        available = ["a", "b"] if t < 120 else [["a", "c"], ["b", "c"], ["a", "b", "c"]][t % 3]
+        chances = random.dirichlet([5] * len(available))
+        at = random.choice(len(available), p=chances)
+        row = {"arm": available[at], "probability": chances[at], "reward": random.normal(3), "pdrop": t % 2 * 0.5}
+        row |= {"available": None if len(available) == 3 else json.dumps(available), "pick": "abc"[t // 2 % 3]}
+        row |= {f"p_{arm}": share for arm, share in zip("abc", random.dirichlet([1] * 3), strict=True)}
+        log.append(row | {f"q_{arm}": random.normal(3) for arm in "abc"})
+    return log
+
+
+def slow_estimates(log, policy):
+    """Straight from the formulas, with the model in the columns q_a, q_b and q_c."""
+    terms = []
+    for row in log:
+        shares = {arm: policy(row).get(arm, 0) for arm in json.loads(row["available"] or '["a", "b", "c"]')}
+        if mass := sum(shares.values()):
+            w, f = shares[row["arm"]] / mass / row["probability"], 1 / (1 - row["pdrop"])
+            direct = sum(share / mass * row[f"q_{arm}"] for arm, share in shares.items())
+            terms.append([f, f * w, f * w * row["reward"], f * (direct + w * (row["reward"] - row[f"q_{row['arm']}"]))])
+    f, w, x, robust = np.array(terms).T
+    value = x.sum() / w.sum()
+    up = w.max() * (max(row["reward"] for row in log) - value)
+    high = value + (up / 2 + 1.959963984540054 * np.sqrt(((x - value * w) ** 2).sum() + up**2)) / w.sum()
+    return [x.sum() / f.sum(), value, robust.sum() / f.sum(), high, w.sum() ** 2 / (w**2).sum()]
+
+
+def figures(estimate):
+    return [
+        *(getattr(estimate, name).value for name in ESTIMATORS),
+        estimate.snips.high,
+        estimate.effective_sample_size,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "policy"),
+    [
+        ({}, "c", lambda row: {"c": 1}),
+        ({}, "a", lambda row: {"a": 1}),
+        ({"policy": "c"}, "c", lambda row: {"c": 1}),
+        ({"policy": "uniform"}, "uniform", lambda row: dict.fromkeys("abc", 1)),
+        ({"policy": {"a": 0.25, "c": 0.75}}, "policy", lambda row: {"a": 0.25, "c": 0.75}),
+        ({"policy": {arm: f"p_{arm}" for arm in "abc"}}, "policy", lambda row: {a: row[f"p_{a}"] for a in "abc"}),
+        ({"policy_column": "pick"}, "pick", lambda row: {row["pick"]: 1}),
+    ],
+)
+@pytest.mark.parametrize("masked", [True, False])
+def test_against_the_formulas_however_the_log_is_cut(monkeypatch, options, name, policy, masked):
+    log = [row if masked else {**row, "available": None} for row in rich_log()]
+    whole = hr.evaluate(log, **options)[name]
+    monkeypatch.setattr(sources, "PART_ROWS", 50)
+    given = hr.evaluate(log, predictions={arm: f"q_{arm}" for arm in "abc"}, **options)[name]
+    assert figures(given) == pytest.approx(slow_estimates(log, policy))
+    cut = hr.evaluate(log, **options)[name]
+    assert [*cut.doubly_robust, *cut.ips] == pytest.approx([*whole.doubly_robust, *whole.ips])
+
+
+def test_the_default_model_uses_only_earlier_rows():
+    log = [{**row, "q_a": 0, "q_b": 0, "q_c": 0} for row in rich_log(12)]
+    mean = np.average([row["reward"] for row in log[:8]], weights=[1, 2] * 4)
+    for arm in "ab":
+        seen = [(1 / (1 - row["pdrop"]), row["reward"]) for row in log[:8] if row["arm"] == arm]
+        for t, row in enumerate(log):
+            fitted = (sum(f * r for f, r in seen) + mean) / (sum(f for f, _ in seen) + 1)
+            row[f"q_{arm}"] = log[0]["reward"] if t < 8 else fitted
+    assert hr.evaluate(log, "a").doubly_robust.value == pytest.approx(slow_estimates(log, lambda row: {"a": 1})[2])
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
+def test_units_do_not_matter(factor, offset):
+    log = pl.DataFrame(rich_log())
+    plain, moved = hr.evaluate(log, "a"), hr.evaluate(log.with_columns(pl.col("reward") * factor + offset), "a")
+    for name in ESTIMATORS[1:]:
+        assert (np.array(getattr(moved, name)) - offset) / factor == pytest.approx(getattr(plain, name), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "chances", "means"),
+    [
+        (1000, [0.5, 0.3, 0.2], [0.3, 0.5, 0.7]),
+        (150, [0.8, 0.1, 0.1], [0.3, 0.5, 0.9]),
+        (3000, [0.8, 0.15, 0.05], [0.01, 0.005, 0.02]),
+        (1000, None, [0.3, 0.5, 0.7]),
+    ],
+    ids=["even", "short", "rare clicks", "adaptive"],
+)
+def test_simulated_coverage(rows, chances, means):
+    random, covered, widths = np.random.default_rng(0), [], []
+    for _ in range(250):
+        rewards = 1.0 * (random.random((rows, 3)) < means)
+        if chances is None:
+            trace = hr.Bandit(3, floor=0.01, seed=random).run(1 - rewards)
+            arms, logged = trace.choices, trace.probabilities
+        else:
+            arms = random.choice(3, rows, p=chances)
+            logged = np.take(chances, arms)
+        result = hr.evaluate({"arm": arms, "probability": logged, "reward": rewards[np.arange(rows), arms]})
+        ends = np.array([[getattr(result[arm], name)[1:] for arm in range(3)] for name in ESTIMATORS])
+        covered.append((ends[..., 0] <= means) & (means <= ends[..., 1]))
+        widths.append(np.diff(ends).min())
+    assert np.mean(covered, axis=0).min() >= 0.91  # three standard errors below 0.95
+    assert np.mean(covered) >= 0.945
+    assert np.median(widths) < 6 * 0.5 / rows**0.5
+
+
+def test_no_evidence_gives_no_narrow_interval():
+    result = hr.evaluate({"arm": ["a"] * 3, "probability": [0.5] * 3, "reward": [0] * 3, "pick": ["b"] * 3})
+    assert result.as_dict()["estimates"]["a"]["snips"] == {"value": 0, "low": None, "high": None}
+    unmatched = hr.evaluate({**KNOWN, "pick": [1, 0, 1, 1]}, policy_column="pick")
+    assert np.isnan(unmatched.snips.value)
+    assert unmatched.doubly_robust[1:] == (0, 1)
+    assert "Too little evidence" in str(unmatched)
+    json.dumps(unmatched.as_dict(), allow_nan=False)
+
+
+def test_wrong_probabilities_are_pointed_out():
+    log = {"arm": [0, 1] * 200, "probability": [0.9] * 400, "reward": [0, 1, 1, 0] * 100}
+    assert "Mean weight far from 1" in hr.evaluate(log).notes[0]
+    assert not hr.evaluate({**log, "probability": [0.5] * 400}).notes
+
+
+def test_early_successes_do_not_flatter_while_silence_is_pending(store, clock, tmp_path):
+    bandit = store.create("one", hr.Bandit(["a"], wait=60, missing=0))
+    for _ in range(2):
+        clock.now += 100
+        bandit.update_many([bandit.choose() for _ in range(10)][1::2], rewards=[1] * 5)
+    store.export("one", tmp_path / "log.csv")
+    (tmp_path / "log.jsonl").write_bytes(b"".join(store.pages("one").as_json_lines()))
+    for log in (store, bandit, store.path, store.log("one"), tmp_path / "log.csv", tmp_path / "log.jsonl"):
+        result = hr.evaluate(log)
+        assert (result.rows, result.skipped, result.snips.value) == (10, 10, 0.5)
+
+
+def test_an_arm_is_judged_where_it_had_a_chance(store):
+    router = store.create("one", hr.BanditWithExperts(1, ["a", "b"]))
+    for arms in ("ab", "abc"):
+        if "c" in arms:
+            router.add("c")
+        for arm in arms * 5:
+            router.update(router.choose([arm]), reward=1)
+    result = hr.evaluate(router, loss="loss")
+    assert result.outcome == "loss"
+    assert result.frame.select("policy", "mean_weight", "coverage").rows() == [
+        ("a", 1, 0.4),
+        ("b", 1, 0.4),
+        ("c", 1, 0.2),
+    ]
+    plain = store.create("two", hr.Bandit(["a"]))
+    plain.update(plain.choose(), reward=1)
+    plain.add("b")
+    plain.update(plain.choose(["b"]), reward=1)
+    assert hr.evaluate(store, name="two")["b"].coverage == 0.5
+    with pytest.raises(ValueError, match="name the learner"):
+        hr.evaluate(store)
+
+
+def skewed_log(rows, seed):
+    """The logging policy favours arm 0 just where it pays, so the plain mean of its rows is far too high."""
+    random = np.random.default_rng(seed)
+    sunny = random.random(rows) < 0.5
+    chance = np.where(sunny, 0.8, 0.2)
+    arms = 1 * (random.random(rows) > chance)
+    rewards = np.where(arms, 0.7, sunny)
+    return {"arm": arms, "probability": np.where(arms, 1 - chance, chance), "reward": rewards, "wise": 1 * ~sunny}
+
+
+def test_replay_matches_live_play():
+    log, learner = skewed_log(30_000, 0), hr.Bandit(2, seed=0)
+    result = hr.evaluate(log, learner, seed=0)
+    assert result.rounds == pytest.approx(0.2 * 30_000, rel=0.05)
+    losses = np.column_stack([log["wise"], np.full(30_000, 0.3)])[: result.rounds]
+    assert result.mean == pytest.approx(1 - hr.Bandit(2, seed=1).run(losses).losses.mean(), abs=0.01)
+    assert (learner.certificate().rounds, result.learner.certificate().rounds) == (0, result.rounds)
+    assert hr.evaluate(log, hr.Bandit([0], seed=0), seed=0).mean == pytest.approx(0.5, abs=0.03)
+    assert hr.evaluate(log, replay="shannon", seed=1).plays["1"] > 5000
+
+
+def test_replay_with_advice_and_masks():
+    log = {**skewed_log(10_000, 1), "fool": np.zeros(10_000, int)}
+    assert hr.evaluate(log, hr.BanditWithExperts(["wise", "fool"], 2, seed=0), seed=0).mean > 0.82
+    masked = [{"arm": "a", "probability": 1, "cost": -1, "available": ["a"]}] * 50
+    masked += [{"arm": "b", "probability": 1, "cost": 0, "available": ["b"]}] * 50
+    result = hr.evaluate(masked, replay="tsallis")
+    assert (result.outcome, result.mean, result.plays) == ("loss", -0.5, {"a": 50, "b": 50})
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"policy": 7}, "the arm '7' is not in the log, whose arms are '0', '1'"),
+        ({"policy": {0: 0.5, 1: 0.2}}, "add up to 0.7"),
+        ({"policy": {0: "reward", 1: "probability"}}, "no distribution"),
+        ({"policy": [0.5, 0.5]}, "a policy is"),
+        ({"policy": 0, "policy_column": "arm"}, "at most one"),
+        ({"reward": "profit"}, "no column 'profit'"),
+        ({"bounds": (0, 0.5)}, "outside the bounds"),
+        ({"confidence": 95}, "confidence"),
+        ({"where": {"arm": 9}}, "no decision to evaluate. Left out: 4 rows with another arm"),
+        ({"name": "one"}, "not a store"),
+        ({"replay": "best"}, "unknown potential"),
+    ],
+)
+def test_bad_arguments(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        hr.evaluate(KNOWN, **options)
+
+
+def test_the_command(tmp_path):
+    pl.DataFrame(rich_log()).write_csv(path := tmp_path / "log.csv")
+
+    def run(*arguments):
+        return CliRunner().invoke(app, ["evaluate", str(path), *arguments], catch_exceptions=False).stdout
+
+    answer = json.loads(run("--mix", "a=0.25", "--mix", "c=0.75", "--prediction", "a=q_a", "--json"))
+    expected = hr.evaluate(rich_log(), {"a": 0.25, "c": 0.75}, predictions={"a": "q_a"})
+    assert answer["estimates"]["policy"]["doubly_robust"]["low"] == pytest.approx(expected.doubly_robust.low)
+    assert "over 300 decisions" in run()
+    assert json.loads(run("--replay", "tsallis", "--seed", "0", "--json"))["rounds"] > 0

@@ -1,0 +1,267 @@
+import io
+import json
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from urllib.parse import quote
+
+import httpx
+import polars as pl
+import pytest
+import uvicorn
+
+import hedgerow as hr
+from hedgerow.cli.serve import serve
+from hedgerow.live.service import create_app
+
+JSON = {"Content-Type": "application/json"}
+
+
+@contextmanager
+def serving(store, **options):
+    server = uvicorn.Server(uvicorn.Config(create_app(store, **options), port=0, log_config=None, ws="none"))
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        while thread.is_alive() and not server.started:
+            time.sleep(0.01)
+        port = server.servers[0].sockets[0].getsockname()[1]
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def client(store):
+    store.create("one", hr.Bandit(["a", "b"], seed=0)).choose(request_id="first")
+    with serving(store) as client:
+        yield client
+
+
+def dump(store):
+    with closing(sqlite3.connect(store.path)) as connection:
+        return list(connection.iterdump())
+
+
+def test_from_creation_to_the_log(client, store):
+    name = 'a/b %2F?#"\r\né'
+    url = f"/learners/{quote(name, safe='')}"
+    created = client.post("/learners", json={"name": name, "arms": ["=x", "y/z"], "wait": 600, "missing": 0, "seed": 1})
+    assert (created.status_code, created.json()["wait"]) == (201, 600)
+    assert client.get("/learners").json() == [name, "one"]
+    twin = hr.Bandit(["=x", "y/z"], seed=1)
+    first = client.post(f"{url}/choose", json={"request_id": "r"}).json()
+    assert first == twin.choose()._asdict() == client.post(f"{url}/choose", json={"request_id": "r"}).json()
+    assert client.post(f"{url}/choose").json() == twin.choose()._asdict()
+    assert client.post(f"{url}/feedback", json={"id": 0, "reward": 1}).json() == {"counted": 1, "repeated": 0}
+    batch = {"feedback": [{"request_id": "r", "reward": 1}, {"id": 1, "loss": 0.75}]}
+    assert client.post(f"{url}/feedback/batch", json=batch).json() == {"counted": 1, "repeated": 1}
+    twin.update_many([0, 1], [0, 0.75])
+    assert client.get(f"{url}/probabilities").json()["probabilities"] == twin.probabilities().tolist()
+    assert client.post(f"{url}/probabilities", json={"allowed": ["=x"]}).json()["probabilities"] == [1, 0]
+    assert client.get(f"{url}/certificate?confidence=0.9").json() == twin.certificate(confidence=0.9).as_dict()
+    assert client.post(f"{url}/arms", json={"name": 3}).json()["arms"] == ["=x", "y/z", 3]
+    assert client.delete(f"{url}/arms/3").json()["arms"] == ["=x", "y/z"]
+    assert client.delete(f"{url}/arms/y%2Fz").json()["arms"] == ["=x"]
+    log = client.get(f"{url}/log")
+    assert log.headers["content-disposition"].endswith(quote(f"{name}.csv", safe=""))
+    assert pl.read_csv(io.BytesIO(log.content))["reward"].to_list() == [1, 0.25]
+    assert client.get(f"{url}/log?format=jsonl&start=1").json()["loss"] == 0.75
+    assert client.delete(url).status_code == 204
+    assert list(store) == ["one"]
+    assert client.get("/health").json() == {"status": "ok"}
+    assert "openapi.json" in client.get("/", follow_redirects=True).text
+
+
+def test_experts(client):
+    client.post("/learners", json={"name": "two", "arms": 2, "experts": 2, "scale": {"horizon": 100}})
+    for advice in ([1, 1], {"0": 1, "1": {"1": 1.0}}, [[0, 1], [0, 1]]):
+        assert client.post("/learners/two/choose", json={"advice": advice}).json()["arm"] == 1
+    assert "needs advice" in client.post("/learners/two/choose").json()["detail"]
+    assert client.get("/learners/two/probabilities").json()["expert_probabilities"] == [0.5, 0.5]
+    assert client.post("/learners/two/experts", json={"name": "new"}).json()["experts"] == [0, 1, "new"]
+    assert client.delete("/learners/two/experts/0").json()["experts"] == [1, "new"]
+
+
+def test_refusals_name_the_cause_and_change_nothing(client, store):
+    client.post("/learners/one/feedback", json={"id": client.post("/learners/one/choose").json()["id"], "loss": 0})
+    before = dump(store)
+    for path, body, status, cause in [
+        ("/one/feedback", '{"id": 0, "reward": NaN}', 422, "reward: .*finite"),
+        ("/one/feedback", '{"id": 0, "reward": 1e999}', 422, "reward: .*finite"),
+        ("/one/feedback", '{"id": 0, "reward": 5}', 422, r"bounds \(0, 1\)"),
+        ("/one/feedback", '{"id": 0, "rewards": 1}', 422, "rewards: Extra"),
+        ("/one/feedback", '{"id": 9, "reward": 1}', 404, "unknown decision id 9"),
+        ("/one/feedback", '{"id": 1, "loss": 1}', 409, "already has the loss 0"),
+        ("/one/feedback", '{"id": 0,', 422, "not JSON"),
+        ("/one/feedback", b"\xff\xfe\xfd", 400, "parsing the body"),
+        ("/one/feedback", "[" * 100_000, 400, "parsing the body"),
+        ("/one/feedback", " " * (2**20 + 1), 413, "1,048,576 bytes"),
+        ("/one/feedback", iter([b" " * 2**19] * 3), 413, "1,048,576 bytes"),
+        ("/one/feedback/batch", '{"feedback": [{"id": 0, "loss": 1}, {"id": 9, "loss": 1}]}', 404, "id 9"),
+        ("/one/choose", '{"allowed": []}', 422, "allowed is empty"),
+        ("/none/choose", "{}", 404, "unknown learner 'none'"),
+        ("", '{"name": "one", "arms": 2}', 409, "already exists"),
+        ("", '{"name": "two", "arms": 1000000000}', 422, "10000"),
+        ("", '{"name": "two", "arms": 2, "wait": 5}', 422, "wait requires missing"),
+    ]:
+        answer = client.post(f"/learners{path}", content=body, headers=JSON)
+        assert answer.status_code == status, (path, answer.text)
+        assert re.search(cause, answer.json()["detail"])
+    assert client.post("/learners/one/feedback", data={"id": 0, "reward": 1}).status_code == 415
+    assert dump(store) == before
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    0.5,
+    1e-320,
+    1e308,
+    10**400,
+    float("nan"),
+    "",
+    "x",
+    "\ud800",
+    "\0",
+    [],
+    [[]],
+    [1, "a"],
+    {"": {}},
+]
+VALID = {
+    "NewLearner": {"name": "new", "arms": 2},
+    "Feedback": {"id": 0, "reward": 1},
+    "Batch": {"feedback": []},
+    "Member": {"name": "new"},
+}
+
+
+def test_every_field_of_the_openapi_schema_survives_odd_values(client, store):
+    store.create("two", hr.BanditWithExperts(2, ["a", "b"])).choose(["a", "b"])
+    schema, sent, before = client.get("/openapi.json").json(), 0, dump(store)
+    for template, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            requests = []
+            for parameter in operation.get("parameters", ()):
+                for text in ("nan", "-1", "9" * 30, "%00", "%ff", "1e-320"):
+                    place = f"{{{parameter['name']}}}"
+                    path = template.replace(place, text) if place in template else f"{template}?{place[1:-1]}={text}"
+                    requests.append((path, {}))
+            if "requestBody" in operation:
+                model = re.search(r"schemas/(\w+)", json.dumps(operation["requestBody"]))[1]
+                fields = schema["components"]["schemas"][model]["properties"]
+                requests += [(template, odd) for odd in ODD]
+                requests += [(template, {**VALID.get(model, {}), field: odd}) for field in fields for odd in ODD]
+                if "advice" in fields:
+                    advised = template.replace("{name}", "two")
+                    requests += [
+                        (advised, {"advice": advice}) for odd in ODD for advice in (odd, [odd, odd], [[odd, 1]] * 2)
+                    ]
+            for path, body in requests:
+                path = path.replace("{name}", "one").replace("{member}", "none")
+                answer = client.request(method, path, content=json.dumps(body), headers=JSON)
+                sent += 1
+                assert answer.status_code < 500, (method, path, body)
+                if answer.status_code == 201:
+                    url = f"/learners/{answer.json()['name']}"
+                    assert client.post(f"{url}/choose").status_code < 500, body
+                    assert client.post(f"{url}/feedback", json={"id": 0, "loss": 1}).status_code < 500, body
+                    assert client.get(f"{url}/certificate").status_code == 200, body
+                    client.delete(url)
+                if answer.is_success:
+                    before = dump(store)
+                else:
+                    assert answer.json()["detail"]
+                    assert dump(store) == before, (method, path, body)
+    assert sent > 700
+
+
+def test_without_a_token_no_web_page_can_drive_it(client, store):
+    """Every request goes to this test's own server. Only its headers differ."""
+    before, own = dump(store), str(client.base_url).rstrip("/")
+    for headers in (
+        {"Host": "shop.example"},
+        {"Host": "127.0.0.1.shop.example"},
+        {"Host": "shop.example", "Origin": "http://shop.example"},
+        {"Origin": "http://shop.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ):
+        assert client.post("/learners/one/choose", headers=headers).status_code == 403
+        assert client.get("/learners/one/log", headers=headers).status_code == 403
+    assert dump(store) == before
+    for headers in ({"Origin": own, "Sec-Fetch-Site": "same-origin"}, {"Host": "localhost"}, {"Host": "[::1]:80"}):
+        assert client.post("/learners/one/choose", headers=headers).status_code == 200
+
+
+def test_a_token_is_required_once_set(store):
+    with serving(store, token="s3cret") as client:
+        for given in ("", "Bearer", "Bearer s3cre", "Basic s3cret"):
+            assert client.get("/learners", headers={"Authorization": given}).status_code == 401
+        assert client.get("/learners", headers={"Authorization": "Bearer s3cret", "Host": "shop.example"}).json() == []
+        assert client.get("/health").status_code == 200
+        assert client.get("/openapi.json").json()["security"] == [{"token": []}]
+    with pytest.raises(ValueError, match="token must be"):
+        create_app(store, token="")
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "shop.example"])
+@pytest.mark.parametrize("token", [None, ""])
+def test_other_addresses_need_a_token(tmp_path, monkeypatch, host, token):
+    monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("it tried to listen"))
+    with pytest.raises(ValueError, match="needs a token"):
+        serve(tmp_path / "store.db", host=host, token=token)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_held_database_is_a_503_until_it_is_free(store):
+    store.create("one", hr.Bandit(2))
+    with serving(hr.Store(store.path, timeout=0.05)) as client:
+        with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            for answer in (client.post("/learners/one/choose"), client.get("/health")):
+                assert answer.status_code == 503
+                assert "held by another program" in answer.json()["detail"]
+        assert client.post("/learners/one/choose").json()["id"] == 0
+
+
+def test_a_refusal_does_not_harm_the_requests_that_share_its_commit(client, store):
+    def play(number):
+        decision = client.post("/learners/one/choose").json()
+        return client.post(
+            "/learners/one/feedback", json={"id": decision["id"], "reward": 2 * (number % 2)}
+        ).status_code
+
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(play, range(100))) == [200, 422] * 50
+    assert (store["one"].decisions, store["one"].certificate().rounds) == (101, 50)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C as a signal")
+def test_one_command_starts_it_and_ctrl_c_stops_it(tmp_path):
+    command = [sys.executable, "-m", "hedgerow", "serve", "--port", "0"]
+    environment = {name: value for name, value in os.environ.items() if name != "HEDGEROW_TOKEN"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes) as server:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=120) as client:
+                client.post("/learners", json={"name": "one", "arms": 2}).raise_for_status()
+            server.send_signal(signal.SIGINT)
+            assert (server.communicate(timeout=30)[1], server.returncode) == ("", 0)
+        finally:
+            server.kill()
+    assert list(hr.Store(tmp_path / "hedgerow.db")) == ["one"]
