@@ -134,14 +134,15 @@ class Combiner(Saveable):
         size = max(1, min(len(table), _CELLS_PER_CHUNK // experts))
         rows, groups = np.arange(size), np.zeros(size, np.int64)
         events = (KINDS * rows[:, None] + _BOTH).ravel()
-        for first in range(0, len(table), size):
-            chunk, count = slice(first, first + size), min(size, len(table) - first)
-            batch = Batch(groups, table[chunk], truths[chunk], predictions[chunk], self._row.notes)
-            explained = NO_ROWS if weights is None else np.zeros((2 * count, experts))
-            self._mixers.step(events[: 2 * count], batch, explained)
-            self._ledger.step(rows[:count], batch, self._mixers, losses[chunk])
-            if weights is not None:
-                weights[chunk] = explained[::2]
+        with self._undone_if_failing(self._mixers.method):
+            for first in range(0, len(table), size):
+                chunk, count = slice(first, first + size), min(size, len(table) - first)
+                batch = Batch(groups, table[chunk], truths[chunk], predictions[chunk], self._row.notes)
+                explained = NO_ROWS if weights is None else np.zeros((2 * count, experts))
+                self._mixers.step(events[: 2 * count], batch, explained)
+                self._ledger.step(rows[:count], batch, self._mixers, losses[chunk])
+                if weights is not None:
+                    weights[chunk] = explained[::2]
         return Trace(losses=losses, predictions=predictions, weights=weights)
 
     def weights(self, forecasts: Any = None) -> Floats:

@@ -31,9 +31,12 @@ class Smoothed:
     ) -> None:  # fmt: skip
         """Play the events; see `hedgerow.forecasting.events`."""
         arrays = (groups, forecasts, outcomes, predictions, lanes, scalars.ravel().view(STATE), levels)
+        backups = [(array, array.copy()) for array in (lanes, scalars) if self._potential._users_own]
         while len(events):
             played, needed = self._play(events, *arrays, loss, explained, self._solvers)
             if needed == kernels.FAILED:
+                for array, backup in backups:
+                    array[...] = backup
                 raise_failure(f"{self._potential!r} gave no finite probabilities")
             if needed:
                 self._prepare(needed)

@@ -168,14 +168,16 @@ class Experts(Saveable):
 
     def add(self, expert: Name) -> None:
         """Add an expert. It starts at the learner's own cumulative loss, as if it had been asleep."""
-        self._roster.add(expert)
-        self._leader.add(self._fixed_scale(self.potential))
-        self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
+        with self._undone_if_failing(self.potential):
+            self._roster.add(expert)
+            self._leader.add(self._fixed_scale(self.potential))
+            self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
 
     def remove(self, expert: Name) -> None:
         """Remove an expert. Regret is no longer measured against it."""
-        self._leader.remove(self._roster.remove(expert), self._fixed_scale(self.potential))
-        self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
+        with self._undone_if_failing(self.potential):
+            self._leader.remove(self._roster.remove(expert), self._fixed_scale(self.potential))
+            self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
 
     def certificate(self) -> Certificate:
         """The regret so far, its measured bound, and the guarantee."""

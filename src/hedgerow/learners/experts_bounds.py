@@ -22,10 +22,17 @@ class Seen(NamedTuple):
     offset_spread: float = 0.0
 
 
+def require_tunable(potential: Potential, experts: int) -> None:
+    """Refuse `Tuned` for a user's potential that states no constants to tune by."""
+    if potential.constants(experts).curvature == math.inf:
+        raise ValueError(f"{potential!r} states no hazard, which Tuned needs; state one, or give a number or None")
+
+
 def tuned_scale(potential: Potential, experts: int, tuned: Tuned) -> float:
     """The scale of Theorem 3.6, or the zero-order one where the horizon gives a better bound."""
     experts = max(experts, 2)
     _, hazard, reach, curvature = potential.constants(experts)
+    require_tunable(potential, experts)
     budget, rounds = tuned.loss_budget, tuned.horizon or tuned.loss_budget
     reach = potential.penalty(experts, 1.0, experts * rounds)
     scales = [math.sqrt(curvature * rounds / (4 * reach))] if tuned.horizon else []

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import importlib
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -51,6 +52,17 @@ class Storable:
 
     def _restore(self) -> None:
         """Rebuild the transient attributes, and raise `ValueError` if the arrays do not fit together."""
+
+    @contextlib.contextmanager
+    def _undone_if_failing(self, part: Any) -> Iterator[None]:
+        """Put the whole state back if the block fails, where this part runs a user's code and so can fail midway."""
+        state = copy.deepcopy(self.__getstate__(), {id(part): part}) if getattr(part, "_users_own", False) else None
+        try:
+            yield
+        except BaseException:
+            if state is not None:
+                self.__setstate__(state)
+            raise
 
 
 class Saveable(Storable):

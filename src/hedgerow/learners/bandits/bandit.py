@@ -163,7 +163,7 @@ class Bandit(BanditBase):
 
     def add(self, arm: Name) -> None:
         """Add an arm. It starts at the learner's own cumulative loss, as if it had not been allowed until now."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             self._check_floor()
             self._arms.add(arm)
             self._add_member()
@@ -171,6 +171,6 @@ class Bandit(BanditBase):
 
     def remove(self, arm: Name) -> None:
         """Remove an arm. Feedback on its pending decisions is still accepted."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             self._remove_member(self._arms.remove(arm))
             self._plant()

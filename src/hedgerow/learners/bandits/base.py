@@ -101,7 +101,7 @@ class BanditBase(Saveable, abc.ABC):
     def _restore(self) -> None:
         if self._evidence.shape != (len(self._leader), EVIDENCE) or len(self._serials) != len(self._leader):
             raise ValueError("its arrays do not fit together")
-        self._lock = threading.RLock()
+        self._lock = vars(self).get("_lock") or threading.RLock()  # an undo must keep the lock that it holds
         interface, book = self._generator.bit_generator.ctypes, self._books[0]
         book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hedgerow.learners.bandits.estimators import EXCUSED, LOGS, RATES
 from hedgerow.learners.certificate import Certificate
+from hedgerow.learners.experts_bounds import require_tunable
 from hedgerow.learners.tuning import Tuned
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Gaussian
@@ -79,6 +80,7 @@ def finite_hazard(potential: Potential, experts: int, rounds: float = _UNKNOWN_H
 def tuned_scale(setting: Setting, tuned: Tuned) -> float:
     """The scale of Theorem 4.2, or of Theorem 4.3 without clipping."""
     potential, experts = setting.potential, max(setting.experts, 2)
+    require_tunable(potential, experts)
     if isinstance(potential, LogBarrier) and not setting.has_advice:
         reach = (experts - 1) * math.log(max(tuned.horizon or _UNKNOWN_HORIZON, 2))
         return math.sqrt((tuned.loss_budget + 1) / (2 * reach))

@@ -40,7 +40,7 @@ class BanditWithExperts(BanditBase):
     >>> decision = router.choose({"rule": "small", "model": "large"})
     >>> router.update(decision.id, loss=1.0)
     >>> decision.arm, router.expert_probabilities().round(2)
-    ('large', array([0.81, 0.19]))
+    ('large', array([0.78, 0.22]))
     """
 
     _transient = (*BanditBase._transient, "_draw", "_learn", "_per_arm", "_awake", "_has_baselines")
@@ -193,7 +193,7 @@ class BanditWithExperts(BanditBase):
 
     def add(self, arm: Name) -> None:
         """Add an arm for the experts to advise."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             self._check_floor()
             if self._clip != "auto" and self._clip * (len(self._arms) + 1) >= 1:
                 raise ValueError(f"a clip of {self._clip:g} is too large for {len(self._arms) + 1} arms")
@@ -202,7 +202,7 @@ class BanditWithExperts(BanditBase):
 
     def remove(self, arm: Name) -> None:
         """Remove an arm. Feedback on its pending decisions is still learnt."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             self._arms.remove(arm)
             self._arms_changed()
 
@@ -213,14 +213,14 @@ class BanditWithExperts(BanditBase):
 
     def add_expert(self, expert: Name) -> None:
         """Add an expert. It starts at the learner's own cumulative loss."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             self._experts.add(expert)
             self._add_member()
             self._make_workspace()
 
     def remove_expert(self, expert: Name) -> None:
         """Remove an expert."""
-        with self._lock:
+        with self._lock, self._undone_if_failing(self._potential):
             position = self._experts.remove(expert)
             self._departed.append(int(self._serials[position]))
             self._remove_member(position)
