@@ -155,6 +155,14 @@ def _without(column: pl.Series, rows: pl.Series) -> pl.Series:
     return pl.select(pl.when(~rows).then(column).alias(column.name)).to_series() if rows.any() else column
 
 
+def _one_spelling(labels: pl.Series) -> pl.Series:
+    """Labels without the spaces and Unicode forms that typing varies. Rows are many, but distinct labels are few."""
+    typed = labels.unique()
+    tidy = typed.str.strip_chars().str.normalize("NFC")
+    changed = typed != tidy
+    return labels.replace(typed.filter(changed), tidy.filter(changed)) if changed.any() else labels
+
+
 def _times(frame: pl.DataFrame, named: Mapping[str, str], skip: pl.Series, day_first: bool | None) -> list[pl.Series]:
     """The time and the cutoff, of one type."""
     columns = [_without(frame[named[role]], skip) for role in ("time", "cutoff") if role in named]
@@ -302,7 +310,7 @@ def prepare(
             if role == "level":
                 labels = to_numbers(_without(labels, skip))
             elif is_text(labels):
-                labels = labels.cast(pl.String).str.strip_chars().str.normalize("NFC")
+                labels = _one_spelling(labels.cast(pl.String))
             blank = labels.is_null() | (labels == "" if is_text(labels) else False)
             refuse_first(blank & ~skip, labels, "this row has forecasts or an outcome, but this cell is empty")
             typed.append(labels)
