@@ -138,8 +138,7 @@ class Separable(_UsersPotential):
         return float(np.nanmin(scale * self._curve.heights(experts, shares) + shares * spread))
 
     def _solve(self, experts: int) -> _Solve:
-        uniform = self._curve.value(np.full(1, 1 / experts))[0] * experts
-        return functools.partial(self._curve.solve, least=uniform, reach=self.penalty(experts, 1.0))
+        return functools.partial(self._curve.solve, least=self._curve.least(experts), reach=self.penalty(experts, 1.0))
 
     def offsets(self, prior: Floats) -> Floats:
         losses = -self._curve.slope(prior)

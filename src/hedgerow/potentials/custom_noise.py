@@ -19,7 +19,7 @@ _NEWER_NAMES = {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf"}  # as in scipy.stat
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _TAIL = np.array([1.25, 2.75, 4.5, 6.5, 9, 12, 15, 19, 23, 28, 33, 39])
 _ENTRIES_PER_CALL = 2**18
-_WHY = "list the points where its density jumps or has a corner in `kinks`; a density with a pole may be out of reach"
+_WHY = "list the points where its density jumps or has a corner in `kinks`; a pole or a very heavy tail is out of reach"
 
 
 def _subdivided(edges: Floats, parts: int) -> Floats:
@@ -36,7 +36,10 @@ class Law:
                 raise ValueError(
                     f"the noise has no method {method}; give a continuous distribution such as scipy.stats.logistic()"
                 )
-        low, lower, self.median, upper, self.top = self.call("ppf", np.array([0, 0.25, 0.5, 0.75, 1])).tolist()
+        try:
+            low, lower, self.median, upper, self.top = self.call("ppf", np.array([0, 0.25, 0.5, 0.75, 1])).tolist()
+        except TypeError as error:
+            raise ValueError(f"give the noise its parameters, as in scipy.stats.gamma(2): {error}") from error
         self.spread, self.mean = upper - lower, float(distribution.mean())
         if not (self.spread > 0 and math.isfinite(self.mean)):
             raise ValueError(f"{self.name} must have valid parameters and a finite mean")
@@ -79,15 +82,16 @@ class Law:
             peak = int(np.nanargmax(rates))
             if rates[peak] > stated * (1 + 1e-6):
                 raise ValueError(
-                    f"the hazard rate of {self.name} is {rates[peak]:.7g} at {points[peak]:.6g}, above hazard={stated:g}"
+                    f"{self.name} has hazard rate {rates[peak]:.7g} at {points[peak]:.6g}, above hazard={stated:g}"
                 )
             points = _subdivided(points[max(peak - 1, 0) : peak + 2], 50)
         return max(stated, float(rates[peak]))
 
+    @np.errstate(all="ignore")
     def panels(self, experts: int) -> Panels:
         """The coarsest layout that agrees with one twice as fine."""
         last = math.ceil(math.log(experts)) + 3
-        logits = np.concatenate([-2 - _TAIL[::-1], np.arange(-2, last + 1), last + _TAIL])
+        logits: Floats = np.concatenate([-2 - _TAIL[::-1], np.arange(-2.0, last + 1), last + _TAIL])
         far = self.quantiles(logits[-1:])
         if len(far) and (far[0] - self.median) * math.exp(-logits[-1]) * experts > 1e-12 * self.spread:
             logits = np.append(logits, logits[-1] + np.arange(4, 200, 4))  # a heavy tail carries part of the mean
@@ -100,9 +104,7 @@ class Law:
             if error < ACCURACY:
                 return coarse
             coarse = fine
-        raise ValueError(
-            f"{self.name} can be integrated only to {error:.0e}, not {ACCURACY:g}: {_WHY}, or a heavy tail"
-        )
+        raise ValueError(f"{self.name} can be integrated only to {min(error, 1):.0e}, not {ACCURACY:g}: {_WHY}")
 
 
 class Panels:
@@ -142,8 +144,7 @@ class Panels:
         return weights, largest
 
     def disagreement(self, other: Panels, lags: Floats) -> float:
-        with np.errstate(all="ignore"):
-            (mine, my_largest), (theirs, their_largest) = self.integrate(lags), other.integrate(lags)
+        (mine, my_largest), (theirs, their_largest) = self.integrate(lags), other.integrate(lags)
         errors = [*(mine - theirs), mine.sum() - 1, (my_largest - their_largest) / (10 * self.law.spread)]
         return float(np.nan_to_num(np.abs(errors), nan=1).max())
 

@@ -91,15 +91,19 @@ class Curve:
             )
         return max(stated, float(hazards[peak]))
 
+    def _inside(self, points: Floats) -> Floats:
+        """f, at the table's end in place of 0 or 1, where a formula such as p ln p has no value."""
+        return self.value(np.clip(points, self.points[0], self.points[-1]))
+
+    def least(self, experts: int) -> float:
+        """min F, which the uniform distribution attains."""
+        return experts * float(self._inside(np.array([1 / experts]))[0])
+
     def heights(self, experts: int, shares: Floats) -> Floats:
         """F − min F at a vertex mixed with each of these shares of the uniform distribution."""
         rest = shares / experts
-        ends = (
-            np.clip(points, self.points[0], self.points[-1])
-            for points in (1 - shares + rest, rest, rest * 0 + 1 / experts)
-        )
-        leader, others, uniform = map(self.value, ends)
-        heights = np.maximum(leader + (experts - 1) * others - experts * uniform, 0.0)
+        total = self._inside(1 - shares + rest) + (experts - 1) * self._inside(rest)
+        heights = np.maximum(total - self.least(experts), 0.0)
         return heights if self.bounded else np.where(rest < self.points[0], math.inf, heights)
 
     def _normalised(self, lags: Floats) -> float:
@@ -118,14 +122,13 @@ class Curve:
             slopes = np.clip(self._normalised(lags + errors) - (lags + errors), self.slopes[0], self.slopes[-1])
             weights = np.interp(slopes, self.slopes, self.points)
             before, errors = errors, self.slope(weights) - slopes
-            # The last correction may push an expert off the table, whose ends have no error.
             change = float((np.abs(errors - before) / (np.abs(slopes) + self.unit)).max())
             if not change > 1e-10:
                 break
         if not change < 1e-5:
             raise ValueError("the regularizer's leader could not be found; is its derivative smooth and finite?")
         weights /= weights.sum()
-        heights = self.value(np.clip(weights, self.points[0], self.points[-1]))
+        heights = self._inside(weights)
         weights[slopes == self.slopes[0]] = 0.0
         value = float(weights @ lags + heights.sum() - least)
         return weights, min(max(value, 0.0), reach)
