@@ -120,3 +120,13 @@ def test_an_invalid_action_is_refused_and_changes_nothing(answer, message):
     with pytest.raises(ValueError, match=message):
         learner.run(np.tile([10, 0, 0], (20, 1)))
     assert to_bytes(learner) == before
+
+
+def test_losses_for_assignments_may_be_rows_by_columns():
+    table = np.random.default_rng(0).random((20, 2, 3))
+    flat, ran, stepped = (hr.Combinatorial(hr.Assignments(2, 3), seed=0) for _ in range(3))
+    expected = flat.run(table.reshape(20, 6)).losses
+    np.testing.assert_array_equal(ran.run(table).losses, expected)
+    np.testing.assert_array_equal([stepped.update(losses) for losses in table], expected)
+    with pytest.raises(ValueError, match="shape"):
+        stepped.update(table[0].T)

@@ -6,7 +6,9 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from convex.parts import DIAMOND, TWO_WAY, Disc, Weighted, square_loss
 
 import hedgerow as hr
@@ -134,6 +136,41 @@ def test_the_type_and_layout_of_an_array_do_not_matter(name):
     frozen = [np.frombuffer(part.tobytes()).reshape(part.shape) for part in examples]
     for form in (frozen, map(np.float32, examples), map(np.asfortranarray, examples), map(np.ndarray.tolist, examples)):
         np.testing.assert_array_equal(make().run(*form).losses, expected)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "perturbation_own"])
+def test_frames_sparse_rows_and_tables_of_one_row_are_understood(name):
+    make, (table, *y), _ = CASES[name]
+    table, y = table[:6], [part[:6] for part in y]
+    expected = make()
+    losses = expected.run(table, *y).losses
+    for form in (np.asarray, pd.DataFrame, scipy.sparse.csr_array):
+        ran, stepped = make(), make()
+        np.testing.assert_allclose(ran.run(form(table), *(part[:, None] for part in y)).losses, losses, atol=1e-12)
+        for t in range(6):
+            stepped.update(form(table[[t]]), *((part[[t]], np.float32(part[t]))[t % 2] for part in y))
+        assert stepped.certificate().regret == pytest.approx(expected.certificate().regret)
+    assert len(make().run([], *([] for _ in y)).losses) == 0
+    with pytest.raises(ValueError, match="masked"):
+        make().run(np.ma.masked_equal(table, table[0, 0]), *y)
+
+
+def test_in_one_dimension_a_number_is_a_row():
+    assert hr.RegularizedLeader(hr.Box(-1, 1), scale=1).run([0.5, -1]).losses.tolist() == [0, 0.5]
+    assert hr.RegularizedLeader(hr.Box(1, 2)).update(0.5) == 0.5
+    model = hr.LinearModel(1)
+    model.run(X[:, 0], 2 * X[:, 0])
+    model.update(0.1, 0.2)
+    assert model.predict(0.2) == model.predict([0.2]) == model.predict(np.array([0.2, 0.1]))[0]
+    assert model.predict(0.2) == pytest.approx(0.4, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["subsets", "trees", "leader"])
+def test_the_guarantee_survives_losses_whose_squares_underflow(name):
+    make, (table,), _ = CASES[name]
+    learner = make()
+    learner.run(1e-200 * table)
+    assert abs(learner.certificate().regret) <= learner.certificate().guarantee
 
 
 @each_learner

@@ -2,6 +2,7 @@ import itertools
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from convex.parts import Disc, constraints_of, small_domains
@@ -104,6 +105,17 @@ def test_subsets_trees_and_assignments_match_brute_force(seed):
     assert action @ costs == nx.minimum_spanning_tree(graph).size("weight")
     cheapest = min(costs.reshape(3, 4)[range(3), order].sum() for order in itertools.permutations(range(4), 3))
     assert hr.Assignments(3, 4).minimise(costs) @ costs == cheapest
+
+
+def test_a_graph_or_a_frame_stands_for_its_edges():
+    grid = nx.grid_2d_graph(3, 3)  # its nodes are pairs, and must not be taken for edges
+    costs, streets = np.arange(24.0) % 7, list(grid.to_directed().edges)
+    assert hr.SpanningTrees(grid).items == 12
+    for edges in (grid.to_directed(), pd.DataFrame(streets, columns=["from", "to"])):
+        action = hr.Paths(edges, (0, 0), (2, 2)).minimise(costs)
+        np.testing.assert_array_equal(action, hr.Paths(streets, (0, 0), (2, 2)).minimise(costs))
+    with pytest.raises(ValueError, match="undirected"):
+        hr.Paths(grid, (0, 0), (2, 2))
 
 
 def test_a_quadratic_matches_scipy():

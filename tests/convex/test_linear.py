@@ -106,6 +106,36 @@ def test_every_form_of_row_gives_the_same_predictions(loss):
         model.update(forms[t // 4 % 4], y[t])
 
 
+def test_a_model_given_a_count_takes_the_names_of_its_first_rows():
+    frame, y = pd.DataFrame(X, columns=list("abcdef")), TARGETS["square"]
+    expected, records = hr.LinearModel(6).run(X, y).predictions, frame.to_dict("records")
+    for first in (frame[:9], records[:9]):
+        model = hr.LinearModel(6)
+        with pytest.raises(ValueError, match="shape"):
+            model.run(first, y)
+        assert to_bytes(model) == to_bytes(hr.LinearModel(6))
+        model.run(first, y[:9])
+        np.testing.assert_allclose(model.run(frame.iloc[9:, ::-1], y[9:]).predictions, expected[9:], atol=1e-9)
+    model = hr.LinearModel(6)
+    for t, record in enumerate(records[:20]):
+        assert model.predict(record) == pytest.approx(expected[t])
+        model.update(frame.iloc[t] if t % 2 == 0 else frame.iloc[t, ::-1], y[t])
+    with pytest.raises(ValueError, match="no names"):
+        hr.LinearModel(6).predict({"a": 1})
+
+
+@pytest.mark.parametrize("width", range(1, 10))
+def test_every_position_of_a_row_is_learnt_and_checked(width):
+    table = np.random.default_rng(width).normal(size=(300, width))
+    model, y = hr.LinearModel(width), table.sum(axis=1)
+    np.testing.assert_allclose(model.run(table[:7], y[:7]).predictions, twin("square", table[:7], y[:7])[0], atol=1e-9)
+    model.run(table, y)
+    np.testing.assert_allclose(model.weights, 1, atol=0.01)
+    for row in np.where(np.eye(width), np.nan, 0.0):
+        with pytest.raises(ValueError, match="nan"):
+            model.update(row, 0.0)
+
+
 @each_loss
 def test_units_and_offsets_do_not_matter(loss):
     y, units = TARGETS[loss], 10.0 ** np.array([-9, 9, 0, 50, -50, 3])

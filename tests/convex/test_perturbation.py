@@ -96,6 +96,62 @@ def test_mean_regret_is_under_the_guarantee(noise, epsilon):
         assert learner.certificate().bound is None
 
 
+@pytest.mark.parametrize("loss", ["square", "logistic"])
+def test_the_default_lipschitz_bound_grows_after_each_steeper_example(loss):
+    table, y = 6 * X[:30], (3 * OUTCOMES if loss == "square" else LABELS)[:30]
+    sizes = np.linalg.norm(table, axis=1)
+    slopes = 2 * sizes * (sizes + np.abs(y)) if loss == "square" else sizes / (1 + np.exp(-sizes))
+    stepped, ran = (hr.ObjectivePerturbation(hr.Ball(3), loss=loss, epsilon=0.5, seed=0) for _ in range(2))
+    for t in range(30):
+        assert stepped.lipschitz == pytest.approx(slopes[:t].max(initial=1))
+        assert stepped.noise_scale == pytest.approx(4 * stepped.lipschitz)
+        stepped.update(table[t], y[t])
+    ran.run(table, y)
+    assert to_bytes(ran) == to_bytes(stepped)
+    stated = hr.ObjectivePerturbation(hr.Ball(3), loss=loss, epsilon=0.5, lipschitz=slopes.max(), seed=0)
+    stated.run(table, y)
+    np.testing.assert_allclose(ran.choose(), stated.choose(), atol=1e-6)
+    assert ran.certificate().guarantee == pytest.approx(stated.certificate().guarantee + 2 * (slopes.max() - 1), 1e-5)
+
+
+@pytest.mark.parametrize("noise", ["gamma", "gaussian"])
+@pytest.mark.parametrize("epsilon", [None, 0.1, 5, hr.Tuned(best_loss=0)], ids=str)
+def test_the_guarantee_holds_while_the_lipschitz_bound_grows(noise, epsilon):
+    signs = np.resize([1.0, -1.0], 200)
+    for y in (signs * 1.1 ** np.arange(200), signs * np.arange(200), np.append(np.full(199, 0.5), -1e6)):
+        regrets = []
+        for seed in range(12):
+            learner = hr.ObjectivePerturbation(hr.Box(-1, 1), loss="square", noise=noise, epsilon=epsilon, seed=seed)
+            learner.run(np.ones(200), y)
+            regrets.append(learner.certificate().regret)
+        assert np.mean(regrets) <= learner.certificate().guarantee
+
+
+@pytest.mark.parametrize("shape", ["box", "ball"])
+def test_the_best_point_is_found_when_features_differ_in_units(shape):
+    units = np.array([1e4, 1, 1e-4])
+    table, limits = X * units, 2 / units
+    domain = hr.Box(-limits, limits) if shape == "box" else hr.Ball(3, 1e5)
+    learner = hr.ObjectivePerturbation(domain, loss="square", epsilon=1e30, seed=0)
+    learner.run(table, OUTCOMES)
+    np.testing.assert_allclose(learner.choose() * units, np.linalg.lstsq(X, OUTCOMES)[0], atol=1e-6)
+
+
+def test_nearly_equal_features_do_not_stop_the_solver():
+    generator = np.random.default_rng(0)
+    for seed in range(40):
+        table = generator.normal(size=(300, 1)) + 1e-6 * generator.normal(size=(300, 3))
+        learner = hr.ObjectivePerturbation(hr.Ball(3), loss="square", epsilon=10.0 ** (6 + seed / 6), seed=seed)
+        points = learner.run(table, table.sum(axis=1) / 3).choices
+        assert points[-1].sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_millions_of_equal_rows_do_not_stop_the_solver():
+    learner, row = hr.ObjectivePerturbation(hr.Simplex(4), loss="square", seed=0), np.array([0.1, 0.3, 0.7, 0.11])
+    learner.run(np.tile(row, (2_000_000, 1)), np.full(2_000_000, 0.2))
+    assert learner.choose() @ row == pytest.approx(0.2, abs=1e-3)
+
+
 def test_self_tuning_gives_a_guarantee_that_ignores_the_rounds_when_the_best_loses_nothing():
     learner, gradients = hr.ObjectivePerturbation(hr.Simplex(3), seed=0), np.tile([0, 0.6, 0.8], (20_000, 1))
     learner.run(gradients[:10])
@@ -144,13 +200,15 @@ def test_a_solver_that_fails_says_so_and_changes_nothing():
     ("options", "example", "message"),
     [
         ({}, ([0.8, 0.8],), "norm 1.13.*lipschitz=1"),
-        ({"loss": "square"}, ([1, 0], 0.5), "norm 3 .*lipschitz=1"),
+        ({"loss": "square", "lipschitz": 1}, ([1, 0], 0.5), "norm 3 .*lipschitz=1"),
         ({"loss": "square", "lipschitz": 9, "curvature": 1}, ([1, 0], 0.5), "curvature up to 2,"),
-        ({"loss": "logistic"}, ([2, 0], 1), "norm 1.76"),
+        ({"loss": "logistic", "lipschitz": 1}, ([2, 0], 1), "norm 1.76"),
         ({"loss": "logistic"}, ([1, 0], -1), "labels 0 and 1"),
         ({"loss": square_loss}, ([1, 0], 0.9), "lipschitz=1"),
         ({"loss": lambda point, x: 1.0}, ([1, 0],), "value and its gradient"),
         ({"loss": lambda point, x: (np.nan, x)}, ([1, 0],), "nan"),
+        ({"loss": lambda point, x: (None, x)}, ([1, 0],), "the loss"),
+        ({"loss": "square"}, ([1e90, 0], 0), "norm 2e\\+180"),
         ({"loss": "square"}, ([1, 0],), "x and y"),
         ({"loss": "hinge"}, (), "unknown loss"),
         ({"noise": "gaussian", "delta": 0}, (), "delta above 0"),

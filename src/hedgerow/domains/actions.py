@@ -90,6 +90,8 @@ class Paths(CompiledActions):
     """
 
     def __init__(self, edges: Edges, source: Hashable, target: Hashable) -> None:
+        if hasattr(edges, "is_directed") and not edges.is_directed():
+            raise ValueError("the graph is undirected; give graph.to_directed(), whose edges are then the items")
         numbers, tails, heads = _number(edges)
         for role, node in (("source", source), ("target", target)):
             if not isinstance(node, Hashable) or node not in numbers:
@@ -215,6 +217,10 @@ class Actions(ActionSet):
 
 def _number(edges: Any) -> tuple[dict[Hashable, int], Integers, Integers]:
     """A number for each node, and each edge's two ends by number."""
+    if hasattr(edges, "is_directed"):  # iterating over a NetworkX graph gives its nodes, which may be pairs too
+        edges = edges.edges()
+    elif hasattr(edges, "columns"):
+        edges = zip(*(edges[column] for column in edges.columns), strict=True)
     numbers: dict[Hashable, int] = {}
     try:
         ends = [[numbers.setdefault(node, len(numbers)) for node in (tail, head)] for tail, head in edges]

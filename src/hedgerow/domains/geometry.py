@@ -22,6 +22,12 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
+@inline
+def square_up(size: float) -> float:
+    """At least size², for a guarantee that must not vanish when the square underflows."""
+    return max(size * size, 1e-300) if size else 0.0
+
+
 @lean_kernel
 def norm(vector: Floats) -> float:
     """The Euclidean norm, even where the squares would underflow or overflow. NaN if any entry is."""

@@ -13,7 +13,7 @@ from hedgerow.support.jit import inline, kernel, lean_kernel
 TOLERANCE = 1e-9
 """A solution's objective is above the minimum by at most this share of the objective's variation over the domain."""
 _DAMPING = 1e-11
-"""Added to the diagonal, relative to the problem's size, so that a singular Hessian can be factored."""
+"""Each diagonal entry grows by about this share, so that a singular Hessian can be factored."""
 
 
 @kernel
@@ -33,9 +33,19 @@ def minimise_quadratic(kind: int, limits: Floats, hessian: Floats, ridge: float,
     if kind == BALL:
         _on_ball(radius, hessian, ridge, tilt, size, factor, gradient, point)
     else:
-        _on_faces(kind, limits, hessian, ridge, tilt, size, radius, factor, gradient, point)
+        _on_faces(kind, limits, hessian, ridge, tilt, size, factor, gradient, point)
     _gradient(hessian, ridge, tilt, point, gradient)
-    return (dot(gradient, point) - extremes(kind, limits, gradient)[0]) / (size * radius * diameter)
+    gap = dot(gradient, point) - extremes(kind, limits, gradient)[0]
+    return gap / (size * radius * diameter)
+
+
+@inline
+def _damping(diagonal: float, size: float, pull: float) -> float:
+    """In proportion to the entry, so that a feature in small units is not swamped by one in large units.
+
+    Where the objective is flat, `pull`, its slope over the set's width, makes a finite step far beyond the set.
+    """
+    return _DAMPING * (min(10 * diagonal, size) + abs(pull)) + 1e-300
 
 
 @inline
@@ -91,22 +101,23 @@ def _on_ball(
 ) -> None:  # fmt: skip
     """Raise the ridge until the free minimiser is in the ball, by Newton's method on 1/|w| (Moré and Sorensen)."""
     dim = len(point)
-    least = max(ridge, _DAMPING * size)
-    shift, length = least, 0.0
+    shift, rise, length = ridge, 0.0, math.inf
     for _ in range(50):
         for i in range(dim):
             point[i] = -tilt[i]
             for j in range(i + 1):
                 factor[i, j] = hessian[i, j]
-            factor[i, i] += shift
+            factor[i, i] += shift + _damping(hessian[i, i], size, tilt[i] / radius)
         _solve(factor, dim, point)
-        length = norm(point)
-        if abs(length - radius) <= 1e-12 * radius or (length < radius and shift == least):
+        before, length = length, norm(point)
+        if length <= (1 + 1e-12) * radius:  # the steps come from outside, and only rounding takes one past the sphere
             break
         for i in range(dim):
             spare[i] = point[i] / length
         _forward(factor, dim, spare)
-        shift = max(least, shift + (length / radius - 1) / dot(spare, spare))
+        # A rise that was lost in the rounding of the diagonal is tried again, larger.
+        rise = max((length / radius - 1) / dot(spare, spare), 4 * rise if length >= before else 0.0)
+        shift += rise
     if length > radius:
         for i in range(dim):
             point[i] *= radius / length
@@ -114,8 +125,8 @@ def _on_ball(
 
 @kernel
 def _on_faces(
-    kind: int, limits: Floats, hessian: Floats, ridge: float, tilt: Floats, size: float, radius: float,
-    factor: Floats, gradient: Floats, point: Floats,
+    kind: int, limits: Floats, hessian: Floats, ridge: float, tilt: Floats, size: float, factor: Floats,
+    gradient: Floats, point: Floats,
 ) -> None:  # fmt: skip
     """The active-set method: take Newton steps on a face, pinning what blocks them and freeing what pulls inward."""
     dim = len(point)
@@ -138,7 +149,8 @@ def _on_faces(
                 factor[a, b] = hessian[i, order[b]]
                 if kind == SIMPLEX:
                     factor[a, b] += hessian[last, last] + ridge - hessian[i, last] - hessian[last, order[b]]
-            factor[a, a] += ridge + _DAMPING * size
+            diagonal = hessian[i, i] + (hessian[last, last] if kind == SIMPLEX else 0.0)
+            factor[a, a] += ridge + _damping(diagonal, size, step[a] / (limits[1, i] - limits[0, i]))
         _solve(factor, moving, step)
         if kind == SIMPLEX:
             step[moving] = 0.0
@@ -156,18 +168,24 @@ def _on_faces(
                 point[i], free[i] = limits[int(step[a] > 0), i], False
         _gradient(hessian, ridge, tilt, point, gradient)
         level = gradient[last] if kind == SIMPLEX else 0.0
-        if blocking < 0 and not _release(limits, point, gradient, level, 1e-13 * size * radius, free):
+        if blocking < 0 and not _release(limits, hessian, tilt, point, gradient, level, free):
             return
 
 
 @inline
-def _release(limits: Floats, point: Floats, gradient: Floats, level: float, threshold: float, free: Flags) -> bool:
-    """Free the pinned coordinate that pulls inward hardest, if any does."""
-    chosen = -1
+def _release(
+    limits: Floats, hessian: Floats, tilt: Floats, point: Floats, gradient: Floats, level: float, free: Flags
+) -> bool:
+    """Free the pinned coordinate that pulls inward hardest, if any does by more than its rounding error."""
+    chosen, hardest = -1, 0.0
     for i in range(len(point)):
         pull = level - gradient[i] if point[i] == limits[0, i] else gradient[i] - level
-        if not free[i] and limits[0, i] < limits[1, i] and pull > threshold:
-            chosen, threshold = i, pull
+        if not free[i] and limits[0, i] < limits[1, i] and pull > hardest:
+            terms = abs(tilt[i]) + abs(level)
+            for j in range(len(point)):
+                terms += abs(hessian[i, j] * point[j])
+            if pull > 1e-13 * terms:
+                chosen, hardest = i, pull
     if chosen >= 0:
         free[chosen] = True
     return chosen >= 0

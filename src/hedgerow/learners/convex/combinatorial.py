@@ -9,14 +9,15 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.domains.actions import ActionSet, CompiledActions
+from hedgerow.domains.actions import ActionSet, Assignments, CompiledActions
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import combinatorial_kernels as kernels
 from hedgerow.learners.convex import guarantees
 from hedgerow.learners.convex.noise import RoundNoise
+from hedgerow.learners.convex.rows import as_array, many_rows, one_row
 from hedgerow.learners.convex.runs import all_or_nothing, chunks
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
-from hedgerow.support.checks import Floats, Integers, Seed, as_floats, as_rows, require_finite
+from hedgerow.support.checks import Floats, Integers, Seed, as_floats, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
 
@@ -112,11 +113,11 @@ class Combinatorial(Saveable):
 
     def update(self, losses: ArrayLike) -> float:
         """Learn every item's loss in this round, and return the loss of the round's action."""
-        return self._step(as_floats(losses, "losses", (self.actions.items,)))
+        return self._step(one_row(self._flattened(losses, 2), "losses", self.actions.items))
 
     def run(self, losses: ArrayLike) -> Trace:
         """Play each row of rounds × items. The trace holds the actions and their losses."""
-        table, actions = as_rows(losses, "losses", self.actions.items), self.actions
+        table, actions = many_rows(self._flattened(losses, 3), "losses", self.actions.items), self.actions
         choices, played = np.zeros(table.shape, np.int64), np.empty(len(table))
         try:
             with all_or_nothing(self._cumulative, self._totals):
@@ -129,6 +130,14 @@ class Combinatorial(Saveable):
         finally:
             self._action = None
         return Trace(losses=played, choices=choices)
+
+    def _flattened(self, losses: ArrayLike, ndim: int) -> ArrayLike:
+        """A round's losses for assignments may come as rows × columns."""
+        if not isinstance(self.actions, Assignments):
+            return losses
+        array = as_array(losses, "losses")
+        fits = array.shape[ndim - 2 :] == (self.actions.rows, self.actions.columns)
+        return array.reshape(*array.shape[:-2], self.actions.items) if fits else array
 
     def _play_compiled(self, actions: CompiledActions, table: Floats, choices: Integers, played: Floats) -> bool:
         state = actions.kind, actions.starts, actions.arcs, self._cumulative, self._totals, self._rule
@@ -148,7 +157,7 @@ class Combinatorial(Saveable):
 
     def _current(self) -> Integers:
         if self._action is None:
-            self._action = self._leader(self._noise.onward(self.rounds if self.redraw else 0)[0])
+            self._action = self._leader(self._noise.at(self.rounds if self.redraw else 0))
         return self._action
 
     def _step(self, losses: Floats) -> float:

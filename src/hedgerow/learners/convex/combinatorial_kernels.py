@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from hedgerow.domains.geometry import square_up
 from hedgerow.domains.search import cheapest
 from hedgerow.support.checks import LARGEST, Floats, Integers
 from hedgerow.support.jit import inline, kernel, lean_kernel
@@ -58,7 +59,7 @@ def learn(cumulative: Floats, totals: Floats, rule: Floats, losses: Floats, acti
     totals[LARGEST_LOSS] = max(totals[LARGEST_LOSS], most - floor)
     totals[LARGEST_CEILING] = max(totals[LARGEST_CEILING], ceiling)
     totals[CEILINGS] += ceiling
-    totals[SQUARED_CEILINGS] += ceiling**2
+    totals[SQUARED_CEILINGS] += square_up(ceiling)
     # With one draw for the whole run, the scale must not depend on what was played.
     totals[SCALE] += rule[GROWTH] * _gap_bound(excess if rule[REDRAW] else ceiling, totals[SCALE])
     return played

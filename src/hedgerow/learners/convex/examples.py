@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.support.checks import LARGEST, Floats, as_floats, as_number, require_finite
+from hedgerow.learners.convex.rows import as_array, one_row
+from hedgerow.support.checks import LARGEST, Floats, as_floats, require_finite
 
+_PLAIN = (float, int)
 _LABELS = "logistic loss takes the labels 0 and 1"
 
 
 def as_target(value: Any, logistic: bool) -> float:
     """One outcome or label."""
-    target = float(value) if isinstance(value, float | int) and -LARGEST <= value <= LARGEST else as_number(value, "y")
+    if isinstance(value, _PLAIN) and -LARGEST <= value <= LARGEST:
+        target = float(value)
+    else:
+        target = float(require_finite(one_row(value, "y", 1).reshape(()), "y"))
     if logistic and target not in (0, 1):
         raise ValueError(f"y is {target:g}; {_LABELS}")
     return target
@@ -22,7 +27,8 @@ def as_target(value: Any, logistic: bool) -> float:
 
 def as_targets(values: ArrayLike, count: int, logistic: bool) -> Floats:
     """One outcome or label for each of `count` rows."""
-    targets = require_finite(as_floats(values, "y", (count,)), "y")
+    array = as_array(values, "y")
+    targets = require_finite(as_floats(array[:, 0] if array.shape[1:] == (1,) else array, "y", (count,)), "y")
     if logistic:
         for row in np.flatnonzero((targets != 0) & (targets != 1)):
             raise ValueError(f"y[{row}] is {targets[row]:g}; {_LABELS}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ _COVERS = (
     "The bound covers this run's regret against the best fixed point, on the gradients given, and so on any convex "
     "losses that have those gradients at the points played."
 )
-_play, _account = Direct(kernels.play), Direct(kernels.account)
+_play, _step, _account = Direct(kernels.play), Direct(kernels.step), Direct(kernels.account)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +51,22 @@ def _vet(gradients: Any, size_of: Callable[[Floats], float], largest: float, fir
             raise ValueError(f"{name} has norm {size:.9g}, which is above {limit}")
 
 
-class RegularizerFollower(Storable):
+class _Follower(abc.ABC):
+    @abc.abstractmethod
+    def play(self, gradients: Any, largest: float, points: Floats, losses: Floats) -> None:
+        """Play every row or none."""
+
+    def update(self, gradient: Floats, largest: float) -> float:
+        """Play one row, and return its loss."""
+        losses = np.empty(1)
+        self.play(gradient[None], largest, np.empty((1, len(gradient))), losses)
+        return losses.item()
+
+
+class RegularizerFollower(_Follower, Storable):
     """The leader under a regularizer. With `leading=True` the scale stays 0, which is plain follow-the-leader."""
+
+    _transient = ("_compiled",)
 
     def __init__(
         self, region: Region, regularizer: Regularizer, tuning: Scale, lipschitz: float | None, *, leading: bool
@@ -70,6 +85,14 @@ class RegularizerFollower(Storable):
         self.origin = self._leader(1.0, region.centre())
         self.least = float(regularizer.value(self.origin)) - self._inexactness(self.origin, 1.0)
         self.point = self.origin.copy()
+        self._restore()
+
+    def _restore(self) -> None:
+        region, regularizer = self.region, self.regularizer
+        self._compiled: tuple[Any, ...] = ()  # the kernels' first arguments, where they apply
+        if isinstance(region, CompiledRegion) and isinstance(regularizer, Euclidean):
+            state = regularizer.anchor, self.cumulative, self.point, self.totals
+            self._compiled = region.kind, region.limits, *state, np.empty((2, region.dim))
 
     @property
     def scale(self) -> float:
@@ -85,22 +108,22 @@ class RegularizerFollower(Storable):
     def bregman(self, point: Floats, reference: Floats) -> float:
         return 0.0 if self.leading else self.regularizer.bregman(point, reference)
 
+    def update(self, gradient: Floats, largest: float) -> float:
+        loss: float = _step.call(*self._compiled, largest, gradient) if self._compiled else math.nan
+        return loss if loss == loss else super().update(gradient, largest)
+
     def play(self, gradients: Any, largest: float, points: Floats, losses: Floats) -> None:
-        """Play every row or none."""
-        region, regularizer, state = self.region, self.regularizer, (self.cumulative, self.point, self.totals)
-        if not (isinstance(region, CompiledRegion) and isinstance(regularizer, Euclidean)):
+        regularizer, state = self.regularizer, (self.cumulative, self.point, self.totals)
+        if not self._compiled:
             _vet(gradients, regularizer.dual_norm, largest)
             with all_or_nothing(*state):
                 for row, gradient in enumerate(gradients):
                     points[row] = self.point
                     losses[row] = self._step(np.asarray(gradient, np.float64))
             return
-        fixed = region.kind, region.limits, regularizer.anchor, *state, largest
-        if len(gradients) == 1 and _play.call(*fixed, np.ascontiguousarray(gradients, np.float64), points, losses):
-            return
         with all_or_nothing(*state):
             for part, rows in chunks_of(gradients, 10):
-                if (played := _play.call(*fixed, rows, points[part], losses[part])) < len(rows):
+                if (played := _play.call(*self._compiled, largest, rows, points[part], losses[part])) < len(rows):
                     # The kernel's norm can differ from this one in the last place.
                     _vet(gradients, regularizer.dual_norm, largest * (1 - 1e-9), part.start + played)
 
@@ -156,7 +179,7 @@ class RegularizerFollower(Storable):
         )  # fmt: skip
 
 
-class PotentialFollower(Storable):
+class PotentialFollower(_Follower, Storable):
     """The weights of `Experts`, played as a point of the simplex."""
 
     def __init__(self, dim: int, potential: Potential, tuning: Scale) -> None:
@@ -194,7 +217,6 @@ class PotentialFollower(Storable):
         return float(point @ (potential.offsets(reference) - potential.offsets(point)))
 
     def play(self, gradients: Any, largest: float, points: Floats, losses: Floats) -> None:
-        """Play every row or none."""
         if not len(gradients):
             return
         if not max(float(gradients.max()), -float(gradients.min())) <= largest:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -14,17 +13,16 @@ from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import linear_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets
 from hedgerow.learners.convex.linear_kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
+from hedgerow.learners.convex.rows import as_array, is_sparse, many_rows, one_row
 from hedgerow.learners.convex.runs import ROUNDING, all_or_nothing, chunks
 from hedgerow.learners.convex.sparse import SparseRows
 from hedgerow.learners.roster import Members, Roster
 from hedgerow.support.checks import (
-    LARGEST,
     Floats,
     Integers,
     as_count,
     as_floats,
     as_number,
-    as_rows,
     chunks_of,
     one_of,
     require_finite,
@@ -36,7 +34,11 @@ MOST_FEATURES = 2**26
 _NO_TARGETS = np.empty(0)
 
 _predict, _learn, _logistic_trace = Direct(kernels.predict), Direct(kernels.learn), Direct(kernels.logistic_trace)
-_dense_rows, _sparse_rows = Direct(kernels.dense_rows), Direct(kernels.sparse_rows)
+_dense_rows, _sparse_rows, _recentre = Direct(kernels.dense_rows), Direct(kernels.sparse_rows), Direct(kernels.recentre)
+
+
+def _is_records(rows: Any) -> bool:
+    return isinstance(rows, list) and len(rows) > 0 and all(isinstance(row, dict) for row in rows)
 
 
 class LinearModel(Saveable):
@@ -65,6 +67,7 @@ class LinearModel(Saveable):
 
     def _restore(self) -> None:
         self._state = as_floats(self._state, "the state", (kernels.FIELDS, self.features))
+        self._tallies = as_floats(self._tallies, "the tallies", (kernels.TALLIES, len(self._seen)))
 
     def __repr__(self) -> str:
         return f"LinearModel({self._names or self.features!r}, loss={self.loss!r})"
@@ -88,41 +91,43 @@ class LinearModel(Saveable):
     def predict(self, x: Any) -> Any:
         """The prediction for one row, or an array of them for a table. Under logistic loss it is P(y = 1).
 
-        A sparse matrix with a single row counts as one row.
+        A sparse matrix, or a list of dicts, with a single row counts as one row.
         """
-        if type(x) is not np.ndarray or x.ndim != 1:
-            x = self._arrange(x, "x")
-            if not isinstance(x, np.ndarray) or x.ndim == 2:
-                return self._predict_many(x)
-        prediction = _predict.call(self._logistic, self._state, self._totals, as_floats(x, "x", (self.features,)))
+        if type(x) is not np.ndarray or x.ndim != 1 or self.features == 1:
+            x = self._arrange(x, "x", self._names_for(x))
+            if isinstance(x, SparseRows) or x.ndim == 2 or (self.features == 1 and x.size != 1):
+                return self._predict_many(x if isinstance(x, SparseRows) else many_rows(x, "x", self.features))
+        row = one_row(x, "x", self.features)
+        prediction = _predict.call(self._logistic, self._state, self._totals, row)
         if prediction != prediction:
-            self._refuse(x, "x")
+            self._refuse(row, "x")
         return prediction
 
     def update(self, x: Any, y: float) -> None:
         """Learn one row."""
-        y = as_target(y, self._logistic)
+        y, names = as_target(y, self._logistic), self._names
         if type(x) is not np.ndarray:
-            x = self._arrange(x, "x")
-            if isinstance(x, SparseRows):
-                if len(x.starts) != 2:
-                    raise ValueError(f"x has {len(x.starts) - 1} rows; update takes one, and run takes many")
-                self._learn_sparse(x, np.array([y]))
-                return
-        row = as_floats(x, "x", (self.features,))
-        if len(self._seen):
-            self._learn_dense(require_finite(row, "x")[None], np.array([y]))
-        elif math.isnan(_learn.call(self._logistic, self._state, self._totals, row, y)):
-            self._refuse(row, "x")
+            names = self._names_for(x)
+            x = self._arrange(x, "x", names)
+        if isinstance(x, SparseRows):
+            if len(x.starts) != 2:
+                raise ValueError(f"x has {len(x.starts) - 1} rows; update takes one, and run takes many")
+            self._learn_sparse(x, np.array([y]))
+        elif len(self._seen):
+            self._learn_dense(require_finite(one_row(x, "x", self.features), "x")[None], np.array([y]))
+        elif math.isnan(_learn.call(self._logistic, self._state, self._totals, one_row(x, "x", self.features), y)):
+            self._refuse(x, "x")
+        self._names = names
 
     def run(self, X: Any, y: ArrayLike) -> Trace:
         """Predict each row and then learn it. The trace holds those predictions and their losses."""
-        table = self._arrange(X, "X")
+        names = self._names_for(X)
+        table = self._arrange(X, "X", names)
         if isinstance(table, SparseRows):
             targets = as_targets(y, len(table.starts) - 1, self._logistic)
             scores = self._learn_sparse(table, targets)
         else:
-            table = as_rows(table, "X", self.features)
+            table = many_rows(table, "X", self.features)
             targets = as_targets(y, len(table), self._logistic)
             kept = vars(self).copy()  # moving the centres replaces some arrays
             try:
@@ -131,22 +136,31 @@ class LinearModel(Saveable):
             except BaseException:
                 vars(self).update(kept)
                 raise
+        self._names = names
         if not self._logistic:
             return Trace(losses=(scores - targets) ** 2, predictions=scores)
         predictions, losses = np.empty(len(scores)), np.empty(len(scores))
         _logistic_trace.call(scores, targets, predictions, losses)
         return Trace(losses=losses, predictions=predictions)
 
-    def _arrange(self, rows: Any, name: str) -> Floats | SparseRows:
+    def _names_for(self, rows: Any) -> Roster | None:
+        """The features' names. A model that was given a count takes them from its first rows, if those name all."""
+        if self._names or self.rounds or is_sparse(rows):
+            return self._names
+        first = rows[0] if _is_records(rows) else rows
+        labels = getattr(first, "column_names", getattr(first, "columns", None))
+        if labels is None:
+            labels = first.keys() if hasattr(first, "keys") else ()
+        named = len(labels) == self.features and all(isinstance(label, str) for label in labels)
+        return Roster(labels, "feature") if named and len(set(labels)) == self.features else None
+
+    def _arrange(self, rows: Any, name: str, names: Roster | None) -> Floats | SparseRows:
         """Rows in any accepted form, with the features in order."""
-        sparse = sys.modules.get("scipy.sparse")  # whoever made a sparse row has imported it
-        if sparse and sparse.issparse(rows):
+        if is_sparse(rows):
             return SparseRows.of_matrix(rows, self.features, name)
-        if isinstance(rows, dict):
-            return SparseRows.of_dict(rows, self.features, self._names)
-        if self._names:
-            rows = self._names.in_order(rows, name)
-        return as_rows(rows, name, self.features) if np.ndim(rows) == 2 else as_floats(rows, name, (self.features,))
+        if isinstance(rows, dict) or _is_records(rows):
+            return SparseRows.of_dicts([rows] if isinstance(rows, dict) else rows, self.features, names)
+        return as_array(names.in_order(rows, name) if names else rows, name)
 
     def _refuse(self, rows: ArrayLike, name: str) -> NoReturn:
         require_finite(np.asarray(rows, np.float64), name)
@@ -163,7 +177,7 @@ class LinearModel(Saveable):
             return float(predictions[0]) if len(predictions) == 1 else predictions
         predictions = np.empty(len(rows))
         for part, chunk in chunks_of(rows):
-            if not _dense_rows.call(*self._parts(), chunk, _NO_TARGETS, predictions[part]):
+            if not _dense_rows.call(*self._parts(), chunk, _NO_TARGETS, predictions[part], np.arange(0)):
                 self._refuse(rows, "x")
         return predictions
 
@@ -171,7 +185,9 @@ class LinearModel(Saveable):
         scores = np.empty(len(table))
         for rows in self._stretches(len(table), self.features):
             for part, chunk in chunks_of(table[rows]):
-                if not _dense_rows.call(*self._parts(), chunk, targets[rows][part], scores[rows][part]):
+                if not _dense_rows.call(
+                    *self._parts(), chunk, targets[rows][part], scores[rows][part], np.arange(len(self._seen))
+                ):
                     self._refuse(table, "X")
         return scores
 
@@ -195,25 +211,9 @@ class LinearModel(Saveable):
         yield from chunks(done, count, width)
 
     def _recentre(self) -> None:
-        """Centre each feature that is mostly non-zero on its mean since the last move, and adjust the intercept."""
-        totals, seen = self._totals, self._seen[: int(self._totals[kernels.SEEN])]
-        state, (nonzeros, deviations, lowest, highest) = self._state[:, seen], self._tallies[:, seen]
-        common = 2 * nonzeros > self.rounds
-        centres = np.where(common, state[CENTRE] + deviations / max(self.rounds // 2, 1), 0.0)
-        moves, state[CENTRE] = centres - state[CENTRE], centres
-        totals[kernels.INTERCEPT] += state[WEIGHT] @ np.clip(moves * state[INVERSE_SIZE], -kernels.REACH, kernels.REACH)
-        state[SLOPES] -= moves * totals[kernels.INTERCEPT_SLOPES]
-        if self.rounds >= 8:
-            ranges = np.maximum(highest - lowest, 0.0)
-            shares = ranges * state[INVERSE_SIZE]
-            oversized = (
-                common & np.isin(seen, self._centred) & (ranges > 1 / kernels.UNSEEN) & (shares < 1 / kernels.OVERSIZED)
-            )
-            state[WEIGHT, oversized] *= shares[oversized]
-            state[INVERSE_SIZE, oversized] = 1 / ranges[oversized]
-            state[kernels.RATE, oversized] = 1.0
-        self._state[:, seen], self._centred = state, np.sort(seen[common])
-        self._tallies[kernels.DEVIATIONS :, seen] = [[0.0], [LARGEST], [-LARGEST]]
+        seen = self._seen[: int(self._totals[kernels.SEEN])]
+        _recentre.call(self._state, self._totals, self._tallies, seen)
+        self._centred = np.sort(seen[self._tallies[kernels.CENTRED, seen] > 0])
         if self.rounds == WARM_UP:
             self._tallies, self._seen = np.zeros((kernels.TALLIES, 0)), np.zeros(0, np.int64)
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from hedgerow.support import lanes
 from hedgerow.support.checks import LARGEST, Floats, Integers
-from hedgerow.support.jit import inline, kernel, lean_kernel
+from hedgerow.support.jit import inline_in_order, kernel, lean_kernel
 from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
 # The rows of `state`, which has a column for each feature. RATE is about 1/√(1 + the squared gradients so far).
 CENTRE, INVERSE_SIZE, WEIGHT, RATE, SLOPES, FIELDS = range(6)
-# The rows of `tallies`, which are kept while the centres still move. All but NONZEROS restart at each move.
-NONZEROS, DEVIATIONS, LOWEST, HIGHEST, TALLIES = range(5)
+# The rows of `tallies`, which are kept while the centres still move. The last three restart at each move.
+NONZEROS, CENTRED, DEVIATIONS, LOWEST, HIGHEST, TALLIES = range(6)
 # The entries of `totals`. Square losses are halved here.
 ROUNDS, INTERCEPT, INTERCEPT_SQUARES, INTERCEPT_SLOPES, NORMS, TANGENTS, STABILITY, WORST_ERROR, SEEN, TOTALS = range(
     10
@@ -35,32 +37,58 @@ _BEND = math.sqrt(0.5) - 0.5
 """1 − u/2 + _BEND u² is within 3% of 1/√(1 + u) on [0, 1], and exact at both ends. It saves a root for each feature."""
 
 
-@inline
-def _clip(value: float, limit: float) -> float:
-    return lesser(greater(value, -limit), limit)
+@inline_in_order
+def _clip(value: Any, limit: float) -> Any:
+    return lanes.at_most(lanes.at_least(value, -limit), limit)
 
 
-@inline
+@inline_in_order
 def _unit(state: Floats, row: Floats, i: int) -> float:
     unit: float = (row[i] - state[CENTRE, i]) * state[INVERSE_SIZE, i]
     return unit
 
 
-@inline
+@inline_in_order
 def _survey(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, float, bool]:
     """The row's score; its squared norm, plain and weighted by the rates; and whether it is within the sizes so far.
 
     The norms count a feature beyond its size as 1, which is what it will be once the size has grown.
     """
-    score, norm, pull, beyond = 0.0, 0.0, 0.0, 0
-    for i in range(len(row)):
-        unit = _unit(state, row, i)
-        square = lesser(unit * unit, 1.0)
-        score += state[WEIGHT, i] * _clip(unit, REACH)
-        norm += square
-        pull += square * state[RATE, i]
-        beyond += not unit * unit <= _WITHIN**2
-    return score + totals[INTERCEPT], norm, pull, beyond == 0
+    wide, whole = lanes.spread(0.0), len(row) - len(row) % lanes.WIDTH
+    sums = wide, wide, wide, wide
+    for i in range(0, whole, lanes.WIDTH):
+        sums = _survey_at(state, row, i, sums)
+    rest = lanes.total(sums[0]), lanes.total(sums[1]), lanes.total(sums[2]), lanes.total(sums[3])
+    for extra in range(lanes.WIDTH - 1):  # a fixed count is unrolled
+        if whole + extra < len(row):
+            rest = _survey_at(state, row, whole + extra, rest)
+    score, norm, pull, excess = rest
+    return score + totals[INTERCEPT], norm, pull, excess == 0
+
+
+@inline_in_order
+def _survey_at(state: Floats, row: Floats, i: int, sums: Any) -> Any:
+    score, norm, pull, excess = sums
+    deviation = lanes.load(row, i, score) - lanes.load(state[CENTRE], i, score)
+    unit = _clip(deviation * lanes.load(state[INVERSE_SIZE], i, score), REACH)
+    square = lanes.at_most(unit * unit, 1.0)
+    return (
+        score + lanes.load(state[WEIGHT], i, score) * unit,
+        norm + square,
+        pull + square * lanes.load(state[RATE], i, score),
+        excess + lanes.at_least(unit * unit - _WITHIN**2, 0.0),
+    )
+
+
+@inline_in_order
+def _step_at(state: Floats, row: Floats, i: int, like: Any, step: float, slope: float, growth: float) -> None:
+    deviation = lanes.load(row, i, like) - lanes.load(state[CENTRE], i, like)
+    rate = lanes.load(state[RATE], i, like)
+    move = _clip(deviation * lanes.load(state[INVERSE_SIZE], i, like), 1.0) * rate
+    share = growth * (move * move)
+    lanes.store(state[WEIGHT], i, lanes.load(state[WEIGHT], i, like) - step * move)
+    lanes.store(state[SLOPES], i, lanes.load(state[SLOPES], i, like) + slope * deviation)
+    lanes.store(state[RATE], i, rate - rate * share * (0.5 - _BEND * share))
 
 
 @lean_kernel
@@ -71,7 +99,7 @@ def _valid(row: Floats) -> bool:
     return count == len(row)
 
 
-@inline
+@inline_in_order
 def _prediction(logistic: bool, score: float) -> float:
     return 1 / (1 + fast_exp(lesser(-score, 700.0))) if logistic else score
 
@@ -92,7 +120,7 @@ def _resize(state: Floats, row: Floats) -> float:
                 state[INVERSE_SIZE, i] /= growth
                 # The coefficient is kept, unless the leap is so large that its size may have been far too small.
                 state[WEIGHT, i] *= max(min(unit, REACH * REACH / unit), 1.0)
-                state[RATE, i] = 1 / math.sqrt(1 + (1 / rate**2 - 1) / (growth * growth))
+                state[RATE, i] = 1 / math.sqrt(1 + (1 / rate**2 - 1) / growth / growth)
                 rise += state[RATE, i] - rate
     return rise
 
@@ -107,6 +135,11 @@ def predict(logistic: bool, state: Floats, totals: Floats, row: Floats) -> float
 @lean_kernel
 def learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: float) -> float:
     """Learn from the first `len(row)` features. Return the score from before, or NaN with nothing changed."""
+    return _learn(logistic, state, totals, row, target)
+
+
+@inline_in_order
+def _learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: float) -> float:
     score, norm, pull, within = _survey(state, totals, row)
     first = totals[ROUNDS] == 0
     if first or not within:
@@ -119,33 +152,32 @@ def learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: fl
         pull += _resize(state, row)
     rounds, norms = totals[ROUNDS] + 1, totals[NORMS] + norm
     totals[ROUNDS], totals[NORMS] = rounds, norms
-    pace = PACE * math.sqrt(rounds / (rounds + norms))
+    # A short row's time is that of its longest chain of divisions and roots, so the pace is held as its inverse.
+    drag = math.sqrt(1 / PACE**2 + norms * (1 / PACE**2 / rounds))
     # A regression's intercept jumps to the first outcome.
     intercept_pace = 1e100 if first and not logistic else INTERCEPT_PACE / math.sqrt(1 + totals[INTERCEPT_SQUARES])
-    pull = pace * pull + intercept_pace
     if logistic:
         slope = _prediction(True, score) - target
-        tangent, shortfall, growth = slope * score, 0.0, slope * slope
+        step, tangent, shortfall, growth = slope * (1 / drag), slope * score, 0.0, slope * slope
     else:
         # An implicit step: the slope is the one after the step, so it never overshoots.
         error, cap = score - target, SURPRISE * totals[WORST_ERROR] if totals[WORST_ERROR] > 0 else math.inf
         taught = _clip(error, cap)
         totals[WORST_ERROR] = 0.0 if first else greater(totals[WORST_ERROR], abs(taught))
-        slope = taught * (1 / (1 + pull))
+        step = taught / (drag * (1 + intercept_pace) + pull)
+        slope = step * drag
         tangent, shortfall, growth = (error**2 + slope**2) / 2 + slope * target, error - slope, 1.0
-    step = pace * slope
-    for i in range(len(row)):
-        deviation, rate = row[i] - state[CENTRE, i], state[RATE, i]
-        move = _clip(deviation * state[INVERSE_SIZE, i], 1.0) * rate
-        share = growth * (move * move)
-        state[WEIGHT, i] -= step * move
-        state[SLOPES, i] += slope * deviation
-        state[RATE, i] = rate - rate * share * (0.5 - _BEND * share)
+    whole = len(row) - len(row) % lanes.WIDTH
+    for i in range(0, whole, lanes.WIDTH):
+        _step_at(state, row, i, lanes.spread(0.0), step, slope, growth)
+    for extra in range(lanes.WIDTH - 1):
+        if whole + extra < len(row):
+            _step_at(state, row, whole + extra, 0.0, step, slope, growth)
     totals[INTERCEPT] = target if first and not logistic else totals[INTERCEPT] - slope * intercept_pace
     totals[INTERCEPT_SQUARES] += growth
     totals[INTERCEPT_SLOPES] += slope
     totals[TANGENTS] += tangent
-    totals[STABILITY] += (slope * slope * pull + shortfall * shortfall) / 2
+    totals[STABILITY] += (slope * (step * pull + slope * intercept_pace) + shortfall * shortfall) / 2
     return score
 
 
@@ -175,17 +207,35 @@ def tally(state: Floats, totals: Floats, tallies: Floats, seen: Integers, column
             tallies[NONZEROS, i] += 1
 
 
-@kernel
+@lean_kernel
+def recentre(state: Floats, totals: Floats, tallies: Floats, seen: Integers) -> None:
+    """Centre each feature that is mostly non-zero on its mean since the last move, and adjust the intercept."""
+    rounds = totals[ROUNDS]
+    for i in seen:
+        common = 2 * tallies[NONZEROS, i] > rounds
+        centre = state[CENTRE, i] + tallies[DEVIATIONS, i] / max(rounds / 2, 1.0) if common else 0.0
+        move, state[CENTRE, i] = centre - state[CENTRE, i], centre
+        totals[INTERCEPT] += state[WEIGHT, i] * _clip(move * state[INVERSE_SIZE, i], REACH)
+        state[SLOPES, i] -= move * totals[INTERCEPT_SLOPES]
+        extent = tallies[HIGHEST, i] - tallies[LOWEST, i]
+        share = extent * state[INVERSE_SIZE, i]
+        if rounds >= 8 and common and tallies[CENTRED, i] and extent > 1 / UNSEEN and share < 1 / OVERSIZED:
+            state[WEIGHT, i] *= share
+            state[INVERSE_SIZE, i], state[RATE, i] = 1 / extent, 1.0
+        tallies[CENTRED, i], tallies[DEVIATIONS, i] = common, 0.0
+        tallies[LOWEST, i], tallies[HIGHEST, i] = LARGEST, -LARGEST
+
+
+@lean_kernel
 def dense_rows(
     logistic: bool, state: Floats, totals: Floats, tallies: Floats, seen: Integers, table: Floats, targets: Floats,
-    scores: Floats,
+    scores: Floats, columns: Integers,
 ) -> bool:  # fmt: skip
     """Learn and score each row, or with no targets only predict it. Say whether all were valid."""
     learning = len(targets) > 0
-    columns = np.arange(table.shape[1] if learning and totals[ROUNDS] < WARM_UP else 0)
     for row in range(len(table)):
         if learning:
-            scores[row] = learn(logistic, state, totals, table[row], targets[row])
+            scores[row] = _learn(logistic, state, totals, table[row], targets[row])
         else:
             scores[row] = predict(logistic, state, totals, table[row])
         if math.isnan(scores[row]):

@@ -45,11 +45,22 @@ class RoundNoise(Storable):
 
     def onward(self, round_: int) -> Floats:
         """The vectors from this round to the end of its block."""
+        row = self._reach(round_)
+        return self._held[1][row:]
+
+    def at(self, round_: int) -> Floats:
+        """This round's vector."""
+        row = self._reach(round_)
+        vector: Floats = self._held[1][row]
+        return vector
+
+    def _reach(self, round_: int) -> int:
+        """Hold this round's block, and return the round's row in it."""
         rows = 1 + _BLOCK // self.dim
         block, row = divmod(round_, rows)
         if block != self._held[0]:
             self._held = block, self._draw(np.random.Generator(np.random.PCG64([block, *self.key])), rows)
-        return self._held[1][row:]
+        return row
 
     def blocks(self, first_round: int, rounds: int) -> Iterator[tuple[slice, Floats]]:
         """The rows of a run in pieces, each with its vectors."""

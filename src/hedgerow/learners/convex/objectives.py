@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.domains.solver import ConvergenceError, minimise
 from hedgerow.learners.convex import perturbation_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
+from hedgerow.learners.convex.rows import many_rows, one_row
 from hedgerow.learners.convex.runs import LENIENCY
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_floats, as_number, require_finite
 from hedgerow.support.direct import Direct
@@ -41,24 +42,28 @@ class LossSum(Storable, abc.ABC):
         self.region, self.lipschitz, self.curvature = region, lipschitz, curvature
         self.limits = lipschitz * LENIENCY, math.inf if curvature is None else curvature * LENIENCY
 
-    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], float]:
-        """Check one example. Return it, and the least value of its loss on the domain."""
+    def read(self, arguments: Sequence[Any]) -> tuple[Floats, float]:
+        """One example's row and target."""
         name = self._name_of_first(arguments)
-        row = as_floats(arguments[0], name, (self.region.dim,))
-        target = 0.0 if self.kind == kernels.LINEAR else as_target(arguments[1], self.kind == kernels.LOGISTIC)
-        return (row, target), self._floor_within_limits(row, target, name, "")
+        row = one_row(arguments[0], name, self.region.dim)
+        return row, 0.0 if self.kind == kernels.LINEAR else as_target(arguments[1], self.kind == kernels.LOGISTIC)
+
+    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], Iterable[float]]:
+        """Check one example. Return it and its shape: its loss's least value and largest slope on the domain."""
+        row, target = self.read(arguments)
+        return (row, target), self._shape_within_limits(row, target, self._name_of_first(arguments), "")
 
     def vet(self, count: int, arguments: Sequence[Any]) -> tuple[Tables, Floats]:
         """`vet_one` for many examples."""
         name = self._name_of_first(arguments)
-        table = require_finite(as_floats(arguments[0], name, (None, self.region.dim)), name)
-        targets, floors = np.zeros(len(table)), np.empty(len(table))
+        table = require_finite(np.ascontiguousarray(many_rows(arguments[0], name, self.region.dim), np.float64), name)
+        targets, shapes = np.zeros(len(table)), np.empty((len(table), 2))
         if self.kind != kernels.LINEAR:
             targets = as_targets(arguments[1], len(table), self.kind == kernels.LOGISTIC)
-        if (row := _vet.call(self.kind, table, targets, self.region.extremes(table), *self.limits, floors)) >= 0:
-            self._floor_within_limits(table[row], float(targets[row]), name, f" in row {row}")
+        if (row := _vet.call(self.kind, table, targets, self.region.extremes(table), *self.limits, shapes)) >= 0:
+            self._shape_within_limits(table[row], float(targets[row]), name, f" in row {row}")
             raise ValueError(f"row {row} is just above lipschitz or curvature")
-        return (table, targets), floors
+        return (table, targets), shapes
 
     def _name_of_first(self, arguments: Sequence[Any]) -> str:
         linear = self.kind == kernels.LINEAR
@@ -66,7 +71,7 @@ class LossSum(Storable, abc.ABC):
             raise ValueError(f"this loss takes {'a gradient' if linear else 'x and y'}, not {len(arguments)} arguments")
         return "gradient" if linear else "x"
 
-    def _floor_within_limits(self, row: Floats, target: float, name: str, where: str) -> float:
+    def _shape_within_limits(self, row: Floats, target: float, name: str, where: str) -> tuple[float, float]:
         if not _norm.call(row) <= LARGEST:
             require_finite(row, name)
         floor, slope, bend = _measure.call(self.kind, row, target, *self.region.span(row))
@@ -75,7 +80,7 @@ class LossSum(Storable, abc.ABC):
             raise ValueError(
                 f"the loss{where} has curvature up to {bend:.9g}, which is above curvature={self.curvature}"
             )
-        return float(floor)
+        return float(floor), float(slope)
 
     def _require_gentle(self, slope: float, where: str) -> None:
         if not slope <= self.limits[0]:
@@ -120,7 +125,7 @@ class QuadraticSum(LossSum):
         super().__init__(region, lipschitz, curvature)
         self.kind = kernels.SQUARE if square else kernels.LINEAR
         side = as_count(region.dim, "the dimension", most=MOST_CURVED_DIMENSIONS) if square else 0
-        self.matrix, self.vector = np.zeros((side, side)), np.zeros(region.dim + 1)
+        self.matrix, self.vector = np.zeros((2 * side, side)), np.zeros(region.dim + 1)
 
     @property
     def sums(self) -> tuple[Floats, ...]:  # type: ignore[override]
@@ -130,7 +135,7 @@ class QuadraticSum(LossSum):
         return float(_add.call(self.matrix, self.vector, example[0], float(example[1]), point))
 
     def total(self, count: int, point: Floats) -> tuple[float, Floats]:
-        bent = self.matrix @ point if len(self.matrix) else 0.0
+        bent = self.matrix[: len(point)] @ point if len(self.matrix) else 0.0
         return float((self.vector[:-1] + bent / 2) @ point + self.vector[-1]), self.vector[:-1] + bent
 
     def leader(self, count: int, noise: Floats, size: float, ridge: float, start: Floats) -> Floats:
@@ -202,9 +207,9 @@ class OwnSum(KeptSum):
         super().__init__(region, lipschitz, curvature)
         self.loss = loss
 
-    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], float]:
-        tables, floors = self.vet(count, [[argument] for argument in arguments])
-        return [table[0] for table in tables], floors[0]
+    def vet_one(self, count: int, arguments: Sequence[Any]) -> tuple[Sequence[Any], Iterable[float]]:
+        tables, shapes = self.vet(count, [[argument] for argument in arguments])
+        return [table[0] for table in tables], shapes[0]
 
     def vet(self, count: int, arguments: Sequence[Any]) -> tuple[Tables, Floats]:
         if not arguments or (count and len(arguments) != len(self.kept)):
@@ -215,7 +220,7 @@ class OwnSum(KeptSum):
             name, rows = f"part {place} of the example", np.shape(arguments[0])[:1] or (None,)
             shape = self.kept[place].shape[1:] if count else np.shape(argument)[1:]
             tables.append(require_finite(as_floats(argument, name, (*rows, *shape)), name))
-        return tables, np.array([self._floor(example) for example in zip(*tables, strict=True)])
+        return tables, np.array([(self._floor(example), self.lipschitz) for example in zip(*tables, strict=True)])
 
     def _floor(self, example: Tables) -> float:
         def objective(point: Floats) -> tuple[float, Floats]:
@@ -228,7 +233,8 @@ class OwnSum(KeptSum):
         answer = self.loss(point.copy(), *(part.copy() for part in example))
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise ValueError(f"the loss must return its value and its gradient, not {answer!r}")
-        return float(answer[0]), as_floats(answer[1], "the loss's gradient", point.shape)
+        value = answer[0] if isinstance(answer[0], float) else one_row(answer[0], "the loss", 1)[0]
+        return float(value), one_row(answer[1], "the loss's gradient", len(point))
 
     def _checked(self, example: Tables, point: Floats) -> tuple[float, Floats]:
         value, gradient = self._evaluate(example, point)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +18,14 @@ from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.objectives import LogisticSum, LossSum, OwnLoss, OwnSum, QuadraticSum
 from hedgerow.learners.convex.runs import LENIENCY, all_or_nothing
 from hedgerow.learners.tuning import Tuned
-from hedgerow.support.checks import Floats, Seed, as_number, one_of
+from hedgerow.support.checks import LARGEST, Floats, Seed, as_floats, as_number, one_of
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
 
 DEFAULT_DELTA = 1e-6
 
 _account, _play = Direct(kernels.account), Direct(kernels.play)
+_advance, _learn = Direct(kernels.advance), Direct(kernels.learn)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,26 +47,28 @@ class ObjectivePerturbation(Saveable):
         epsilon: A number, `Tuned(...)`, or `None` to self-tune.
         delta: For Gaussian noise, the δ of its stability. 1e-6 by default.
         lipschitz: A bound on the norm of each loss's gradient over the whole domain. A steeper loss is refused.
+            It is 1 by default. For square and logistic losses that default grows to fit the steepest example so far.
         curvature: A bound on each loss's second derivative, or `None` for no ridge, which regret does not need.
 
-    >>> learner = hr.ObjectivePerturbation(hr.Ball(2), loss="square", lipschitz=4, seed=0)
+    >>> learner = hr.ObjectivePerturbation(hr.Ball(2), loss="square", seed=0)
     >>> X = np.tile(np.eye(2), (5000, 1))
     >>> trace = learner.run(X, X @ [0.3, -0.6])
     >>> learner.sample(1000, seed=0).mean(axis=0).round(1)
     array([ 0.3, -0.6])
     """
 
-    _transient = ("_choice",)
+    _transient = ("_choice", "_compiled")
 
     def __init__(
         self, domain: Domain, *, loss: str | OwnLoss = "linear", noise: str = "gamma",
-        epsilon: float | Tuned | None = None, delta: float | None = None, lipschitz: float = 1.0,
+        epsilon: float | Tuned | None = None, delta: float | None = None, lipschitz: float | None = None,
         curvature: float | None = None, seed: Seed = None,
     ) -> None:  # fmt: skip
         self.domain = as_region(domain)
         self.loss = loss if callable(loss) else one_of(loss, "loss", ("linear", "square", "logistic"))
         self.noise = one_of(noise, "noise", ("gamma", "gaussian"))
-        self.lipschitz = as_number(lipschitz, "lipschitz", least=1e-100)
+        self._grows = lipschitz is None and self.loss in ("square", "logistic")
+        self._lipschitz = 1.0 if lipschitz is None else as_number(lipschitz, "lipschitz", least=1e-100)
         self.curvature = None if curvature is None else as_number(curvature, "curvature", least=0)
         fixed = not (epsilon is None or isinstance(epsilon, Tuned))
         self.tuning = as_number(epsilon, "epsilon", least=1e-50, most=1e50) if fixed else epsilon
@@ -76,22 +79,27 @@ class ObjectivePerturbation(Saveable):
             raise ValueError('Gaussian noise needs a delta above 0; noise="gamma" has delta 0')
         self._sum, self._noise = self._empty_sum(), RoundNoise(self.noise, self.domain.dim, seed)
         self._last, self._totals = self.domain.centre(), np.zeros(kernels.TOTALS)
+        self._totals[kernels.STRETCH] = 1.0
         self._tune()
         self._restore()
 
     def _restore(self) -> None:
         self._last = self.domain.as_vector(self._last, "the last point")
+        self._totals = as_floats(self._totals, "the totals", (kernels.TOTALS,))
         self._choice: Floats | None = None
+        self._compiled: tuple[Any, ...] = ()  # the kernels' first arguments, where they apply
+        if isinstance(region := self.domain, CompiledRegion) and isinstance(self._sum, QuadraticSum):
+            self._compiled = region.kind, region.limits, *self._sum.sums, self._last, self._totals, self._rule
 
     def _empty_sum(self) -> LossSum:
-        limits = self.domain, self.lipschitz, self.curvature
+        limits = self.domain, LARGEST if self._grows else self._lipschitz, self.curvature
         if callable(self.loss):
             return OwnSum(*limits, self.loss)
         return LogisticSum(*limits) if self.loss == "logistic" else QuadraticSum(*limits, square=self.loss == "square")
 
     def _tune(self) -> None:
         domain, tuning, dim, gaussian = self.domain, self.tuning, self.domain.dim, self.noise == "gaussian"
-        size, length = self.lipschitz, float(dim)  # of the noise at stability level 1, and of its unit form
+        size, length = self._lipschitz, float(dim)  # of the noise at stability level 1, and of its unit form
         if gaussian:
             tail, level = self._gaussian_tail(), tuning / 2 if isinstance(tuning, float) else 1.0
             size *= (tail + math.sqrt(tail**2 + 2 * max(level, 1.0))) / 2
@@ -100,7 +108,7 @@ class ObjectivePerturbation(Saveable):
         complexity = max(size * length * domain.diameter / 2 + ridge * domain.radius**2 / 2, 1e-300)
         # Gaussian noise is sized for levels up to 1, and this head start keeps self-tuning there.
         head_start = max(self._widest_loss, complexity if gaussian else 1e-300)
-        self._rule = np.array([size, ridge, tuning is None, complexity, head_start])
+        self._rule = np.array([size, ridge, self._grows, tuning is None, complexity, head_start])
         if isinstance(tuning, Tuned):
             budget = min(
                 math.inf if tuning.horizon is None else tuning.horizon * self._widest_loss,
@@ -134,8 +142,16 @@ class ObjectivePerturbation(Saveable):
         return int(self._totals.item(kernels.ROUNDS))
 
     @property
+    def lipschitz(self) -> float:
+        """The bound on gradients for which this round's noise is sized."""
+        return self._lipschitz * self._totals.item(kernels.STRETCH)
+
+    @property
     def stability_level(self) -> float:
-        """ε/2. At a fixed ε, D∞^δ(this round's point, the next's) is at most this, with δ = `delta`."""
+        """ε/2. At a fixed ε, D∞^δ(this round's point, the next's) is at most this, with δ = `delta`.
+
+        That does not cover a round in which the default `lipschitz` grows.
+        """
         return 1 / float(self._totals[kernels.SCALE])
 
     @property
@@ -146,7 +162,7 @@ class ObjectivePerturbation(Saveable):
     @property
     def noise_scale(self) -> float:
         """This round's σ: b has density ∝ exp(−|b|/σ), or is N(0, σ² I)."""
-        return float(self._totals[kernels.SCALE] * self._rule[kernels.NOISE])
+        return float(self._totals[kernels.SCALE] * self._totals[kernels.STRETCH] * self._rule[kernels.NOISE])
 
     def choose(self) -> Floats:
         """This round's point. It stays the same until `update`."""
@@ -160,23 +176,27 @@ class ObjectivePerturbation(Saveable):
         """Learn this round's loss from `gradient`, from `x, y`, or from your own example. Return the point's loss."""
         if named:
             example = self._in_order(example, named, "gradient", "x")
+        if self._compiled:
+            row, target = self._sum.read(example)
+            loss: float = _learn.call(*self._compiled, *self._sum.limits, row, target, self._current())
+            if loss == loss:  # otherwise vetting names the cause
+                self._choice = None
+                return loss
         return self._step(*self._sum.vet_one(self.rounds, example))
 
     def run(self, *examples: Any, **named: Any) -> Trace:
         """Play many rounds: each argument of `update` has a row per round. The trace holds the points and losses."""
-        tables, floors = self._sum.vet(self.rounds, self._in_order(examples, named, "gradients", "X"))
-        points, losses = np.empty((len(floors), self.domain.dim)), np.empty(len(floors))
-        region, state = self.domain, (*self._sum.sums, self._last, self._totals)
+        tables, shapes = self._sum.vet(self.rounds, self._in_order(examples, named, "gradients", "X"))
+        points, losses = np.empty((len(shapes), self.domain.dim)), np.empty(len(shapes))
         try:
-            with all_or_nothing(*state):
-                if isinstance(region, CompiledRegion) and isinstance(self._sum, QuadraticSum):
-                    for rows, noise in self._noise.blocks(self.rounds, len(floors)):
-                        parts = (array[rows] for array in (*tables, floors, points, losses))
-                        if not _play.call(region.kind, region.limits, *state, self._rule, noise, *parts):
+            with all_or_nothing(*self._sum.sums, self._last, self._totals):
+                if self._compiled:
+                    for rows, noise in self._noise.blocks(self.rounds, len(shapes)):
+                        if not _play.call(*self._compiled, noise, *(part[rows] for part in (*tables, points, losses))):
                             raise ConvergenceError
                 else:
-                    for row, floor in enumerate(floors):
-                        points[row], losses[row] = self._current(), self._step([table[row] for table in tables], floor)
+                    for row, shape in enumerate(shapes):
+                        points[row], losses[row] = self._current(), self._step([table[row] for table in tables], shape)
         finally:
             self._choice = None
         return Trace(losses=losses, choices=points)
@@ -190,30 +210,36 @@ class ObjectivePerturbation(Saveable):
         return *given, *(named[name] for name in names)
 
     def _leader(self, noise: Floats) -> Floats:
-        scale, rule = self._totals.item(kernels.SCALE), self._rule.item
+        scale, rule = self._totals.item(kernels.SCALE) * self._totals.item(kernels.STRETCH), self._rule.item
         return self._sum.leader(
             self.rounds, noise, scale * rule(kernels.NOISE), scale * rule(kernels.RIDGE), self._last
         )
 
     def _current(self) -> Floats:
         if self._choice is None:
-            self._choice = self._leader(self._noise.onward(self.rounds)[0])
+            noise = self._noise.at(self.rounds)
+            point = np.empty(len(noise)) if self._compiled else self._leader(noise)
+            if self._compiled and not _advance.call(*self._compiled, noise, point):
+                raise ConvergenceError
+            self._choice = point
         return self._choice
 
-    def _step(self, example: Sequence[Any], floor: float) -> float:
+    def _step(self, example: Sequence[Any], shape: Iterable[float]) -> float:
         point = self._current()
         loss = self._sum.add(self.rounds, example, point)
-        _account.call(self._totals, self._rule, loss, float(floor))
+        _account.call(self._totals, self._rule, loss, *map(float, shape))
         self._last[:], self._choice = point, None
         return loss
 
     def certificate(self) -> PerturbationCertificate:
         """The regret of the points played, and the guarantee on its expectation. It costs one solve."""
-        rounds, (_, scale, loss, floors, lowest_floor, _) = self.rounds, self._totals.tolist()
+        rounds, (_, scale, stretch, loss, floors, lowest_floor, _) = self.rounds, self._totals.tolist()
         best_point = self._sum.leader(rounds, np.zeros(self.domain.dim), 0.0, 0.0, self._last)
         best = self._sum.total(rounds, best_point)[0] if rounds else 0.0
-        budget, slack = max(best - floors, 0.0), self.delta * self._widest_loss * rounds
-        complexity, head_start = self._rule[kernels.COMPLEXITY :].tolist()
+        # The part of an example that is steeper than the noise allowed for is charged in full.
+        slack = self.delta * self._widest_loss * rounds + (self.lipschitz - self._lipschitz) * self.domain.diameter
+        budget = max(best - floors, 0.0)
+        complexity, head_start = (stretch * self._rule[kernels.COMPLEXITY :]).tolist()
         if self.tuning is None:
             guarantee = guarantees.self_tuned(complexity, budget + slack + head_start)
         else:

@@ -6,16 +6,17 @@ import math
 
 import numpy as np
 
-from hedgerow.domains.geometry import dot, lead, norm
+from hedgerow.domains.geometry import dot, extremes, lead, norm
 from hedgerow.domains.quadratic import TOLERANCE, minimise_quadratic
-from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline, kernel, lean_kernel
+from hedgerow.support.checks import LARGEST, Floats
+from hedgerow.support.jit import inline, inline_in_order, kernel, lean_kernel
 
 LINEAR, SQUARE, LOGISTIC = range(3)
 # The entries of `totals`. SCALE is 1 / the stability level, and a loss's floor is its least value on the domain.
-ROUNDS, SCALE, LOSS, FLOORS, LOWEST_FLOOR, EXCESS, TOTALS = range(7)
-# The entries of `rule`: the noise and the ridge at scale 1, and the self-tuning rule's terms.
-NOISE, RIDGE, SELF_TUNED, COMPLEXITY, HEAD_START = range(5)
+# STRETCH is the factor by which a Lipschitz bound that was not stated has grown.
+ROUNDS, SCALE, STRETCH, LOSS, FLOORS, LOWEST_FLOOR, EXCESS, TOTALS = range(8)
+# The entries of `rule`, at stretch 1: the noise and the ridge at scale 1, and the self-tuning rule's terms.
+NOISE, RIDGE, GROWS, SELF_TUNED, COMPLEXITY, HEAD_START = range(6)
 
 
 @inline
@@ -38,37 +39,50 @@ def measure(loss: int, row: Floats, target: float, low: float, high: float) -> t
 
 @lean_kernel
 def vet(
-    loss: int, table: Floats, targets: Floats, ranges: Floats, lipschitz: float, curvature: float, floors: Floats
+    loss: int, table: Floats, targets: Floats, ranges: Floats, lipschitz: float, curvature: float, shapes: Floats
 ) -> int:
-    """Fill `floors`, and return the first row that breaks a limit, or −1."""
+    """Fill `shapes` with each row's floor and slope, and return the first row that breaks a limit, or −1."""
     for row in range(len(table)):
-        floors[row], slope, bend = measure(loss, table[row], targets[row], ranges[row, 0], ranges[row, 1])
-        if not (slope <= lipschitz and bend <= curvature):
+        shapes[row, 0], shapes[row, 1], bend = measure(loss, table[row], targets[row], ranges[row, 0], ranges[row, 1])
+        if not (shapes[row, 1] <= lipschitz and bend <= curvature):
             return row
     return -1
 
 
 @lean_kernel
-def account(totals: Floats, rule: Floats, loss: float, floor: float) -> None:
+def account(totals: Floats, rule: Floats, loss: float, floor: float, slope: float) -> None:
     totals[ROUNDS] += 1
     totals[LOSS] += loss
     totals[FLOORS] += floor
     totals[LOWEST_FLOOR] = min(totals[LOWEST_FLOOR], floor)
     totals[EXCESS] += max(loss - floor, 0.0)
+    if rule[GROWS]:  # from 1
+        totals[STRETCH] = max(totals[STRETCH], slope)
     if rule[SELF_TUNED]:
-        totals[SCALE] = math.sqrt((rule[HEAD_START] + totals[EXCESS]) / rule[COMPLEXITY])
+        totals[SCALE] = math.sqrt((rule[HEAD_START] + totals[EXCESS] / totals[STRETCH]) / rule[COMPLEXITY])
+
+
+@inline_in_order
+def _add_carefully(sums: Floats, errors: Floats, factor: float, row: Floats) -> None:
+    """Kahan's summation. Plain sums of a million dependent rows drift into a matrix that is not convex."""
+    for j in range(len(row)):
+        term = factor * row[j] - errors[j]
+        total = sums[j] + term
+        sums[j], errors[j] = total, (total - sums[j]) - term
 
 
 @lean_kernel
 def add(hessian: Floats, sums: Floats, row: Floats, target: float, point: Floats) -> float:
-    """Add an example to w'Hw/2 + ⟨sums, (w, 1)⟩, and return its loss at the point. Linear losses have an empty H."""
+    """Add an example to w'Hw/2 + ⟨sums, (w, 1)⟩, and return its loss at the point.
+
+    `hessian` is H above its rounding errors, or is empty for linear losses.
+    """
     score = dot(row, point)
     factor = -2 * target if len(hessian) else 1.0
     for i in range(len(row)):
         sums[i] += factor * row[i]
-    for i in range(len(hessian)):
-        for j in range(len(row)):
-            hessian[i, j] += 2 * row[i] * row[j]
+    for i in range(len(hessian) // 2):
+        _add_carefully(hessian[i], hessian[len(row) + i], 2 * row[i], row)
     sums[len(row)] += target * target
     return (score - target) ** 2 if len(hessian) else score
 
@@ -87,18 +101,48 @@ def respond(
     return True
 
 
+@lean_kernel
+def learn(
+    kind: int, limits: Floats, hessian: Floats, sums: Floats, last: Floats, totals: Floats, rule: Floats,
+    lipschitz: float, curvature: float, row: Floats, target: float, point: Floats,
+) -> float:  # fmt: skip
+    """Learn a linear or square loss. Return its value at the point, or NaN with nothing changed if it is refused."""
+    for value in row:
+        if not abs(value) <= LARGEST:
+            return math.nan
+    low, high = extremes(kind, limits, row)
+    floor, slope, bend = measure(SQUARE if len(hessian) else LINEAR, row, target, low, high)
+    if not (slope <= lipschitz and bend <= curvature):
+        return math.nan
+    loss = add(hessian, sums, row, target, point)
+    account(totals, rule, loss, floor, slope)
+    for i in range(len(point)):
+        last[i] = point[i]
+    return loss
+
+
+@kernel
+def advance(
+    kind: int, limits: Floats, hessian: Floats, sums: Floats, last: Floats, totals: Floats, rule: Floats,
+    noise: Floats, point: Floats,
+) -> bool:  # fmt: skip
+    """`respond` at this round's scale, starting from the last point."""
+    for i in range(len(point)):
+        point[i] = last[i]
+    scale = totals[SCALE] * totals[STRETCH]
+    return respond(kind, limits, hessian, sums, noise, scale * rule[NOISE], scale * rule[RIDGE], point)
+
+
 @kernel
 def play(
-    kind: int, limits: Floats, hessian: Floats, sums: Floats, point: Floats, totals: Floats, rule: Floats,
-    noise: Floats, table: Floats, targets: Floats, floors: Floats, points: Floats, losses: Floats,
+    kind: int, limits: Floats, hessian: Floats, sums: Floats, last: Floats, totals: Floats, rule: Floats,
+    noise: Floats, table: Floats, targets: Floats, points: Floats, losses: Floats,
 ) -> bool:  # fmt: skip
     """Play vetted rows of linear or square loss, and say whether every solve converged."""
     for row in range(len(table)):
-        scale = totals[SCALE]
-        if not respond(kind, limits, hessian, sums, noise[row], scale * rule[NOISE], scale * rule[RIDGE], point):
+        if not advance(kind, limits, hessian, sums, last, totals, rule, noise[row], points[row]):
             return False
-        for i in range(len(point)):
-            points[row, i] = point[i]
-        losses[row] = add(hessian, sums, table[row], targets[row], point)
-        account(totals, rule, losses[row], floors[row])
+        losses[row] = learn(
+            kind, limits, hessian, sums, last, totals, rule, math.inf, math.inf, table[row], targets[row], points[row]
+        )
     return True

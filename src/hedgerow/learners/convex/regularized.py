@@ -9,11 +9,12 @@ from hedgerow.domains.convex import Domain, Simplex, as_region
 from hedgerow.learners.certificate import Trace
 from hedgerow.learners.convex.followers import LeaderCertificate, PotentialFollower, RegularizerFollower
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
+from hedgerow.learners.convex.rows import many_rows, one_row
 from hedgerow.learners.convex.runs import LENIENCY
 from hedgerow.learners.tuning import Scale, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import POTENTIALS, as_potential
-from hedgerow.support.checks import LARGEST, Floats, as_floats, as_number, as_rows
+from hedgerow.support.checks import LARGEST, Floats, as_number
 from hedgerow.support.saving import Saveable
 
 
@@ -81,17 +82,18 @@ class RegularizedLeader(Saveable):
 
     def update(self, gradient: ArrayLike) -> float:
         """Learn the loss's gradient at this round's point, and return their inner product."""
-        return float(self._play(as_floats(gradient, "gradient", (self.domain.dim,))[None])[1][0])
+        return self._follower.update(one_row(gradient, "gradient", self.domain.dim), self._largest)
 
     def run(self, gradients: ArrayLike) -> Trace:
         """Play each row of rounds × dim as a linear loss. The trace holds the points and their losses."""
-        points, losses = self._play(as_rows(gradients, "gradients", self.domain.dim))
+        table = many_rows(gradients, "gradients", self.domain.dim)
+        points, losses = np.empty(table.shape), np.empty(len(table))
+        self._follower.play(table, self._largest, points, losses)
         return Trace(losses=losses, choices=points)
 
-    def _play(self, gradients: Floats) -> tuple[Floats, Floats]:
-        points, losses = np.empty(gradients.shape), np.empty(len(gradients))
-        self._follower.play(gradients, self.lipschitz * LENIENCY if self.lipschitz else LARGEST, points, losses)
-        return points, losses
+    @property
+    def _largest(self) -> float:
+        return self.lipschitz * LENIENCY if self.lipschitz else LARGEST
 
     def bregman(self, point: ArrayLike, reference: ArrayLike) -> float:
         """D(point, reference) = ψ(point) − ψ(reference) − ⟨∇ψ(reference), point − reference⟩, at scale 1."""

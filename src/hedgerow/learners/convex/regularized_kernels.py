@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from hedgerow.domains.geometry import dot, lead, norm
+from hedgerow.domains.geometry import dot, lead, norm, square_up
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import kernel, lean_kernel
+from hedgerow.support.jit import lean_kernel
 
 # The entries of `totals`. GROWTH is what a unit of stability adds to the scale.
 ROUNDS, SCALE, GROWTH, LOSS, MOVEMENT, BREGMAN, NORMS, SQUARED_NORMS, INEXACTNESS, TOTALS = range(10)
@@ -22,7 +20,7 @@ def account(totals: Floats, loss: float, movement: float, bregman: float, size: 
     totals[MOVEMENT] += movement
     totals[BREGMAN] += bregman
     totals[NORMS] += size
-    totals[SQUARED_NORMS] += size * size
+    totals[SQUARED_NORMS] += square_up(size)
     totals[SCALE] += totals[GROWTH] * max(movement - bregman, 0.0)
 
 
@@ -35,26 +33,38 @@ def _leader(
     lead(kind, limits, tilt, scale, out)
 
 
-@kernel
+@lean_kernel
+def step(
+    kind: int, limits: Floats, anchor: Floats, cumulative: Floats, point: Floats, totals: Floats, spare: Floats,
+    largest: float, gradient: Floats,
+) -> float:  # fmt: skip
+    """Play with the Euclidean regularizer. Return the loss, or NaN with nothing changed if the norm is too large."""
+    played, tilt, scale, size = spare[0], spare[1], totals[SCALE], norm(gradient)
+    if math.isnan(size) or size > largest:
+        return math.nan
+    for i in range(len(point)):
+        played[i] = point[i]
+        cumulative[i] += gradient[i]
+    loss = dot(played, gradient)
+    _leader(kind, limits, anchor, cumulative, scale, tilt, point)
+    for i in range(len(point)):
+        tilt[i] = played[i] - point[i]
+    account(totals, loss, dot(tilt, gradient), scale * dot(tilt, tilt) / 2, size)
+    if totals[SCALE] > scale:
+        _leader(kind, limits, anchor, cumulative, totals[SCALE], tilt, point)
+    return loss
+
+
+@lean_kernel
 def play(
-    kind: int, limits: Floats, anchor: Floats, cumulative: Floats, point: Floats, totals: Floats, largest: float,
-    gradients: Floats, points: Floats, losses: Floats,
+    kind: int, limits: Floats, anchor: Floats, cumulative: Floats, point: Floats, totals: Floats, spare: Floats,
+    largest: float, gradients: Floats, points: Floats, losses: Floats,
 ) -> int:  # fmt: skip
-    """Play with the Euclidean regularizer. Return the rows played before one whose norm is not at most `largest`."""
-    tilt = np.empty(len(point))
+    """`step` through the rows. Return how many were played before one was refused."""
     for row in range(len(gradients)):
-        gradient, played, scale = gradients[row], points[row], totals[SCALE]
-        size = norm(gradient)
-        if math.isnan(size) or size > largest:
+        for i in range(len(point)):
+            points[row, i] = point[i]
+        losses[row] = step(kind, limits, anchor, cumulative, point, totals, spare, largest, gradients[row])
+        if math.isnan(losses[row]):
             return row
-        for i in range(len(point)):
-            played[i] = point[i]
-            cumulative[i] += gradient[i]
-        losses[row] = dot(played, gradient)
-        _leader(kind, limits, anchor, cumulative, scale, tilt, point)
-        for i in range(len(point)):
-            tilt[i] = played[i] - point[i]
-        account(totals, losses[row], dot(tilt, gradient), scale * dot(tilt, tilt) / 2, size)
-        if totals[SCALE] > scale:
-            _leader(kind, limits, anchor, cumulative, totals[SCALE], tilt, point)
     return len(gradients)

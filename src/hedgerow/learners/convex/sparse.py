@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,17 @@ class SparseRows:
         return rows
 
     @classmethod
-    def of_dict(cls, row: dict[Any, Any], features: int, names: Roster | None) -> SparseRows:
-        entries = sorted(
-            (
-                names.position(key) if names else as_count(key, "a feature's position", least=0, most=features - 1),
-                as_number(value, f"x[{key!r}]"),
-            )
-            for key, value in row.items()
-        )
+    def of_dicts(cls, rows: Sequence[Mapping[Any, Any]], features: int, names: Roster | None) -> SparseRows:
+        def position(key: Any) -> int:
+            if names:
+                return names.position(key)
+            if isinstance(key, str):
+                raise ValueError(f"the features have no names, so {key!r} is unknown; give LinearModel a list of them")
+            return as_count(key, "a feature's position", least=0, most=features - 1)
+
+        starts, entries = [0], []
+        for row in rows:
+            entries += sorted((position(key), as_number(value, f"x[{key!r}]")) for key, value in row.items())
+            starts.append(len(entries))
         indices, values = np.array([e[0] for e in entries], np.int64), np.array([e[1] for e in entries], np.float64)
-        return cls(np.array([0, len(entries)], np.int64), indices, values)
+        return cls(np.array(starts, np.int64), indices, values)
