@@ -38,47 +38,84 @@ def _power(excess: float, c: float) -> tuple[float, float]:
     return fast_exp((fast_log(u) + (excess - (u - 1.0)) * inverse) * (-1.0 / c)), inverse
 
 
+# The family with γ = 1 + c has pᵢ = (1 + c (lagᵢ + ν))^(−1/c), for the ν at which they sum to 1. It is solved in
+# steps, so that a simulation can take each step for many runs in turn.
+
+
 @inline
-def _normaliser(losses: Floats, least: float, rate: float, c: float, start: float, most: float) -> float:
-    """The ν in [0, most] at which the pᵢ = (1 + c (lagᵢ + ν))^(−1/c) sum to 1."""
-    nu = lesser(greater(start, 0.0), most)
+def first_guess(c: float, reach: float, least: float, rate: float, level: float) -> tuple[float, float]:
+    """The rate that the other steps take, and the ν of the last solve, which lies in [0, reach]."""
+    rate /= 1.0 if c == 1.0 else 1.0 - c
+    return rate, lesser(greater((least - level) * rate, 0.0), reach)
+
+
+@inline
+def moments(c: float, losses: Floats, least: float, rate: float, nu: float) -> tuple[float, float, float, float]:
+    """Σ pᵢ^(1 + k c), for k from 0 to 3."""
+    total = first = second = third = 0.0
+    for i in range(len(losses)):
+        p, inverse = _power(c * (lag_of(losses[i], least, rate) + nu), c)
+        total += p
+        first += p * inverse
+        second += p * inverse * inverse
+        third += p * inverse * inverse * inverse
+    return total, first, second, third
+
+
+@inline
+def improve(c: float, nu: float, total: float, first: float, second: float, third: float) -> tuple[float, bool]:
+    """A better ν, from its `moments`, and whether it is final."""
+    per_first = 1.0 / first
+    step = (total - 1.0) * per_first
+    if abs(step) * (1 + c) < 6e-3 * (1 + c * nu):
+        # Inverting the sum's Taylor series leaves an error of the step's fourth power, near 1e-10.
+        a, b = (1 + c) / 2 * second * per_first, (1 + c) * (1 + 2 * c) / 6 * third * per_first
+        return nu + step + step * step * (a + (2 * a * a - b) * step), True
+    # total^(−c) is concave and nearly linear in ν, so Newton's method on it is safe and quick.
+    growth = total - 1.0 if c == 1.0 else math.sqrt(total) - 1.0 if c == 0.5 else math.expm1(c * math.log(total))
+    return greater(nu + growth * total * per_first / c, 0.0), False
+
+
+@inline
+def normaliser(c: float, losses: Floats, least: float, rate: float, nu: float) -> float:
+    """The final ν, from this one."""
     for _ in range(100):
-        total = first = second = third = 0.0
-        for i in range(len(losses)):
-            p, inverse = _power(c * (lag_of(losses[i], least, rate) + nu), c)
-            total += p
-            first += p * inverse
-            second += p * inverse * inverse
-            third += p * inverse * inverse * inverse
-        per_first = 1.0 / first
-        step = (total - 1.0) * per_first
-        if abs(step) * (1 + c) < 6e-3 * (1 + c * nu):
-            # Inverting the sum's Taylor series leaves an error of the step's fourth power, near 1e-10.
-            a, b = (1 + c) / 2 * second * per_first, (1 + c) * (1 + 2 * c) / 6 * third * per_first
-            return nu + step + step * step * (a + (2 * a * a - b) * step)
-        # total^(−c) is concave and nearly linear in ν, so Newton's method on it is safe and quick.
-        growth = total - 1.0 if c == 1.0 else math.sqrt(total) - 1.0 if c == 0.5 else math.expm1(c * math.log(total))
-        nu = greater(nu + growth * total * per_first / c, 0.0)
+        total, first, second, third = moments(c, losses, least, rate, nu)
+        nu, final = improve(c, nu, total, first, second, third)
+        if final:
+            return nu
     return math.nan
+
+
+@inline
+def write_weights(c: float, losses: Floats, least: float, rate: float, nu: float, weights: Floats) -> None:
+    """The pᵢ."""
+    for i in range(len(losses)):
+        weights[i] = _power(c * (lag_of(losses[i], least, rate) + nu), c)[0]
+
+
+@inline
+def conclude(
+    c: float, reach: float, losses: Floats, least: float, rate: float, nu: float, weights: Floats, memo: Floats
+) -> float:
+    """Fill the memo, and return the total. Tsallis' value is the dual's, where an error in ν is of second order."""
+    total = powers = 0.0
+    for i in range(len(losses)):
+        total += weights[i]
+        powers += weights[i] * (1.0 + c * (lag_of(losses[i], least, rate) + nu))
+    memo[LEVEL] = least - nu / rate
+    memo[VALUE] = reach - nu if c == 1.0 else reach - (1.0 - c) * nu + (1.0 - powers)
+    return total
 
 
 @inline
 def _solve_power(
     c: float, reach: float, losses: Floats, least: float, rate: float, weights: Floats, memo: Floats
 ) -> float:
-    """The family with γ = 1 + c. Tsallis' value comes from the dual, where an error in ν is of second order."""
-    alpha = 1.0 if c == 1.0 else 1.0 - c
-    rate /= alpha
-    nu = _normaliser(losses, least, rate, c, (least - memo[LEVEL]) * rate, reach)
-    total = powers = 0.0
-    for i in range(len(losses)):
-        excess = c * (lag_of(losses[i], least, rate) + nu)
-        weights[i] = _power(excess, c)[0]
-        total += weights[i]
-        powers += weights[i] * (1.0 + excess)
-    memo[LEVEL] = least - nu / rate
-    memo[VALUE] = reach - alpha * nu + (1.0 - powers if c < 1.0 else 0.0)
-    return total
+    rate, nu = first_guess(c, reach, least, rate, memo[LEVEL])
+    nu = normaliser(c, losses, least, rate, nu)
+    write_weights(c, losses, least, rate, nu, weights)
+    return conclude(c, reach, losses, least, rate, nu, weights, memo)
 
 
 def solve_tsallis(

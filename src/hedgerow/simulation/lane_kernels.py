@@ -1,6 +1,7 @@
 """Many runs of one bandit, side by side. Each run is a lane, with a row of every array.
 
-A round is one long chain of dependent steps. Lanes take turns so that the processor can overlap their chains.
+A round is one long chain of dependent steps, which leaves the processor idle. So each of the learner's own steps is
+taken for every lane before the next begins, and the lanes overlap.
 """
 
 from __future__ import annotations
@@ -9,17 +10,41 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.bandits.arm_kernels import draw_arm, learn_arm
-from hedgerow.learners.leader_kernels import WEIGHTS
+from hedgerow.learners.bandits.arm_kernels import (
+    chances_of,
+    charge_one,
+    close_one,
+    is_sparse,
+    pick_arm,
+    teaches,
+    weigh,
+    weight_limit,
+    write_baselines,
+    write_estimates,
+)
+from hedgerow.learners.bandits.estimators import hear
+from hedgerow.learners.bandits.sampling import rebuild
+from hedgerow.learners.leader_kernels import (
+    LOSSES,
+    SCRATCH,
+    WEIGHTS,
+    absorb,
+    close_round,
+    resettle,
+    retune,
+    shifted_sum,
+)
+from hedgerow.potentials import regularizer_kernels as power
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.pointers import floats_at
+from hedgerow.support.pointers import address_of, floats_at
 
 EXACT, RANDOM, ADAPTIVE = range(3)
-_ROUND = [("arm", "i8"), ("chance", "f8"), ("share", "f8"), ("loss", "f8")]
-LANE = np.dtype((np.record, [("learner", "u8"), ("nature", "u8"), *_ROUND, ("total", "f8")]))
-"""The states of a lane's two random streams, the round being played, and the total of the mean losses suffered."""
-_TOGETHER = 8
+_PASSED = ("chance", "share", "loss", "inverse", "own", "limit", "least", "rate", "nu", "m0", "m1", "m2", "m3")
+LANE = np.dtype(
+    (np.record, [("learner", "u8"), ("nature", "u8"), ("total", "f8"), ("arm", "i8"), *((x, "f8") for x in _PASSED)])
+)
+"""The states of a lane's two random streams, the total of its mean losses, and what one step passes to the next."""
 
 
 @inline
@@ -51,41 +76,108 @@ def _likeliest(weights: Floats) -> int:
     return best
 
 
+@inline
+def _close_square_root(lanes: Any, states: Any, tables: Floats, taught: Any) -> None:
+    """`close_round` for Tsallis at α = 1/2, whose solver is most of the default bandit's round."""
+    reach = floats_at(states[0].parameters, 2)[1]
+    for at in taught:
+        lane, state = lanes[at], states[at]
+        state.own = shifted_sum(state.own, state.least, lane.own)
+        state.level += lane.own - state.least
+        state.least = lane.least
+        lane.rate, lane.nu = power.first_guess(0.5, reach, lane.least, 1 / state.scale, state.level)
+    for at in taught:
+        lane = lanes[at]
+        lane.m0, lane.m1, lane.m2, lane.m3 = power.moments(0.5, tables[at, LOSSES], lane.least, lane.rate, lane.nu)
+    for at in taught:
+        lane = lanes[at]
+        nu, final = power.improve(0.5, lane.nu, lane.m0, lane.m1, lane.m2, lane.m3)
+        lane.nu = nu if final else power.normaliser(0.5, tables[at, LOSSES], lane.least, lane.rate, nu)
+    for at in taught:
+        lane = lanes[at]
+        power.write_weights(0.5, tables[at, LOSSES], lane.least, lane.rate, lane.nu, tables[at, WEIGHTS])
+    for at in taught:
+        lane, state = lanes[at], states[at]
+        solved = (tables[at, LOSSES], lane.least, lane.rate, lane.nu, tables[at, WEIGHTS])
+        state.total = power.conclude(0.5, reach, *solved, floats_at(address_of(state), 2))
+    for at in taught:
+        state = states[at]
+        if state.per_gap > 0 and retune(state, shifted_sum(0.0, state.own, state.least + state.scale * state.value)):
+            resettle(state, tables[at])
+
+
+@inline
+def _learn(
+    lanes: Any, states: Any, tables: Floats, books: Any, trees: Floats, flags: Flags, square_root: bool, taught: Any
+) -> None:
+    """The steps of `learn_arm`, less the evidence for a certificate. `taught` is room for a list of lanes."""
+    count = 0
+    for at in range(len(lanes)):
+        lane = lanes[at]
+        lane.inverse, lane.own = weigh(states[at], books[at], lane.chance, lane.share, lane.loss)
+        taught[count] = at
+        count += teaches(states[at], books[at], lane.loss)  # a branch on the loss could not be predicted
+    taught = taught[:count]
+    if is_sparse(states[0], books[0], flags):
+        for at in taught:
+            lane = lanes[at]
+            charge_one(states[at], tables[at], lane.arm, lane.loss * lane.inverse, lane.own)
+        for at in taught:
+            close_one(states[at], tables[at], trees[at], lanes[at].arm)
+    else:
+        for at in taught:
+            lanes[at].limit = weight_limit(states[at], books[at], tables.shape[2])
+        for at in taught:
+            write_baselines(tables[at], books[at], flags, lanes[at].limit)
+        for at in taught:
+            lane = lanes[at]
+            given = (lane.arm, lane.share, lane.loss, lane.inverse, lane.own)
+            lane.own = write_estimates(states[at], tables[at], books[at], flags, *given)
+        for at in taught:
+            lanes[at].least = absorb(states[at], tables[at], tables[at, SCRATCH])[0]
+        if square_root:
+            _close_square_root(lanes, states, tables, taught)
+        else:
+            for at in taught:
+                close_round(states[at], tables[at], lanes[at].least, lanes[at].own)
+        for at in taught:
+            rebuild(trees[at], tables[at, WEIGHTS])
+    for at in range(len(lanes)):
+        hear(books[at], lanes[at].loss, states[at].discount)
+
+
 @lean_kernel
 def play(
-    lanes: Any, states: Any, tables: Floats, books: Any, trees: Floats, evidence: Floats, flags: Flags, kind: int,
-    start: int, ends: Integers, means: Floats, marks: Integers, losses: Floats, arm_totals: Floats, arm_losses: Floats,
+    lanes: Any, states: Any, tables: Floats, books: Any, trees: Floats, scratch: Any, flags: Flags, square_root: bool,
+    kind: int, start: int, ends: Integers, means: Floats, marks: Integers, losses: Floats, arm_totals: Floats,
+    arm_losses: Floats,
 ) -> None:  # fmt: skip
     """Play these phases in every lane, drawing only the loss of the arm played. Write the totals at each mark.
 
+    `square_root` says that the potential is Tsallis at α = 1/2.
     An `ADAPTIVE` adversary's losses go to `arm_totals`, and at each mark to `arm_losses`.
     """
-    every_arm = flags[:0]
-    for first in range(0, len(lanes), _TOGETHER):
-        last, phase, mark = min(first + _TOGETHER, len(lanes)), 0, 0
-        for played in range(start + 1, ends[-1] + 1):
-            phase += played > ends[phase]
-            for at in range(first, last):
-                lane = lanes[at]
-                lane.arm, lane.chance, lane.share = draw_arm(states[at], tables[at], books[at], trees[at], every_arm)
-                if kind == ADAPTIVE:
-                    target = _likeliest(tables[at, WEIGHTS])
-                    arm_totals[at, target] += 1
-                    mean = 1.0 * (lane.arm == target)
-                else:
-                    mean = means[phase, lane.arm]
-                lane.nature = _advanced(lane.nature)
-                lane.loss = 1.0 * (_as_uniform(lane.nature) < mean) if kind == RANDOM else mean
-                lane.total += mean
-            for at in range(first, last):
-                lane = lanes[at]
-                learn_arm(
-                    states[at], tables[at], books[at], trees[at], evidence, every_arm,
-                    lane.arm, lane.chance, lane.share, lane.loss,
-                )  # fmt: skip
-            if mark < len(marks) and played == marks[mark]:
-                for at in range(first, last):
-                    losses[at, mark] = lanes[at].total
-                    for arm in range(arm_losses.shape[2]):
-                        arm_losses[at, mark, arm] = arm_totals[at, arm]
-                mark += 1
+    every_arm, arms, phase, mark = flags[:0], tables.shape[2], 0, 0
+    for played in range(start + 1, ends[-1] + 1):
+        phase += played > ends[phase]
+        for at in range(len(lanes)):
+            lanes[at].arm = pick_arm(books[at], trees[at], tables[at, WEIGHTS], states[at].total, arms, every_arm)
+        for at in range(len(lanes)):
+            lane = lanes[at]
+            lane.chance, lane.share = chances_of(books[at], tables[at, WEIGHTS, lane.arm], states[at].total, arms)
+            if kind == ADAPTIVE:
+                target = _likeliest(tables[at, WEIGHTS])
+                arm_totals[at, target] += 1
+                mean = 1.0 * (lane.arm == target)
+            else:
+                mean = means[phase, lane.arm]
+            lane.nature = _advanced(lane.nature)
+            lane.loss = 1.0 * (_as_uniform(lane.nature) < mean) if kind == RANDOM else mean
+            lane.total += mean
+        _learn(lanes, states, tables, books, trees, every_arm, square_root, scratch)
+        if mark < len(marks) and played == marks[mark]:
+            for at in range(len(lanes)):
+                losses[at, mark] = lanes[at].total
+                for arm in range(arm_losses.shape[2]):
+                    arm_losses[at, mark, arm] = arm_totals[at, arm]
+            mark += 1

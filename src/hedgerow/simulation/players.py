@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hedgerow.learners.bandits.bandit import Bandit
 from hedgerow.learners.bandits.base import EVERY_ARM
 from hedgerow.learners.experts import Experts
+from hedgerow.potentials.regularizers import Tsallis
 from hedgerow.simulation import lane_kernels as kernels
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Adversary, Environment, Oblivious, Phases, pieces
@@ -84,7 +85,8 @@ class Lanes(Player):
         books["next_uniform"] = _STREAM.compiled(kernels.next_uniform).address
         books["generator"] = python_address_of(self._lanes) + self._lanes.itemsize * np.arange(self._runs)
 
-        totals, unread_evidence = self._room_for(marks), self._bandit._evidence.copy()
+        totals, scratch = self._room_for(marks), np.empty(self._runs, np.uint64)
+        square_root = self._bandit.potential == Tsallis(0.5)
         if isinstance(environment, Oblivious):
             kind, stretches = (
                 kernels.RANDOM if environment.is_random else kernels.EXACT,
@@ -96,8 +98,8 @@ class Lanes(Player):
             inside = _within(marks, first, ends[-1])
             found = self._room_for(marks[inside])
             _play.call(
-                self._lanes, *self._arrays, unread_evidence, EVERY_ARM, kind, first, ends, np.array(means),
-                np.array(marks[inside]), found.learner, self._arm_totals, found.arms,
+                self._lanes, *self._arrays, scratch, EVERY_ARM, square_root, kind, first, ends,
+                np.array(means), np.array(marks[inside]), found.learner, self._arm_totals, found.arms,
             )  # fmt: skip
             if not states["total"].min() > 0:
                 raise_failure(f"{self._bandit.potential!r} gave no finite probabilities")

@@ -39,36 +39,72 @@ from hedgerow.support.vector_math import fast_exp, lesser
 
 
 @inline
+def pick_arm(book: Book, tree: Floats, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
+    """Draw from these weights, or with the floor's share uniformly from the allowed arms, of which there are `arms`."""
+    count_decision(book)
+    if book.floor > 0 and uniform(book) < arms * book.floor:
+        arm = int(uniform(book) * arms)
+        for i in range(len(allowed)):
+            arm += i <= arm and not allowed[i]
+        return arm
+    target = uniform(book) * total
+    return scan(weights, target)[0] if len(allowed) else descend(tree, weights, target)
+
+
+@inline
+def chances_of(book: Book, weight: float, total: float, arms: int) -> tuple[float, float]:
+    """An arm's probability, and its probability before the floor."""
+    share = lesser(weight / total, 1.0)
+    return (1 - lesser(arms * book.floor, 1.0)) * share + book.floor, share
+
+
+@inline
 def draw_arm(state: State, table: Floats, book: Book, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
-    """The arm, its probability, and its probability before the floor. An empty `allowed` allows all."""
+    """The arm, and what `chances_of` gives for it. An empty `allowed` allows all."""
     weights, total, arms = table[WEIGHTS], state.total, table.shape[1]
     if len(allowed):
         weights, total, arms = table[PLAY], restrict(state, table, allowed), 0
         for i in range(len(allowed)):
             arms += allowed[i]
-    explored = lesser(arms * book.floor, 1.0)
-    if explored > 0 and uniform(book) < explored:
-        arm = int(uniform(book) * arms)
-        for i in range(len(allowed)):
-            arm += i <= arm and not allowed[i]
-    elif len(allowed):
-        arm = scan(weights, uniform(book) * total)[0]
-    else:
-        arm = descend(tree, weights, uniform(book) * total)
-    count_decision(book)
-    share = lesser(weights[arm] / total, 1.0)
-    return arm, (1 - explored) * share + book.floor, share
+    arm = pick_arm(book, tree, weights, total, arms, allowed)
+    probability, share = chances_of(book, weights[arm], total, arms)
+    return arm, probability, share
 
 
 @inline
-def _charge_one(state: State, table: Floats, tree: Floats, arm: int, estimate: float, own: float) -> None:
-    """`charge` for exponential weights when one loss alone is not 0, in O(log K).
+def is_sparse(state: State, book: Book, allowed: Flags) -> bool:
+    """Whether a round changes one weight alone, so that `charge_one` and `close_one` can do the work of `charge`."""
+    return bool(book.is_softmax and book.estimator != REDUCED_VARIANCE and len(allowed) == 0 and state.discount == 1)
+
+
+@inline
+def teaches(state: State, book: Book, loss: float) -> bool:
+    """Whether a round changes any weight."""
+    return bool((loss > 0) | (book.estimator == REDUCED_VARIANCE) | (state.discount < 1))
+
+
+@inline
+def weigh(state: State, book: Book, probability: float, share: float, loss: float) -> tuple[float, float]:
+    """The estimator's stand-in for 1 / probability, and the learner's own loss under the plain estimate."""
+    inverse = inverse_probability(book, probability, state.scale)
+    # Implicit exploration answers for its bias: it is charged the loss that it hides.
+    return inverse, loss * share * (1 / probability if book.estimator == IMPLICIT else inverse)
+
+
+@inline
+def charge_one(state: State, table: Floats, arm: int, estimate: float, own: float) -> None:
+    """Add one arm's loss, under exponential weights.
 
     Between full solves, `state.least` is only the reference point of the weights.
     """
     table[LOSSES, arm] += estimate
     table[WEIGHTS, arm] = fast_exp((state.least - table[LOSSES, arm]) / state.scale)
     state.own += own
+
+
+@inline
+def close_one(state: State, table: Floats, tree: Floats, arm: int) -> None:
+    """Finish the round of `charge_one`, in O(log K)."""
     state.total = repair(tree, table[WEIGHTS], arm)
     if state.total > 1e-30:
         state.value = -math.log(state.total * (1 / table.shape[1]))
@@ -84,11 +120,21 @@ def _charge_one(state: State, table: Floats, tree: Floats, arm: int, estimate: f
 
 
 @inline
-def _write_baselines(state: State, table: Floats, book: Book, allowed: Flags) -> float:
-    """Write each allowed arm's baseline to `table[SCRATCH]`, and return their mean under the weights."""
+def weight_limit(state: State, book: Book, arms: int) -> float:
+    """`baseline_limit`, for a weight in place of a probability. 0 for an estimator with no baseline."""
+    if book.estimator != REDUCED_VARIANCE:
+        return 0.0
+    return baseline_limit(book, state.scale, arms) / raised(state.total, 1 - book.power)
+
+
+@inline
+def write_baselines(table: Floats, book: Book, allowed: Flags, limit: float) -> None:
+    """Write each allowed arm's baseline to `table[SCRATCH]`, and 0 for the rest."""
     weights, out, baseline, power = table[WEIGHTS], table[SCRATCH], book.baseline, 1 - book.power
-    limit = baseline_limit(book, state.scale, len(out)) / raised(state.total, power)
-    if power == 0.5:  # the default, apart so that it vectorises
+    if limit == 0:
+        for i in range(len(out)):
+            out[i] = 0.0
+    elif power == 0.5:  # the default, apart so that it vectorises
         for i in range(len(out)):
             out[i] = lesser(baseline, limit * raised(weights[i], 0.5))
     else:
@@ -96,10 +142,26 @@ def _write_baselines(state: State, table: Floats, book: Book, allowed: Flags) ->
             out[i] = lesser(baseline, limit * raised(weights[i], power))
     for i in range(len(allowed)):
         out[i] = out[i] if allowed[i] else 0.0
-    mean = 0.0
-    for i in range(len(out)):
-        mean += weights[i] * out[i]
-    return mean / state.total
+
+
+@inline
+def write_estimates(
+    state: State, table: Floats, book: Book, allowed: Flags, arm: int, share: float, loss: float, inverse: float,
+    own: float,
+) -> float:  # fmt: skip
+    """Turn the baselines into every arm's estimated loss, given what `weigh` gave. Return the learner's own."""
+    estimates, charged, mass = table[SCRATCH], own, 1.0
+    if book.estimator == REDUCED_VARIANCE:
+        weighted, per_total = 0.0, 1 / state.total
+        for i in range(len(estimates)):
+            weighted += table[WEIGHTS, i] * estimates[i]
+        own += weighted * per_total
+    for i in range(len(allowed)):
+        estimates[i] = estimates[i] if allowed[i] else charged
+        mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total
+    own -= mass * share * inverse * estimates[arm]
+    estimates[arm] += (loss - estimates[arm]) * inverse
+    return own
 
 
 @inline
@@ -112,27 +174,16 @@ def learn_arm(
         evidence[i, EXCUSED] += 0.0 if allowed[i] else loss
     if arm >= 0:
         testify(evidence[arm], loss / probability)
-        inverse = inverse_probability(book, probability, state.scale)
-        # Implicit exploration answers for its bias: it is charged the loss that it hides.
-        own = loss * share * (1 / probability if book.estimator == IMPLICIT else inverse)
-        centred = book.estimator == REDUCED_VARIANCE
-        if book.is_softmax and not centred and len(allowed) == 0 and state.discount == 1:
-            if loss > 0:
-                _charge_one(state, table, tree, arm, loss * inverse, own)
-        elif centred or loss > 0 or state.discount < 1:
-            estimates, charged, mass = table[SCRATCH], own, 1.0
-            if centred:
-                own += _write_baselines(state, table, book, allowed)
+        inverse, own = weigh(state, book, probability, share, loss)
+        if teaches(state, book, loss):
+            if is_sparse(state, book, allowed):
+                charge_one(state, table, arm, loss * inverse, own)
+                close_one(state, table, tree, arm)
             else:
-                for i in range(len(estimates)):
-                    estimates[i] = 0.0
-            for i in range(len(allowed)):
-                estimates[i] = estimates[i] if allowed[i] else charged
-                mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total
-            own -= mass * share * inverse * estimates[arm]
-            estimates[arm] += (loss - estimates[arm]) * inverse
-            charge(state, table, estimates, own)
-            rebuild(tree, table[WEIGHTS])
+                write_baselines(table, book, allowed, weight_limit(state, book, table.shape[1]))
+                own = write_estimates(state, table, book, allowed, arm, share, loss, inverse, own)
+                charge(state, table, table[SCRATCH], own)
+                rebuild(tree, table[WEIGHTS])
     hear(book, loss, state.discount)
 
 
