@@ -91,11 +91,18 @@ def kills(folder: Path):
     router, each, chance = new_router(folder / "kills.db"), scaled(5000), random.Random(0)
     jobs = [(router, folder / f"worker{number}", each) for number in range(4)]
     router.probabilities()
+
+    def progress():
+        return sum(path.stat().st_size for path in folder.glob("worker*"))
+
     with all_cores():
-        workers, killed, deadline = [start(work_until_killed, *job) for job in jobs], 0, time.monotonic() + PATIENCE
+        workers, killed = [start(work_until_killed, *job) for job in jobs], 0
         while any(worker.exitcode != 0 for worker in workers):
-            require(time.monotonic() < deadline, "the workers are stuck")
-            time.sleep(chance.uniform(0, 0.08))
+            # Kills are spaced by work done, about 50 decisions, so that a busy machine gets no more of them.
+            goal, deadline = progress() + chance.randrange(10_000), time.monotonic() + PATIENCE
+            while progress() < goal and any(worker.is_alive() for worker in workers):
+                require(time.monotonic() < deadline, "the workers are stuck")
+                time.sleep(chance.uniform(0, 0.01))
             victim = chance.randrange(4)
             workers[victim].kill()
             workers[victim].join()

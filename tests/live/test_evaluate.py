@@ -218,6 +218,8 @@ def test_replay_with_advice_and_masks():
         ({"policy": {0: "reward", 1: "probability"}}, "no distribution"),
         ({"policy": [0.5, 0.5]}, "a policy is"),
         ({"policy": 0, "policy_column": "arm"}, "at most one"),
+        ({"policy_column": "reward"}, "the arm '0.2' is not in the log"),
+        ({"predictions": {5: "reward"}}, "the arm '5' is not in the log"),
         ({"reward": "profit"}, "no column 'profit'"),
         ({"bounds": (0, 0.5)}, "outside the bounds"),
         ({"confidence": 95}, "confidence"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import hedgerow as hr
-from hedgerow.live import database, replica
+from hedgerow.live import database, decision_log, replica
 from hedgerow.support.saving import to_bytes
 
 ARMS = ["a", "b", "c"]
@@ -75,6 +75,19 @@ def test_the_log(store):
     ]
     assert store.log("one", start=2)["id"].to_list() == [2]
     assert store.log("one", start=9).is_empty()
+
+
+def test_the_log_follows_changes_of_arms_across_pages(store, monkeypatch):
+    monkeypatch.setattr(decision_log, "_PAGE", 2)
+    bandit = store.create("one", hr.Bandit([1]))
+    for change, arm in ((bandit.add, 2), (bandit.remove, 1), (bandit.add, 1), (bandit.remove, 2)):
+        bandit.choose()
+        change(arm)
+    bandit.choose()
+    assert store.log("one")["available"].to_list() == ["[1]", None, "[2]", None, "[1]"]
+    assert store.log("one", start=2).select("arm", "available").row(0) == (2, "[2]")
+    with pytest.raises(ValueError, match="look the same"):
+        bandit.add("2")
 
 
 def test_retries_count_once(store):

@@ -40,7 +40,8 @@ def serve(
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise ValueError(f"cannot listen on {printable(host)}, port {port}: {error.strerror}") from None
+        cause = str(error.strerror).partition(" (")[0]
+        raise ValueError(f"cannot listen on {printable(host)}, port {port}: {cause}") from None
     # Connections inherit this. Without it, each answer waits for the client's delayed acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, Store(file) as store, contextlib.suppress(KeyboardInterrupt):

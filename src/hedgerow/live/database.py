@@ -21,6 +21,7 @@ SCHEMA_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"hdgL")
 
 # A column with no type keeps a name as it was given, so the arm "007" does not become 7.
+# `step` counts a learner's events, and `roster` is the step at which its arms last changed.
 _SCHEMA = """
 CREATE TABLE learners (
     learner INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE,
@@ -30,7 +31,10 @@ CREATE TABLE snapshots (
     learner INTEGER NOT NULL, step INTEGER NOT NULL, made INTEGER NOT NULL, pending INTEGER NOT NULL,
     expired INTEGER NOT NULL, roster INTEGER NOT NULL, state BLOB NOT NULL, UNIQUE (learner, step)
 );
-CREATE TABLE rosters (learner INTEGER NOT NULL, step INTEGER NOT NULL, arms TEXT NOT NULL, UNIQUE (learner, step));
+CREATE TABLE arm_changes (
+    learner INTEGER NOT NULL, step INTEGER NOT NULL, arm NOT NULL, label TEXT NOT NULL, joined INTEGER NOT NULL
+);
+CREATE INDEX labels ON arm_changes (learner, label);
 CREATE TABLE events (
     learner INTEGER, step INTEGER, facts TEXT NOT NULL, numbers BLOB NOT NULL, checksum INTEGER NOT NULL,
     PRIMARY KEY (learner, step)
@@ -46,7 +50,7 @@ CREATE TABLE pending (
     PRIMARY KEY (learner, time, id)
 ) WITHOUT ROWID
 """
-TABLES = ("learners", "snapshots", "rosters", "events", "decisions", "pending")
+TABLES = ("learners", "snapshots", "arm_changes", "events", "decisions", "pending")
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is held by another program; close that program and try again",

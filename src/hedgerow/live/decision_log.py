@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from hedgerow.learners.roster import Name
 from hedgerow.live.database import Database
 from hedgerow.live.errors import StoreError
 from hedgerow.support.formulas import FORMULA, inert
@@ -37,34 +39,47 @@ class DecisionLog:
             self._overdue = time.time() - wait
             waiting = "SELECT id FROM pending WHERE learner = ? AND time >= ? ORDER BY time LIMIT 1"
             self._provisional = (read(waiting, (key, self._overdue)) or [[self._end]])[0][0]
-        rosters = dict(read("SELECT step, arms FROM rosters WHERE learner = ?", (key,)))
-        ever = {arm for arms in rosters.values() for arm in json.loads(arms)}
-        self._partial = {step: arms for step, arms in rosters.items() if len(json.loads(arms)) < len(ever)}
-        self._arm_type = pl.Int64 if all(isinstance(arm, int) for arm in ever) else pl.String
+        self._changes = read("SELECT step, arm, joined FROM arm_changes WHERE learner = ? ORDER BY rowid", (key,))
+        self._ever = {arm for _, arm, _ in self._changes}
+        self._arm_type = pl.Int64 if all(isinstance(arm, int) for arm in self._ever) else pl.String
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """At least one frame."""
-        for first in range(self._start, max(self._end, self._start + 1), _PAGE):
-            last = max(first, min(first + _PAGE, self._end))
+        changes, arms = deque(self._changes), dict[Name, None]()
+
+        def roster(step: int) -> str | None:
+            """The arms at a step, unless they are all there have been. Steps come in order."""
+            while changes and changes[0][0] <= step:
+                _, arm, joined = changes.popleft()
+                if joined:
+                    arms[arm] = None
+                else:
+                    arms.pop(arm, None)
+            return None if len(arms) == len(self._ever) else json.dumps(list(arms))
+
+        size = min(_PAGE, 16 + 2**21 // max(len(self._ever), 1))  # each row may list the arms
+        for first in range(self._start, max(self._end, self._start + 1), size):
+            last = max(first, min(first + size, self._end))
             rows = self._database.read(_ROWS, (self._key, first, last))
             try:
                 if len(rows) != last - first:
                     raise ValueError("decisions are missing")
-                frame = self._finish(pl.DataFrame(rows, _STORED, orient="row"))
+                frame = self._finish(pl.DataFrame(rows, _STORED, orient="row"), roster)
             except (ValueError, TypeError, pl.exceptions.PolarsError) as error:
                 raise StoreError(f"{self._database.name} is damaged, or the learner was deleted ({error})") from None
             yield frame
 
-    def _finish(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _finish(self, frame: pl.DataFrame, roster: Callable[[int], str | None]) -> pl.DataFrame:
         overdue = pl.when((pl.col("status") == "pending") & (pl.col("time") < self._overdue))
-        roster = pl.col("roster").replace_strict(self._partial, default=None, return_dtype=pl.String)
+        steps = frame["roster"].unique(maintain_order=True)
+        rosters = pl.Series([roster(step) for step in steps], dtype=pl.String).gather(frame["roster"].rle_id())
         return frame.with_columns(
             arm=pl.col("arm").cast(self._arm_type),
             loss=overdue.then(self._loss).otherwise("loss"),
             reward=overdue.then(self._reward).otherwise("reward"),
             status=overdue.then(pl.lit("dropped" if self._loss is None else "expired")).otherwise("status"),
             time=(pl.col("time") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
-            available=pl.col("available").fill_null(roster),
+            available=pl.col("available").fill_null(rosters),
             provisional=pl.col("id") >= self._provisional,
         ).drop("roster")
 

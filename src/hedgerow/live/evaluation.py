@@ -140,7 +140,7 @@ def evaluate(
         title, shares = (policy_column, None) if policy is None else _shares(policy, rows)
         models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
         done = Pass(rows, shares, policy_column, models)
-    rows.require([*(shares or ()), *(models or ())])
+    rows.require()
     slots = {arm: rows.slots[arm] for arm in rows.arms} if title is None else {title: 0}
     estimates = {name: done.estimate(slot, confidence) for name, slot in slots.items()}
     return Evaluation(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,9 +124,9 @@ class Log:
             pass
         return self
 
-    def require(self, arms: Iterable[str]) -> None:
-        """After a pass, refuse an arm that the log does not know."""
-        for arm in arms:
+    def require(self, arms: Iterable[str] = ()) -> None:
+        """After a pass, refuse any of these arms, or of those given a slot, that the log does not know."""
+        for arm in [*arms, *list(self.slots)[1:]]:
             if arm not in self._met:
                 raise ValueError(f"the arm {arm!r} is not in {self.name}, whose arms are {listing(self.arms)}")
 
@@ -188,8 +188,8 @@ class Log:
             dropped = to_numbers(column("pdrop")).fill_null(0.0)
             refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
             counts = 1 / (1 - dropped.to_numpy()[kept])
-        slots = self._slots_of(arms, used, escaped)
-        choices = {name: self._slots_of(column(name), used, escaped) for name in self.choice_columns}
+        slots = self._slots_of(arms, used, escaped, self._meet)
+        choices = {name: self._slots_of(column(name), used, escaped, self.slot) for name in self.choice_columns}
         # Only a list of arms is meant: other logs may use the word for something else.
         listed = column("available") if "available" in titles else None
         menus, menu = self._menus(listed if listed is not None and _holds_lists(listed) else None, used)
@@ -213,7 +213,7 @@ class Log:
             for row in np.flatnonzero((shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3))[:1]:
                 raise CellError(f"the policy's probabilities {shares[row].tolist()} are no distribution", places[row])
 
-    def _slots_of(self, column: pl.Series, used: pl.Series, escaped: bool) -> Integers:
+    def _slots_of(self, column: pl.Series, used: pl.Series, escaped: bool, slot: Callable[[str], int]) -> Integers:
         """Each distinct cell is tidied only once."""
         if column.dtype.is_nested() or column.dtype == pl.Object:
             raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
@@ -222,7 +222,7 @@ class Log:
         names = _names(distinct, escaped)
         if names.has_nulls():
             refuse_first(_names(cells, escaped).is_null() & used, cells, "it is empty")
-        slots = pl.Series([self._meet(name) for name in names], dtype=pl.Int64)
+        slots = pl.Series([slot(name) for name in names], dtype=pl.Int64)
         if not is_text(cells):
             return cells.filter(used).replace_strict(distinct, slots).to_numpy()
         return slots.gather(cells.filter(used).cast(pl.Enum(distinct)).to_physical()).to_numpy()

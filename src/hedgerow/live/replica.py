@@ -35,6 +35,11 @@ def seal(facts: list[Any], numbers: bytes = b"") -> Sealed:
     return text, numbers, zlib.crc32(numbers, zlib.crc32(text.encode()))
 
 
+def record_arm(database: Database, key: int, step: int, arm: Name, joined: bool) -> None:
+    """Note for the log that an arm has come or gone."""
+    database.run("INSERT INTO arm_changes VALUES (?, ?, ?, ?, ?)", (key, step, arm, str(arm).strip(), joined))
+
+
 def _doubles(array: Any) -> bytes:
     return b"" if array is None else array.astype("<f8", copy=False).tobytes()
 
@@ -124,7 +129,7 @@ class Replica:
         drawn, run = self._apply(facts, numbers), self._database.run
         run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (self.key, self.step, *seal(facts, numbers)))
         if self.roster == self.step:
-            run("INSERT INTO rosters VALUES (?, ?, ?)", (self.key, self.step, json.dumps(self.arms.names)))
+            record_arm(self._database, self.key, self.step, facts[1], facts[0] == "add")
         if self.step % SNAPSHOT_EVERY == 0:
             run("DELETE FROM snapshots WHERE learner = ? AND step > 0", (self.key,))
             counts = (self.key, self.step, *self.counts(), self.roster)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +11,7 @@ from hedgerow.learners.bandits.bandit import Bandit
 from hedgerow.learners.bandits.with_experts import BanditWithExperts
 from hedgerow.live.database import TABLES, Database, Result
 from hedgerow.live.errors import Conflict, StoreError, UnknownLearner
-from hedgerow.live.replica import Replica
+from hedgerow.live.replica import Replica, record_arm
 from hedgerow.live.stored import StoredBandit, as_label, check_names, outcome_of
 from hedgerow.support.checks import as_count, as_number
 from hedgerow.support.files import PathLike, atomic_write
@@ -113,7 +112,8 @@ class Store:
                 run("INSERT INTO learners VALUES (NULL, ?, ?, ?, ?)", (name, learner.wait, *silence))
                 key = self._find(name)[0]
                 run("INSERT INTO snapshots VALUES (?, 0, 0, 0, 0, 0, ?)", (key, state))
-                run("INSERT INTO rosters VALUES (?, 0, ?)", (key, json.dumps(learner.arms)))
+                for arm in learner.arms:
+                    record_arm(self._database, key, 0, arm, True)
             elif not exist_ok:
                 raise Conflict(f"the learner {name!r} already exists; set exist_ok to use it as it is")
 
@@ -181,8 +181,8 @@ class Store:
 
     def backup(self, path: PathLike) -> None:
         """Write a consistent copy of the store to a new file, while it is in use."""
-        if Path(path).exists():
-            raise ValueError(f"{path} already exists; give the backup a new name")
+        if Path(path).exists() or not Path(path).parent.is_dir():
+            raise ValueError(f"a backup needs a new name in a folder that exists, not {path}")
         self._database.read("VACUUM INTO ?", (str(Path(path).resolve()),))
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LONGEST_NAME = 1000
 _EXPIRED_AT_ONCE = 500  # so that the first call after an outage does not hold everyone up
 _DECISION = "SELECT id, arm, probability, time, status, loss, reward FROM decisions WHERE learner = ? AND "
+_NAMESAKE = "SELECT arm FROM arm_changes WHERE learner = ? AND label = ? LIMIT 1"
 _TICKET = "FROM pending WHERE learner = ? AND time = ? AND id = ?"
 
 
@@ -61,7 +62,7 @@ def check_names(names: Iterable[Any], noun: str) -> None:
     """Names must stay apart in a file or a URL, where 1, "1" and " 1" look alike."""
     seen: dict[str, Any] = {}
     for name in names:
-        if not (isinstance(name, int | np.integer) and abs(int(name)) < 2**63):
+        if isinstance(name, bool) or not (isinstance(name, int | np.integer) and abs(int(name)) < 2**63):
             as_label(name, f"an {noun}'s name, unless it is a 64-bit whole number,")
         if (other := seen.setdefault(str(name).strip(), name)) != name:
             raise ValueError(f"the {noun}s {other!r} and {name!r} would look the same in the log")
@@ -215,10 +216,10 @@ class StoredBandit:
 
         def change(replica: Replica) -> None:
             roster = _experts(replica) if kind.endswith("expert") else replica.arms
-            # The log outlives an arm, so a newcomer must also differ from those that have left.
-            past = self._run("SELECT arms FROM rosters WHERE learner = ?", (replica.key,)) if kind == "add" else []
-            ever = dict.fromkeys(arm for (arms,) in past for arm in json.loads(arms))
-            check_names([*ever, *roster.names, name] if kind.startswith("add") else [name], roster.noun)
+            check_names([*roster.names, name] if kind == "add_expert" else [name], roster.noun)
+            if kind == "add":  # the log outlives an arm, so a newcomer must also differ from those that have left
+                for (namesake,) in self._run(_NAMESAKE, (replica.key, str(name).strip())):
+                    check_names([namesake, name], "arm")
             replica.record([kind, name])
 
         self._current(change)
