@@ -46,7 +46,7 @@ def divergence_rows(generator) -> Iterator[Row]:
     }
     for name, divergence in divergences.items():
         few, many = race(functools.partial(divergence, *small), functools.partial(divergence, *large))
-        # N log N gives 12 times; the target leaves room for falling out of the cache.
+        # N log N grows 12 times; the target leaves room for falling out of the cache.
         yield Row(f"{name}, 10⁶ outcomes", many / 1e3, "12 × its time at 10⁵", 12 * few / 1e3, 0.5, "ms")
     assert math.isclose(by_sorting(*large), hr.max_divergence(*large, DELTA))
     ours, theirs = race(lambda: hr.max_divergence(*large, DELTA), lambda: by_sorting(*large))

@@ -251,10 +251,15 @@ def test_the_search_does_not_spoil_the_confidence_bound():
     assert sum(not result.passed for result in results) <= 4
 
     class Deaf(NoisyLeader):
-        def update(self, losses):
-            pass
+        shift = 0
 
-    # At so low a confidence the hopeful figure that picks the witness is mostly above the true level, 0.
+        def sample(self, count, seed):
+            return super().sample(count, seed + self.shift)
+
+        def update(self, losses):
+            self.shift += 1
+
+    # Its true level is 0, but the best of many noisy guesses, which picks the witness, is mostly above that.
     options |= {"level": 0, "confidence": 1e-9, "search": 96}
     assert sum(not hr.audit(Deaf(2), np.eye(3)[:1], seed=seed, **options).passed for seed in range(20)) <= 4
 

@@ -54,6 +54,18 @@ def test_post_processing_never_raises_either(pair, gamma, delta, labels):
     assert hr.max_divergence(*merged, float(delta)) <= hr.max_divergence(*pair, float(delta)) + 1e-12
 
 
+@pytest.mark.parametrize("delta", [1e-9, 0.01, 0.5, 0.999])
+@pytest.mark.parametrize("zeros", [0, 3, 2000])
+def test_on_many_outcomes_the_answer_leaves_a_surplus_of_delta(delta, zeros):
+    p, q = np.random.default_rng(0).dirichlet(np.full(5000, 0.5), 2)
+    q[:zeros] = 0
+    q /= q.sum()
+    found = hr.max_divergence(p, q, delta)
+    assert (found == math.inf) == (p[:zeros].sum() > delta)
+    assert found == math.inf or np.maximum(p - math.exp(found) * q, 0).sum() == pytest.approx(delta, rel=1e-6)
+    assert hr.max_divergence(p, p, delta) == pytest.approx(math.log1p(-delta))
+
+
 def test_known_answers():
     assert hr.max_divergence([0.4, 0.4, 0.2], [0.1, 0.1, 0.8], 0.3) == pytest.approx(math.log(2.5))
     assert hr.max_divergence([0.5, 0.5], [0.5, 0.5], 0.25) == pytest.approx(math.log(0.75))

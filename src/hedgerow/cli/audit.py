@@ -36,7 +36,7 @@ def audit(
     ignore: Annotated[list[str] | None, _option(_EFFORT, "COL", "A column of that table to leave out.")] = None,
     rounds: Annotated[int, _option(_EFFORT, "T", "Random rounds, if there is no table. Default: 200.")] = 200,
     search: Annotated[int | None, _option(_EFFORT, "STEPS", "How many steps the search may try.")] = None,
-    samples: Annotated[int, _option(_EFFORT, "N", "Draws for a sampled learner's witness. Default: 20000.")] = 20_000,
+    samples: Annotated[int, _option(_EFFORT, "N", "Draws that test a sampled witness. Default: 100000.")] = 100_000,
     seed: Annotated[int, _option(_EFFORT, "N", "For the losses, the search and the draws. Default: 0.")] = 0,
     report: Annotated[Path | None, _option(_OUTPUT, "FILE.html", "Write a report with figures.")] = None,
     as_json: Annotated[bool, _option(_OUTPUT, " ", "Print the result as JSON.", "--json")] = False,

@@ -62,7 +62,7 @@ class Noise(_UsersPotential, Perturbation):
 
     >>> from scipy import stats
     >>> hr.Noise(stats.logistic(), hazard=1).probabilities([0, 1, 3]).round(3)
-    array([0.618, 0.317, 0.065])
+    array([0.626, 0.315, 0.059])
     """
 
     effort = 100_000

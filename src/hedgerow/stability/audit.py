@@ -25,7 +25,7 @@ MOST_ROUNDS, MOST_PROBES, MOST_SAMPLES = 1_000_000, 10_000_000, 10_000_000
 def audit(
     learner: Any, losses: Any = None, *, level: float | None = None, gamma: float | None = None,
     delta: float | None = None, per_norm: bool | None = None, rounds: int = 200, search: int | None = None,
-    samples: int = 20_000, confidence: float = 0.999, tolerance: float | None = None, advice: Any = None,
+    samples: int = 100_000, confidence: float = 0.999, tolerance: float | None = None, advice: Any = None,
     seed: Seed = 0,
 ) -> Audit:  # fmt: skip
     """Measure D(this round's play, the next round's) along a run, and search for the losses that make it worst.

@@ -108,14 +108,7 @@ def audit_full_information(learner: Any, request: Request, name: object) -> Audi
     bounds = _lemma_3_1(run, terms, held, played, shifted, (regrets, lookahead, best), error)
     if isinstance(learner, Experts) and steady:
         _lecture_checks(run, learner, played, table, float(lookahead[-1]) - error, terms.precision)
-    return run.result(
-        name,
-        terms.name,
-        falling_choice(terms.gamma),
-        regrets=regrets,
-        lookahead_regrets=lookahead,
-        regret_bounds=bounds,
-    )
+    return run.result(name, terms.name, falling_choice(terms.gamma), regrets, lookahead, bounds)
 
 
 def _lemma_3_1(
@@ -199,14 +192,7 @@ def audit_bandit(original: BanditBase, request: Request) -> Audit:
     )
     run.notes += [HELD] * bool(leader.self_tuned or leader.state.discount < 1)
     bounds = bounds if request.level is None else None  # a level that the caller states may be false
-    return run.result(
-        original,
-        terms.name,
-        falling_choice(terms.gamma),
-        regrets=regrets,
-        lookahead_regrets=lookahead,
-        regret_bounds=bounds,
-    )
+    return run.result(original, terms.name, falling_choice(terms.gamma), regrets, lookahead, bounds)
 
 
 def _advice(bandit: BanditBase, request: Request, rounds: int) -> list[tuple[Any, ...]]:

@@ -13,6 +13,7 @@ from hedgerow.support.checks import Floats, as_floats, as_number
 
 SUM_TOLERANCE = 1e-5
 """Wide enough for single precision."""
+_MOST_SIEVES = 6
 
 
 def max_divergence(p: ArrayLike, q: ArrayLike, delta: float = 0.0, *, log: bool = False) -> float:
@@ -25,7 +26,7 @@ def max_divergence(p: ArrayLike, q: ArrayLike, delta: float = 0.0, *, log: bool 
     0.9163
     """
     delta = as_delta(delta)
-    return max(of_logs(*_as_logs(p, q, log), 1.0, delta), math.log1p(-delta)) + 0.0
+    return max(of_logs(*_as_logs(p, q, log, delta), 1.0, delta), math.log1p(-delta)) + 0.0
 
 
 def tsallis_max_divergence(p: ArrayLike, q: ArrayLike, gamma: float, *, log: bool = False) -> float:
@@ -71,18 +72,33 @@ def as_distribution(values: ArrayLike, name: str, size: int | None = None) -> Fl
 
 
 @np.errstate(all="ignore")
-def _as_logs(p: ArrayLike, q: ArrayLike, log: bool) -> tuple[Floats, Floats]:
-    def convert(values: ArrayLike, name: str) -> Floats:
-        if not log:
-            return np.log(as_distribution(values, name))
-        logs = as_floats(values, name, (None,))
-        as_distribution(np.exp(logs), f"exp({name})")
-        return np.asarray(logs - special.logsumexp(logs))
+def _as_logs(p: ArrayLike, q: ArrayLike, log: bool, delta: float = 0.0) -> tuple[Floats, Floats]:
+    checked = _as_log_distribution if log else as_distribution
+    first, second = checked(p, "p"), checked(q, "q")
+    if len(first) != len(second):
+        raise ValueError(f"p has {len(first)} outcomes but q has {len(second)}")
+    if log:
+        return first, second
+    if delta:
+        first, second = _contenders(first, second, delta)
+    return np.log(first), np.log(second)
 
-    log_p, log_q = convert(p, "p"), convert(q, "q")
-    if len(log_p) != len(log_q):
-        raise ValueError(f"p has {len(log_p)} outcomes but q has {len(log_q)}")
-    return log_p, log_q
+
+def _as_log_distribution(values: ArrayLike, name: str) -> Floats:
+    logs = as_floats(values, name, (None,))
+    as_distribution(np.exp(logs), f"exp({name})")
+    return np.asarray(logs - special.logsumexp(logs))
+
+
+def _contenders(p: Floats, q: Floats, delta: float) -> tuple[Floats, Floats]:
+    """Fewer outcomes to sort. Any event's ratio is at most the best one's, which holds no outcome of a lower ratio."""
+    for _ in range(_MOST_SIEVES):
+        ratio = (p.sum() * (1 - 1e-9) - delta) / q.sum()
+        if len(p) < 1000 or not 0 < ratio < math.inf:
+            break
+        kept = np.flatnonzero(p > ratio * q)
+        p, q = p[kept], q[kept]
+    return p, q
 
 
 @np.errstate(all="ignore")

@@ -21,7 +21,7 @@ from hedgerow.stability.results import Audit, Check, shown
 from hedgerow.stability.run import HELD, Request, Run, box_around
 from hedgerow.stability.sampled import Sampled, Sampling, draw
 from hedgerow.stability.search import Arena
-from hedgerow.stability.subjects import Geometry, Pointwise, Row, Step, updated
+from hedgerow.stability.subjects import Geometry, Pointwise, Row, Step
 from hedgerow.support.checks import Floats
 
 POINT_PROBES, SAMPLED_PROBES = 500, 60
@@ -169,8 +169,7 @@ def _lemma_5(confirmed: list[tuple[Sampled, Row, Step]], largest: float) -> list
     terms = []
     for state, row, _ in confirmed:
         # The same noise on both sides makes most terms 0, and the empirical Bernstein bound sharp.
-        seed, stepped = sampling.seed(), updated(state.learner, row, sampling.hold)
-        moves = draw(state.learner, sampling.draws, seed) - draw(stepped, sampling.draws, seed)
+        moves = np.subtract(*state.sides(row, sampling.draws))
         terms.append(moves @ row[0] * state.learner.scale / largest**2)
     width = 2 * actions.size * max(state.learner.scale for state, _, _ in confirmed) / largest
     cost = math.log(2 / sampling.risk) / (np.size(terms) - 1)
@@ -195,7 +194,7 @@ def audit_sampled(learner: Any, request: Request) -> Audit:
         terms = dataclasses.replace(terms, claim=lambda now: (level := unit(now)) and level * span)
     # The risk is shared among the measured rounds, the witness and Lemma 5.
     risk = (1 - request.confidence) / (MEASURED_ROUNDS + 2)
-    draws, generator = max(request.samples // 10, 50), request.generator
+    draws, generator = max(request.samples // 50, min(request.samples // 5, 1000)), request.generator
     sampling = Sampling(terms=terms, generator=generator, draws=draws, risk=risk, hold=_hold_scale if held else None)
     subject, means = Sampled(copy.deepcopy(learner), sampling), []
     measured = set(np.geomspace(1, len(rows), MEASURED_ROUNDS).round() - 1)
@@ -222,4 +221,4 @@ def audit_sampled(learner: Any, request: Request) -> Audit:
         best = table.cumsum(axis=0).min(axis=1) if width < arena.size else _best_losses(learner, table)
         curves = _regrets(np.array(means), table, best)
     run.notes += [HELD] * held + [f"The regrets are estimates from {_DRAWS_PER_ROUND} draws a round."] * bool(curves)
-    return run.result(learner, terms.name, lambda step: str(step.event), confidence=request.confidence, **curves)
+    return run.result(learner, terms.name, lambda step: step.event, confidence=request.confidence, **curves)

@@ -21,6 +21,13 @@ def shown(value: float | None) -> str:
     return "none" if value is None else "infinite" if value == math.inf else number(value)
 
 
+def listed(values: Any) -> str:
+    """A number or a vector for reading. Of a long vector, the ends."""
+    return np.array2string(
+        np.asarray(values), separator=", ", threshold=12, max_line_width=1000, formatter={"float": "{:.4g}".format}
+    )
+
+
 def plain(value: Any) -> Any:
     """Ready for strict JSON, in which infinity is "inf" and a gap is null."""
     if dataclasses.is_dataclass(value):
@@ -88,8 +95,7 @@ class Witness:
 
     def __str__(self) -> str:
         several = isinstance(self.losses, tuple)
-        with np.printoptions(precision=4, threshold=12, linewidth=1000, suppress=True):
-            losses = ", ".join(map(str, self.losses)) if several else str(self.losses)
+        losses = ", ".join(map(listed, self.losses)) if several else listed(self.losses)
         rounds = counted(len(self.history[0] if several else self.history), "round")
         return f"After {rounds}, on the losses {losses}, {self.event}."
 

@@ -90,8 +90,8 @@ class Run:
         return search([self.worst.place, *self.starts], arena, probes, generator)
 
     def result(
-        self, learner: object, measure: str, describe: Callable[[Step], str], *, confidence: float | None = None,
-        regrets: Floats | None = None, lookahead_regrets: Floats | None = None, regret_bounds: Floats | None = None,
+        self, learner: object, measure: str, describe: Callable[[Step], str], regrets: Floats | None = None,
+        lookahead_regrets: Floats | None = None, regret_bounds: Floats | None = None, confidence: float | None = None,
     ) -> Audit:  # fmt: skip
         assert self.worst is not None
         place, row, step, searched = self.worst

@@ -15,11 +15,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from hedgerow.stability.results import listed
 from hedgerow.stability.subjects import Row, Step, Subject, Terms, updated
-from hedgerow.support.checks import Floats, as_floats, require_finite
+from hedgerow.support.checks import Flags, Floats, as_floats, require_finite
 
 Score = Callable[[Floats], Floats]
-_CUTS = 60
+_CUTS, _MOST_NAMED = 60, 3
+_SEARCH_RISK = 0.5
+"""The search only ranks steps, and a strict bound would be 0 for most of them."""
 _RESOLUTION = 1e-5
 """Points are rounded to this share of their size, so that a solver's last digits cannot tell two rounds apart."""
 
@@ -39,10 +42,23 @@ class Event:
     score: Score
     threshold: float
     grain: float
-    name: str
+    direction: Floats | None
+    """Where the score is linear."""
 
-    def hits(self, draws: Floats) -> int:
-        return int(np.count_nonzero(self.score(_rounded(draws, self.grain)) >= self.threshold))
+    def holds(self, draws: Floats) -> Flags:
+        return self.score(_rounded(draws, self.grain)) >= self.threshold
+
+    def name(self, draws: Floats) -> str:
+        """The event in words, by those of these draws that are in it if they are few."""
+        plays = np.unique(draws[self.holds(draws)], axis=0)
+        if self.direction is not None and self.direction.any() and not 0 < len(plays) <= _MOST_NAMED:
+            size = float(np.linalg.norm(self.direction))
+            return (
+                f"plays x with <x, {listed(self.direction / size)}> at least {self.threshold * self.grain / size:.4g}"
+            )
+        if not 0 < len(plays) <= _MOST_NAMED:
+            return f"a set of {len(plays):,} plays"
+        return "the play " + " or ".join(listed(play.squeeze()) for play in plays)
 
 
 def _rounded(draws: Floats, grain: float) -> Floats:
@@ -77,16 +93,16 @@ def best_event(before: Floats, after: Floats, row: Row, delta: float, risk: floa
     directions = [before.mean(axis=0) - after.mean(axis=0)]
     if np.shape(row[0]) == before.shape[1:]:
         directions += [row[0], -row[0]]
-    scores: list[tuple[Score, str]] = [(functools.partial(_along, way), "a half-space of plays") for way in directions]
+    scores: list[tuple[Score, Floats | None]] = [(functools.partial(_along, way), way) for way in directions]
     if frequency := _by_frequency(before, after):
-        scores.append((frequency, "a set of plays"))
+        scores.append((frequency, None))
     ranks, found = np.geomspace(1, len(before), _CUTS).astype(np.int64), []
-    for score, name in scores:
+    for score, direction in scores:
         first, second = np.sort(score(before)), np.sort(score(after))
         cuts = np.unique(first[-ranks])
         hits = [len(before) - side.searchsorted(cuts) for side in (first, second)]
         bounds = lower_bound(hits[0], hits[1], len(before), delta, risk)
-        found.append((float(bounds.max()), Event(score, float(cuts[bounds.argmax()]), grain, name)))
+        found.append((float(bounds.max()), Event(score, float(cuts[bounds.argmax()]), grain, direction)))
     return max(found, key=lambda pair: pair[0])
 
 
@@ -119,25 +135,25 @@ class Sampled(Subject):
         return Sampled(updated(self.learner, row), self.sampling)
 
     def sides(self, row: Row, count: int) -> tuple[Floats, Floats]:
-        """Fresh draws before and after a step."""
-        stepped, seed = updated(self.learner, row, self.sampling.hold), self.sampling.seed
-        return draw(self.learner, count, seed()), draw(stepped, count, seed())
+        """Fresh draws before and after a step. One seed steadies their difference; no bound needs them independent."""
+        stepped, seed = updated(self.learner, row, self.sampling.hold), self.sampling.seed()
+        return draw(self.learner, count, seed), draw(stepped, count, seed)
 
-    def probe(self, row: Row, draws: int | None = None) -> Step:
+    def probe(self, row: Row) -> Step:
         """A guess at the level, to be used only for choosing."""
-        sampling, terms = self.sampling, self.sampling.terms
-        guess, event = best_event(*self.sides(row, draws or sampling.draws), row, terms.delta, sampling.risk)
-        return Step(self._level(guess, row), terms.claim(self.learner), event=event)
+        terms = self.sampling.terms
+        guess, _ = best_event(*self.sides(row, self.sampling.draws), row, terms.delta, _SEARCH_RISK)
+        return Step(self._level(guess, row), terms.claim(self.learner))
 
     def confirm(self, row: Row, draws: int) -> Step:
         """A lower confidence bound on the level."""
-        guess = self.probe(row, draws)
-        before, after = map(guess.event.hits, self.sides(row, draws))
-        bound = float(
-            lower_bound(np.array(before), np.array(after), draws, self.sampling.terms.delta, self.sampling.risk)
-        )
-        seen = f"{guess.event.name} came up {before:,} times in {draws:,} draws before, and {after:,} times after"
-        return guess._replace(level=self._level(bound, row), event=seen)
+        terms, risk = self.sampling.terms, self.sampling.risk
+        _, event = best_event(*self.sides(row, max(draws // 4, self.sampling.draws)), row, terms.delta, risk)
+        fresh = self.sides(row, draws)
+        before, after = (event.holds(side).sum() for side in fresh)
+        bound = float(lower_bound(before, after, draws, terms.delta, risk))
+        seen = f"{event.name(fresh[0])} came up {before:,} times in {draws:,} draws before, and {after:,} times after"
+        return Step(self._level(bound, row), terms.claim(self.learner), event=seen)
 
     def _level(self, bound: float, row: Row) -> float:
         return max(bound, 0.0) / (self.sampling.terms.norm(row) or math.inf)

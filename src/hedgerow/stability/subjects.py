@@ -32,7 +32,7 @@ class Step(NamedTuple):
     after: Floats | None = None
     jumps: bool = False
     """Whether the level is infinite, unless rounding is to blame."""
-    event: Any = None
+    event: str = ""
 
     @property
     def badness(self) -> float:
@@ -129,7 +129,7 @@ class Held(Exact):
 
     def probe(self, row: Row) -> Step:
         core = self.core_of(self.learner)
-        return Exact(core, self.terms).probe(row) if core.scale else Step(0.0, math.inf, self.play, self.play)
+        return Exact(core, self.terms).probe(row) if core.scale else super().probe(row)._replace(claimed=math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
