@@ -42,13 +42,16 @@ def linear_model_speed(features: int) -> Iterator[Row]:
             predict(x)
             learn(x, y)
 
+    named = hr.LinearModel(range(features), loss="logistic")
     times = race(
         lambda: step(ours.predict, ours.update, stream),
         lambda: step(theirs.predict_proba_one, theirs.learn_one, dicts),
+        lambda: step(named.predict, named.update, dicts),
         rounds=len(stream),
     )
     work = f"LinearModel, logistic, predict + update, d = {features:,}"
     yield Row(work, times[0], "river, with no scaler", times[1], 1 if features == 10 else 20)
+    yield Row(f"{work}, rows as dicts", times[2], "river, with no scaler", times[1])
     one_pass = {"max_iter": 1, "tol": None, "shuffle": False}
     peers = {"logistic": SGDClassifier(loss="log_loss", **one_pass), "square": SGDRegressor(eta0=1e-4, **one_pass)}
     for loss, table, y in (("logistic", X, labels), ("logistic", np.float32(X), labels), ("square", X, outcomes)):

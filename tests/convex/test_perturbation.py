@@ -137,6 +137,15 @@ def test_the_best_point_is_found_when_features_differ_in_units(shape):
     np.testing.assert_allclose(learner.choose() * units, np.linalg.lstsq(X, OUTCOMES)[0], atol=1e-6)
 
 
+def test_a_logistic_fit_does_not_depend_on_the_features_units():
+    points = []
+    for units in (np.ones(3), np.array([1e4, 1, 1e-4])):
+        learner = hr.ObjectivePerturbation(hr.Box(-20 / units, 20 / units), loss="logistic", epsilon=1e30, seed=0)
+        learner.run(X[:40] * units, LABELS[:40])
+        points.append(learner.choose() * units)
+    np.testing.assert_allclose(*points, atol=1e-4)
+
+
 def test_nearly_equal_features_do_not_stop_the_solver():
     generator = np.random.default_rng(0)
     for seed in range(40):

@@ -15,6 +15,7 @@ from hedgerow.support.checks import Floats
 from hedgerow.support.direct import Direct
 
 MOST_CUTS = 100_000
+_LEAST_GAIN = 1e-12
 
 Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 """A point's value and gradient."""
@@ -53,10 +54,15 @@ def _descend(
     value, gradient = objective(point)
     recent = collections.deque([value], maxlen=10)
     curvature, budget = 0.0, 300 + 30 * region.dim
-    while (gap := region.gap(point, gradient)) > tolerance and budget > 0:
+    # Where features differ in units the tolerance is loose, so Newton's steps go on for as long as they gain.
+    gaining = hessian is not None and isinstance(region, CompiledRegion)
+    while ((gap := region.gap(point, gradient)) > tolerance or gaining) and budget > 0:
         if hessian and isinstance(region, CompiledRegion):
             matrix, target, reference = hessian(point), point.copy(), value
             quadratic.call(region.kind, region.limits, matrix, 0.0, gradient - matrix @ point, target)
+            gaining = float(gradient @ (point - target)) > _LEAST_GAIN * (1 + abs(value))
+            if gap <= tolerance and not gaining:
+                break
         else:
             curvature = max(curvature, 1e-3 * math.hypot(*gradient) / region.diameter)
             target, reference = region.lead(gradient - curvature * point, curvature), max(recent)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,13 +32,20 @@ from hedgerow.support.saving import Saveable
 
 MOST_FEATURES = 2**26
 _NO_TARGETS = np.empty(0)
+_UNLABELLED = (list, tuple, np.ndarray)
 
 _predict, _learn, _logistic_trace = Direct(kernels.predict), Direct(kernels.learn), Direct(kernels.logistic_trace)
 _dense_rows, _sparse_rows, _recentre = Direct(kernels.dense_rows), Direct(kernels.sparse_rows), Direct(kernels.recentre)
 
 
-def _is_records(rows: Any) -> bool:
-    return isinstance(rows, list) and len(rows) > 0 and all(isinstance(row, dict) for row in rows)
+def _is_records(rows: Any) -> TypeGuard[list[dict[Any, Any]]]:
+    listed = isinstance(rows, list) and len(rows) > 0 and isinstance(rows[0], dict)
+    return listed and all(isinstance(row, dict) for row in rows)
+
+
+def _labels(rows: Any) -> list[Any]:
+    """The keys of a dict or a Series, or a frame's columns."""
+    return list(rows.keys() if hasattr(rows, "keys") else getattr(rows, "column_names", getattr(rows, "columns", ())))
 
 
 class LinearModel(Saveable):
@@ -145,22 +152,27 @@ class LinearModel(Saveable):
 
     def _names_for(self, rows: Any) -> Roster | None:
         """The features' names. A model that was given a count takes them from its first rows, if those name all."""
-        if self._names or self.rounds or is_sparse(rows):
+        if self._names is not None or self._totals[ROUNDS] or is_sparse(rows):
             return self._names
-        first = rows[0] if _is_records(rows) else rows
-        labels = getattr(first, "column_names", getattr(first, "columns", None))
-        if labels is None:
-            labels = first.keys() if hasattr(first, "keys") else ()
+        labels = _labels(rows[0] if _is_records(rows) else rows)
         named = len(labels) == self.features and all(isinstance(label, str) for label in labels)
         return Roster(labels, "feature") if named and len(set(labels)) == self.features else None
 
     def _arrange(self, rows: Any, name: str, names: Roster | None) -> Floats | SparseRows:
         """Rows in any accepted form, with the features in order."""
+        if isinstance(rows, dict):
+            if (
+                names is not None
+                and list(rows) == names.names
+                and (row := as_array(list(rows.values()), name)).ndim == 1
+            ):
+                return row
+            return SparseRows.of_dicts([rows], self.features, names)
+        if isinstance(rows, _UNLABELLED):
+            return SparseRows.of_dicts(rows, self.features, names) if _is_records(rows) else as_array(rows, name)
         if is_sparse(rows):
             return SparseRows.of_matrix(rows, self.features, name)
-        if isinstance(rows, dict) or _is_records(rows):
-            return SparseRows.of_dicts([rows] if isinstance(rows, dict) else rows, self.features, names)
-        return as_array(names.in_order(rows, name) if names else rows, name)
+        return as_array(rows if not names or _labels(rows) == names.names else names.in_order(rows, name), name)
 
     def _refuse(self, rows: ArrayLike, name: str) -> NoReturn:
         require_finite(np.asarray(rows, np.float64), name)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hedgerow.support.checks import Floats, as_floats, as_rows
 
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _PLAIN = np.dtype(np.float64), (list, np.ndarray)
 
 
 def is_sparse(values: Any) -> bool:
@@ -21,10 +21,11 @@ def is_sparse(values: Any) -> bool:
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """A dense array of numbers, of any shape."""
-    if is_sparse(values):
-        values = values.toarray()
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries; fill them in or drop their rows")
+    if type(values) not in _PLAIN:
+        if is_sparse(values):
+            values = values.toarray()
+        elif isinstance(values, np.ndarray) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked entries; fill them in or drop their rows")
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -34,11 +34,15 @@ class SparseRows:
     def of_matrix(cls, matrix: Any, features: int, name: str) -> SparseRows:
         if matrix.ndim > 2 or matrix.shape[-1] != features:
             raise ValueError(f"{name} must have {features} columns, not shape {matrix.shape}")
-        matrix = matrix.tocsr()
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        starts, indices = (np.ascontiguousarray(part, np.int64) for part in (matrix.indptr, matrix.indices))
+        if matrix.ndim == 1 and matrix.format == "coo" and (matrix.coords[0][1:] > matrix.coords[0][:-1]).all():
+            layout = [0, len(matrix.data)], matrix.coords[0]  # what `table[row]` gives, and slow to convert
+        else:
+            matrix = matrix.tocsr()
+            if not matrix.has_canonical_format:
+                matrix = matrix.copy()
+                matrix.sum_duplicates()
+            layout = matrix.indptr, matrix.indices
+        starts, indices = (np.ascontiguousarray(part, np.int64) for part in layout)
         rows = cls(starts, indices, as_floats(matrix.data, name, (len(indices),)))
         if (entry := _first_invalid.call(rows.indices, rows.values, features)) >= 0:
             where = f"{name}[{np.searchsorted(starts, entry, 'right') - 1}, {indices[entry]}]"
@@ -49,15 +53,21 @@ class SparseRows:
     @classmethod
     def of_dicts(cls, rows: Sequence[Mapping[Any, Any]], features: int, names: Roster | None) -> SparseRows:
         def position(key: Any) -> int:
-            if names:
+            if names is not None:
                 return names.position(key)
+            if type(key) is int and 0 <= key < features:
+                return key
             if isinstance(key, str):
                 raise ValueError(f"the features have no names, so {key!r} is unknown; give LinearModel a list of them")
             return as_count(key, "a feature's position", least=0, most=features - 1)
 
-        starts, entries = [0], []
+        starts, positions, numbers = [0], [], []
         for row in rows:
-            entries += sorted((position(key), as_number(value, f"x[{key!r}]")) for key, value in row.items())
-            starts.append(len(entries))
-        indices, values = np.array([e[0] for e in entries], np.int64), np.array([e[1] for e in entries], np.float64)
+            keys = {position(key): key for key in row}
+            positions += sorted(keys)
+            numbers += [row[keys[place]] for place in positions[starts[-1] :]]
+            starts.append(len(positions))
+        indices, values = np.array(positions, np.int64), as_floats(numbers, "x", (len(numbers),))
+        if (entry := _first_invalid.call(indices, values, features)) >= 0:
+            as_number(float(values[entry]), f"x[{names.names[indices[entry]] if names else positions[entry]!r}]")
         return cls(np.array(starts, np.int64), indices, values)
