@@ -63,7 +63,8 @@ class BanditPolicy(Policy):
         self._bandit = self._new_bandit(1)  # checks the options and the rewards until there are arms
         self._offered: range | list[Name] | None = None
         self._allowed: list[Name] | None = None
-        self._unanswered: dict[Name, list[Ticket]] = {}  # every arm of the bandit has an entry
+        self._known: set[Name] = set()
+        self._unanswered: dict[Name, list[Ticket]] = collections.defaultdict(list)
         self._unanswered_count = 0
         self._spare_losses: dict[Name, collections.deque[float]] = {}
 
@@ -76,22 +77,24 @@ class BanditPolicy(Policy):
     @property
     def bandit(self) -> Bandit | None:
         """The learner, to read probabilities and the certificate from; `None` until it has drawn an arm."""
-        return self._bandit if self._unanswered else None
+        return self._bandit if self._known else None
 
     def _offer(self, arm_ids: range | list[Name]) -> None:
         if not arm_ids:
             raise ValueError("arm_ids is empty; at least one arm must be in play")
-        known, distinct = self._unanswered, dict.fromkeys(arm_ids)
-        if not distinct.keys() <= known.keys():
-            newcomers = [arm for arm in distinct if arm not in known]
-            whole = self._new_bandit([*known, *newcomers])  # refuses a bad name, or too many for the floor, up front
-            if known:
-                for arm in newcomers:
-                    self._bandit.add(arm)
-            else:
-                self._bandit = whole
-            known.update((arm, []) for arm in newcomers)
-        self._offered, self._allowed = arm_ids[:], None if len(distinct) == len(known) else list(distinct)
+        distinct = set(arm_ids)
+        if not distinct <= self._known:
+            self._admit([arm for arm in dict.fromkeys(arm_ids) if arm not in self._known])
+        self._offered, self._allowed = arm_ids[:], None if len(distinct) == len(self._known) else list(distinct)
+
+    def _admit(self, newcomers: list[Name]) -> None:
+        whole = self._new_bandit([*self._known, *newcomers])  # refuses a bad name, or too many for the floor, up front
+        if self._known:
+            for arm in newcomers:
+                self._bandit.add(arm)
+        else:
+            self._bandit = whole
+        self._known.update(newcomers)
 
     def _pull(self, arm_ids: Sequence[Name]) -> Name:
         offered = arm_ids if isinstance(arm_ids, (range, list)) else list(arm_ids)
@@ -109,7 +112,7 @@ class BanditPolicy(Policy):
         self._unanswered_count += 1
         return arm
 
-    def update(self, arm_id: Name, reward: float, **reward_kwargs: Any) -> None:  # type: ignore[override]
+    def update(self, arm_id: Name, reward: float, **reward_kwargs: Any) -> None:
         """Learn an arm's reward. Keywords go to `reward_obj`."""
         loss = self._bandit.unit_loss(None, reward)
         Policy.update(self, arm_id, reward, **reward_kwargs)
@@ -121,10 +124,11 @@ class BanditPolicy(Policy):
 
     def remove(self, arm_id: Name) -> None:
         """Forget an arm that will not be offered again, so that it costs no more time or memory."""
-        if not self._unanswered:
+        if not self._known:
             raise ValueError(f"unknown arm {arm_id!r}; no arm has been offered yet")
         self._bandit.remove(arm_id)
-        self._unanswered_count -= len(self._unanswered.pop(arm_id))
+        self._known.remove(arm_id)
+        self._unanswered_count -= len(self._unanswered.pop(arm_id, ()))
         self._offered = None
         for records in (self._spare_losses, self._rewards, self._counts):
             records.pop(arm_id, None)
@@ -152,6 +156,7 @@ class CombinedRegressor(base.Ensemble[Any], base.Regressor):
         self.loss, self.method = loss, method
         self.combiner = Combiner(len(self), loss, method)
         """The learner, to read weights and the certificate from."""
+        self._latest: tuple[bytes, Floats, float] | None = None  # most labels follow their prediction at once
         self._issued: collections.OrderedDict[bytes, tuple[Floats, float]] = collections.OrderedDict()
 
     @classmethod
@@ -162,26 +167,37 @@ class CombinedRegressor(base.Ensemble[Any], base.Regressor):
         forecasts = [model.predict_one(x) for model in self.data]
         return np.array([f if f is not None and abs(f) <= LARGEST_VALUE else math.nan for f in forecasts], np.float64)
 
+    def _shelve_latest(self) -> None:
+        if self._latest is not None:
+            (row, forecasts, prediction), self._latest = self._latest, None
+            self._issued[_digest(row)] = forecasts, prediction
+            if len(self._issued) > MOST_AWAITED:
+                self._issued.popitem(last=False)
+
     def predict_one(self, x: dict[Any, Any]) -> float:
         """The combined prediction, or NaN if every model is asleep."""
         forecasts = self._forecasts(x)
         prediction = self.combiner.predict(forecasts)
-        self._issued[_fingerprint(x)] = forecasts, prediction
-        if len(self._issued) > MOST_AWAITED:
-            self._issued.popitem(last=False)
+        self._shelve_latest()
+        self._latest = pickle.dumps(x), forecasts, prediction
         return prediction
 
     def learn_one(self, x: dict[Any, Any], y: float) -> None:
         """Teach the combiner, and then each model. A `y` of `None` or NaN teaches nothing."""
-        key = _fingerprint(x)
-        forecasts, prediction = self._issued.get(key) or (self._forecasts(x), None)
-        self.combiner.update(forecasts, y, prediction)
-        self._issued.pop(key, None)
+        row = pickle.dumps(x)  # rows have no id, and a late label comes with a copy of its row
+        if self._latest is not None and self._latest[0] == row:
+            self.combiner.update(self._latest[1], y)
+            self._latest = None
+        else:
+            self._shelve_latest()
+            key = _digest(row)
+            forecasts, prediction = self._issued.get(key) or (self._forecasts(x), None)
+            self.combiner.update(forecasts, y, prediction)
+            self._issued.pop(key, None)
         if y is not None and not math.isnan(y):
             for model in self.data:
                 model.learn_one(x, y)
 
 
-def _fingerprint(x: dict[Any, Any]) -> bytes:
-    """River's rows have no id, and a delayed label comes with a copy of its row, so rows are known by content."""
-    return hashlib.sha1(pickle.dumps(x), usedforsecurity=False).digest()
+def _digest(row: bytes) -> bytes:
+    return hashlib.sha1(row, usedforsecurity=False).digest()

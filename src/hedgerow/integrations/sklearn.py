@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
+from hedgerow.forecasting.combiner import Combiner
 from hedgerow.learners.convex.linear import LinearModel
+from hedgerow.learners.roster import Roster
 from hedgerow.support.checks import Floats, as_count
 from hedgerow.support.extras import needs_extra
 
@@ -15,7 +19,7 @@ with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_random_state
     from sklearn.utils.multiclass import check_classification_targets, unique_labels
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 _ACCEPTED = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -163,3 +167,92 @@ class OnlineClassifier(ClassifierMixin, _OnlineLinear):  # type: ignore[misc]
     def intercept_(self) -> Floats:
         """Each score for a row of zeros."""
         return self._coefficients()[1]
+
+
+class CombinerRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """`Combiner` over the columns of X, each of which is one expert's forecasts of y. NaN means asleep.
+
+    `fit` and `partial_fit` learn the rows in order. `predict` gives every row the weights and bias of that moment.
+    A frame's columns are matched by name, and one that is left out is asleep.
+
+    Args:
+        loss: As in `Combiner`, like `method`.
+
+    >>> CombinerRegressor(method="mlpol").fit([[10, 20]], [12]).predict([[11, 21], [np.nan, 21]])
+    array([11., 21.])
+    """
+
+    combiner_: Combiner
+    """The learner, to read the bias and the certificate from."""
+
+    def __init__(self, *, loss: str = "square", method: Any = "auto") -> None:
+        self.loss, self.method = loss, method
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from the start."""
+        forecasts, names = _read_forecasts(X)
+        combiner = Combiner(names or forecasts.shape[1], self.loss, self.method)
+        combiner.run(forecasts, _read_outcomes(y))
+        validate_data(self, X, skip_check_array=True)
+        self.combiner_ = combiner
+        return self
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Learn these rows too."""
+        if not hasattr(self, "combiner_"):
+            return self.fit(X, y)
+        self.combiner_.run(self._matched(X), _read_outcomes(y))
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The combined forecast of each row, or NaN where every expert is asleep."""
+        check_is_fitted(self)
+        forecasts = self._matched(X)
+        # Unknown outcomes teach nothing. The shallow copy has its own scratch space, so threads may predict at once.
+        trace = copy.copy(self.combiner_).run(forecasts, np.full(len(forecasts), np.nan))
+        return np.asarray(trace.predictions)
+
+    def _matched(self, X: Any) -> Floats:
+        forecasts, names = _read_forecasts(X)
+        if not (names and hasattr(self, "feature_names_in_")):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            return forecasts
+        experts = self.combiner_.experts
+        if names == experts:
+            return forecasts
+        roster, matched = Roster(experts, "expert"), np.full((len(forecasts), len(experts)), np.nan)
+        matched[:, [roster.position(name) for name in names]] = forecasts
+        return matched
+
+    @property
+    def weights_(self) -> Floats:
+        """Each expert's weight when all are awake."""
+        check_is_fitted(self)
+        return self.combiner_.weights()
+
+
+def _read_forecasts(X: Any) -> tuple[Floats, list[str]]:
+    """The values, and the columns' names if they have any. `Combiner` refuses infinities itself."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    values, names = (frame.to_numpy(), frame.columns) if isinstance(frame, nw.DataFrame) else (X, [])
+    if not _is_ready(values, 2):
+        values = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+    return values, names if all(isinstance(name, str) for name in names) else []
+
+
+def _read_outcomes(y: Any) -> Any:
+    if y is None:
+        raise ValueError("CombinerRegressor requires y to be passed, but the target y is None")
+    if _is_ready(y, 1) and np.isfinite(y).all():
+        return y
+    return column_or_1d(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"), warn=True)
+
+
+def _is_ready(values: Any, dimensions: int) -> bool:
+    """Whether `check_array`, which takes longer than learning a small batch, has nothing to do."""
+    return type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == dimensions and values.size > 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.forecasting.combiner import Combiner
@@ -45,4 +44,8 @@ class CombinerAlgorithm(BaseObject):  # type: ignore[misc]
     def update(self, y_pred: ArrayLike, y_true: ArrayLike) -> None:
         """Learn from forecasters × rows of predictions, a row at a time. A NaN outcome teaches nothing."""
         forecasts = as_floats(y_pred, "y_pred (forecasters × rows)", (self.experts, None))
-        self._combiner.run(np.transpose(forecasts), y_true)
+        outcomes = as_floats(y_true, "y_true", forecasts.shape[1:])
+        if len(outcomes) == 1:  # the usual case, for which a run is slow to set up
+            self._combiner.update(forecasts[:, 0], outcomes[0])
+        else:
+            self._combiner.run(forecasts.T, outcomes)
