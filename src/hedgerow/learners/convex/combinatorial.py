@@ -15,11 +15,12 @@ from hedgerow.learners.convex import combinatorial_kernels as kernels
 from hedgerow.learners.convex import guarantees
 from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.rows import as_array, many_rows, one_row
-from hedgerow.learners.convex.runs import all_or_nothing, chunks
+from hedgerow.learners.convex.runs import chunks
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
 from hedgerow.support.checks import Floats, Integers, Seed, as_floats, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
+from hedgerow.support.undo import all_or_nothing
 
 CUT_CHANCE = 1e-6
 """Where noise must not be negative, the chance that any of a round's shifted draws has to be raised to 0."""

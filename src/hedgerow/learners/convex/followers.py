@@ -15,7 +15,7 @@ from hedgerow.learners.certificate import Certificate
 from hedgerow.learners.convex import regularized_kernels as kernels
 from hedgerow.learners.convex.regularized_kernels import INEXACTNESS, SCALE
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
-from hedgerow.learners.convex.runs import LENIENCY, ROUNDING, all_or_nothing
+from hedgerow.learners.convex.runs import LENIENCY, ROUNDING
 from hedgerow.learners.experts import Experts
 from hedgerow.learners.tuning import Scale, Tuned
 from hedgerow.potentials.base import Potential
@@ -23,6 +23,7 @@ from hedgerow.potentials.regularizers import LogBarrier, Softmax, Tsallis
 from hedgerow.support.checks import LARGEST, Floats, as_number, chunks_of, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Storable
+from hedgerow.support.undo import all_or_nothing
 
 _COVERS = (
     "The bound covers this run's regret against the best fixed point, on the gradients given, and so on any convex "

@@ -14,7 +14,7 @@ from hedgerow.learners.convex import linear_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets
 from hedgerow.learners.convex.linear_kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
 from hedgerow.learners.convex.rows import as_array, is_sparse, many_rows, one_row
-from hedgerow.learners.convex.runs import ROUNDING, all_or_nothing, chunks
+from hedgerow.learners.convex.runs import ROUNDING, chunks
 from hedgerow.learners.convex.sparse import SparseRows
 from hedgerow.learners.roster import Members, Roster
 from hedgerow.support.checks import (
@@ -29,6 +29,7 @@ from hedgerow.support.checks import (
 )
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
+from hedgerow.support.undo import all_or_nothing
 
 MOST_FEATURES = 2**26
 _NO_TARGETS = np.empty(0)

@@ -16,11 +16,12 @@ from hedgerow.learners.convex import guarantees
 from hedgerow.learners.convex import perturbation_kernels as kernels
 from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.objectives import LogisticSum, LossSum, OwnLoss, OwnSum, QuadraticSum
-from hedgerow.learners.convex.runs import LENIENCY, all_or_nothing
+from hedgerow.learners.convex.runs import LENIENCY
 from hedgerow.learners.tuning import Tuned
 from hedgerow.support.checks import LARGEST, Floats, Seed, as_floats, as_number, one_of
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
+from hedgerow.support.undo import all_or_nothing
 
 DEFAULT_DELTA = 1e-6
 
