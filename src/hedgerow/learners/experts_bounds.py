@@ -86,4 +86,4 @@ def _penalty(potential: Potential, experts: int, scale: float, seen: Seen) -> fl
 
 def larger_root(linear: float, constant: float) -> float:
     """The largest x with x² ≤ linear · x + constant."""
-    return linear / 2 + math.sqrt(linear**2 / 4 + constant)
+    return linear / 2 + math.hypot(linear / 2, math.sqrt(constant))

@@ -113,11 +113,24 @@ class Leader(Storable):
         self.table = table
         self._restore()
         if self.self_tuned:
-            self.state.per_gap = 1 / (self.constants.reach or 1.0)  # a lone expert has M = 0, and no gaps
+            self._follow_count()
         elif scale is not None:
             self.state.scale = scale
         kernels.restart(self.states, self.table)
         self._check(self.state.total)
+
+    def _follow_count(self) -> None:
+        """Restate the gaps for today's M, so that the scale carries on from where it was.
+
+        Otherwise the gaps of many experts, over the M of the few who remain, would blur all that was learnt.
+        """
+        state, per_gap = self.state, 1 / (self.constants.reach or 1.0)  # a lone expert has M = 0, and no gaps
+        if per_gap != state.per_gap:
+            gaps = state.gaps * (state.per_gap / per_gap)
+            state.falls += state.gaps - gaps
+            state.gaps, state.per_gap = gaps, per_gap
+            if gaps == 0:  # nothing is learnt yet, so start as a new learner would
+                state.scale = LEAST_SCALE
 
     def _check(self, total: float) -> None:
         if not total > 0:
@@ -127,6 +140,7 @@ class Leader(Storable):
         """Regret against today's experts over every round, undiscounted, and its bound.
 
         Regret ≤ penalty − height. The stability is the sum of the height's falls, which at one scale telescopes.
+        docs/certificates.md has the argument.
         """
         state, scale, offsets = self.state, float(self.state.scale), self.table[OFFSETS]
         leads = self.table[LOSSES] - state.own + self.table[FORGOTTEN]
@@ -135,7 +149,7 @@ class Leader(Storable):
         lags = np.minimum(lags + offsets, 1e100)
         penalty = self.scale * (self.potential.penalty(len(self), 1.0, float(lags.mean() - lags.min())) + offset)
         if self.self_tuned and state.discount == 1:
-            stability = float(state.gaps + state.falls)
+            stability = float(state.gaps + state.falls + ROUNDING * abs(state.falls))
         else:
             stability = regret - self.scale * self.potential.value(lags)
         slack = ROUNDING * (abs(penalty) + abs(stability) + abs(regret))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from hedgerow.support.saving import Storable
 Name: TypeAlias = str | int
 Members: TypeAlias = int | Iterable[Name]
 MOST_MEMBERS = 10_000_000
-_BOOLEANS = (bool, np.bool_)
+_BOOLEANS, _FLAG = (bool, np.bool_), np.dtype(np.bool_)
 
 
 class Roster(Storable):
@@ -28,6 +28,8 @@ class Roster(Storable):
         else:
             self.names = [self._as_name(name) for name in members]
             as_count(len(self.names), f"the number of {noun}s", most=MOST_MEMBERS)
+            if isinstance(members, set | frozenset):  # its order would differ from one process to the next
+                self.names.sort(key=lambda name: (isinstance(name, str), name))
         self._restore()
 
     def _restore(self) -> None:
@@ -77,15 +79,14 @@ class Roster(Storable):
         return position
 
     def mask(self, chosen: Any, argument: str) -> Flags:
-        """One flag per member, from a list of names or of one boolean per member. At least one must be set."""
+        """One flag per member, from a list of names, or from booleans in order or by name. At least one must be set."""
         count = len(self.names)
         if type(chosen) is not list:
-            if isinstance(chosen, str) or not isinstance(chosen, Iterable):
-                raise ValueError(f"{argument} must be a list of {self.noun}s, not {chosen!r}")
-            if not (isinstance(chosen, np.ndarray) and chosen.dtype == np.bool_):
-                chosen = chosen.tolist() if isinstance(chosen, np.ndarray) else list(chosen)
+            chosen = self._names_or_flags(chosen, argument)
         if len(chosen) and isinstance(chosen[0], _BOOLEANS):
-            flags = np.array(chosen, dtype=np.bool_)
+            flags = np.array(chosen)
+            if flags.dtype != np.bool_:
+                raise ValueError(f"{argument} mixes booleans with other values")
             if flags.shape != (count,):
                 raise ValueError(f"{argument} has {flags.size} flags for {count} {self.noun}s")
         else:
@@ -95,22 +96,36 @@ class Roster(Storable):
                     marks[positions[name]] = 1
             except (KeyError, TypeError):
                 self.position(name)
-            flags = np.frombuffer(marks, np.bool_)
-            if len(chosen) == count > 2 and set(chosen) <= {0, 1}:
+            flags = np.frombuffer(marks, _FLAG)
+            if len(chosen) == count and 0 in marks and set(chosen) <= {0, 1}:
                 raise ValueError(f"{argument} looks like 0/1 flags; give booleans, or list the {self.noun}s")
-        if not flags[flags.argmax()]:
+        if 1 not in flags.tobytes():  # several times quicker than `any`
             raise ValueError(f"{argument} is empty; at least one {self.noun} must be in play")
         return flags
 
+    def _names_or_flags(self, chosen: Any, argument: str) -> Any:
+        if isinstance(chosen, np.ndarray) and chosen.ndim == 1:
+            return chosen if chosen.dtype == np.bool_ else chosen.tolist()
+        if isinstance(chosen, str) or not isinstance(chosen, Iterable) or getattr(chosen, "ndim", 1) != 1:
+            raise ValueError(f"{argument} must be a list of {self.noun}s, not {chosen!r}")
+        if hasattr(chosen, "keys"):  # a dict or a pandas Series
+            values = list(chosen.values() if isinstance(chosen, Mapping) else chosen)
+            if values and all(isinstance(value, _BOOLEANS) for value in values):
+                return list(self.in_order(chosen, argument, False))
+            if isinstance(chosen, Mapping):
+                raise ValueError(f"{argument} must be a list of {self.noun}s, or a dict of booleans")
+        return list(chosen)
+
     def masks(self, chosen: Any, rounds: int, argument: str) -> Flags:
         """Rows of flags: one from a list for all rounds, or one per round from a table of flags or a list of lists."""
-        chosen = self.in_order(chosen, argument, False, columns=True)
+        if hasattr(chosen, "columns") or (isinstance(chosen, Mapping) and any(map(_is_list, chosen.values()))):
+            chosen = np.asarray(self.in_order(chosen, argument, False, columns=True))
+            if chosen.dtype != np.bool_:
+                raise ValueError(f"{argument} has a column for each {self.noun}, so it must hold only booleans")
         if not (isinstance(chosen, np.ndarray) and chosen.ndim == 2 and chosen.dtype == np.bool_):
-            listed = list(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else chosen
-            if not (listed and isinstance(listed, list) and isinstance(listed[0], Iterable)) or isinstance(
-                listed[0], str
-            ):
-                return self.mask(listed, argument)[None]
+            listed = list(chosen) if _is_list(chosen) else []
+            if not (listed and _is_list(listed[0])):
+                return self.mask(listed if isinstance(chosen, Iterator) else chosen, argument)[None]
             chosen = np.array([self.mask(row, f"{argument} in round {t}") for t, row in enumerate(listed)])
         if chosen.shape != (rounds, len(self)):
             raise ValueError(f"{argument} must have shape ({rounds}, {len(self)}), not {chosen.shape}")
@@ -122,10 +137,13 @@ class Roster(Storable):
         """Arrange a dict, a pandas Series or a frame by name. Other values pass through as they are.
 
         A name that is not given takes the value `absent`, or is an error if that is `None`.
-        With `columns`, a dict holds a column for each name.
+        With `columns`, a dict holds a column for each name, and a list may hold a dict or a Series for each row.
         """
-        if isinstance(values, np.ndarray | list | tuple):
-            return values
+        if isinstance(values, np.ndarray):
+            return values if type(values) is np.ndarray else _unmasked(values)
+        if isinstance(values, list | tuple):
+            by_name = columns and values and hasattr(values[0], "keys")
+            return [self.in_order(row, argument, absent) for row in values] if by_name else values
         labels = getattr(values, "column_names", getattr(values, "columns", None))
         is_frame = labels is not None
         if not is_frame and not hasattr(values, "keys"):
@@ -144,3 +162,12 @@ class Roster(Storable):
             return [values[name] if name in present else absent for name in self.names]
         filler = np.full(np.shape(values[given[0]]) if given else 0, absent)
         return np.column_stack([np.asarray(values[name]) if name in present else filler for name in self.names])
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _unmasked(array: Any) -> Any:
+    """NaN where a masked array hides a value, which converting it would bring back."""
+    return array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from hedgerow.support.checks import as_count, as_number
 from hedgerow.support.saving import Storable
@@ -23,9 +23,11 @@ class Tuned(Storable):
         if self.horizon is None and self.best_loss is None:
             raise ValueError("Tuned needs a horizon, a best_loss or both; use scale=None if you know neither")
         if self.horizon is not None:
-            as_count(self.horizon, "horizon")
+            horizon: Any = self.horizon
+            whole = int(horizon) if isinstance(horizon, float) and horizon.is_integer() else horizon  # as in 1e6
+            object.__setattr__(self, "horizon", as_count(whole, "horizon"))
         if self.best_loss is not None:
-            as_number(self.best_loss, "best_loss", least=0)
+            object.__setattr__(self, "best_loss", as_number(self.best_loss, "best_loss", least=0))
 
     @property
     def loss_budget(self) -> float:

@@ -36,7 +36,7 @@ class Constants(NamedTuple):
     reach: float
     """M in value ≤ min L + scale · M. The log-barrier's is infinite, and this is the M that tunes it."""
     curvature: float
-    """A bound on −Σ ∂pᵢ/∂Lᵢ: h, or less."""
+    """κ in gap ≤ κ · range² / (4 · scale). Any bound on −Σ ∂pᵢ/∂Lᵢ, such as h, will do."""
 
     @property
     def complexity(self) -> float:
@@ -81,9 +81,7 @@ class Potential(Storable, abc.ABC):
 
     def evaluate(self, cumulative_losses: ArrayLike, scale: float = 1.0) -> tuple[float, Floats]:
         """The value and the probabilities together."""
-        losses = np.array(as_floats(cumulative_losses, "cumulative_losses", (None,)))
-        if not len(losses):
-            raise ValueError("cumulative_losses is empty")
+        losses = _as_losses(cumulative_losses)
         scale = as_number(scale, "scale", above=0, least=1e-200)
         solver, probabilities, memo = solver_for(self, len(losses)), np.empty(len(losses)), np.zeros(2)
         memo[LEVEL] = -math.inf
@@ -96,7 +94,7 @@ class Potential(Storable, abc.ABC):
         self, cumulative_losses: ArrayLike, scale: float = 1.0, *, size: int | None = None, seed: Seed = None
     ) -> Any:
         """Draw the position of an expert to play, or an array of `size` of them."""
-        losses = require_finite(as_floats(cumulative_losses, "cumulative_losses", (None,)), "cumulative_losses")
+        losses = require_finite(_as_losses(cumulative_losses), "cumulative_losses")
         draws = 1 if size is None else as_count(size, "size", least=0)
         chosen = self._sample(losses, as_number(scale, "scale", above=0), draws, own_generator(seed))
         return int(chosen[0]) if size is None else chosen
@@ -128,6 +126,13 @@ class Potential(Storable, abc.ABC):
             raise ValueError(f"{self!r} cannot reproduce this prior; make its smallest weights larger")
         losses: Floats = unit * np.sinh(found.x)
         return losses - self.value(losses)
+
+
+def _as_losses(cumulative_losses: ArrayLike) -> Floats:
+    losses = np.array(as_floats(cumulative_losses, "cumulative_losses", (None,)))
+    if not len(losses):
+        raise ValueError("cumulative_losses is empty")
+    return losses
 
 
 @functools.lru_cache(maxsize=256)

@@ -24,6 +24,10 @@ _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": collections.OrderedDict}
 
 
+class _WrongPart(ValueError):
+    """The caller's mistake, and no fault of the file."""
+
+
 class Storable:
     """An object whose attributes can be saved, pickled and copied.
 
@@ -78,7 +82,7 @@ class Saveable(Storable):
 def load(path: PathLike, parts: Any = None) -> Any:
     """Read back what `save` wrote.
 
-    A file holds no code, so hand your own potential, domain, loss or minimiser back as `parts`: the one
+    A file holds no code, so hand your own potential, domain, loss, minimiser or subclass back as `parts`: the one
     object, or a dict by the names that the error lists.
     """
     return from_bytes(Path(path).read_bytes(), parts, source=str(path))
@@ -114,6 +118,8 @@ def from_bytes(content: bytes, parts: Any = None, *, source: str) -> Any:
 def _blaming(source: str) -> Any:
     try:
         yield
+    except _WrongPart:
+        raise
     except Exception as error:  # damage can surface as almost any error of zipfile, json or NumPy
         raise ValueError(f"{source} is damaged or is not a saved hedgerow file ({error})") from error
 
@@ -154,10 +160,15 @@ class _Writer:
         known = next((base for base in kind.__mro__ if _CLASSES.get(base.__name__) is base), None)
         if known is kind or (top and known):
             state = {key: self.encode(item, key.lstrip("_")) for key, item in value.__getstate__().items()}
-            return {"object": [known.__name__, state]}
+            if known is kind:
+                return {"object": [known.__name__, state]}
+            return {"subclass": [self._name_part(kind, kind.__name__), known.__name__, state]}
+        return {"part": self._name_part(value, name)}
+
+    def _name_part(self, value: Any, name: str) -> str:
         if id(value) not in self.parts:
             self.parts[id(value)] = name if name not in self.parts.values() else f"{name}_{len(self.parts)}"
-        return {"part": self.parts[id(value)]}
+        return self.parts[id(value)]
 
     def _encode_all(self, values: Iterable[Any], name: str) -> list[Any]:
         return [self.encode(item, name) for item in values]
@@ -180,9 +191,12 @@ def _decode(node: Any, archive: zipfile.ZipFile, parts: Mapping[str, Any]) -> An
     if tag in _MAPPINGS:
         keys, values = ([_decode(item, archive, parts) for item in side] for side in content)
         return _MAPPINGS[tag](zip(keys, values, strict=True))
-    name, state = content
+    *subclass, name, state = content
     if name not in _CLASSES:  # a public name's first use imports it, with the classes that it holds
         getattr(importlib.import_module("hedgerow"), name)
-    value = object.__new__(_CLASSES[name])
+    kind = parts[subclass[0]] if subclass else _CLASSES[name]
+    if not (isinstance(kind, type) and issubclass(kind, _CLASSES[name])):
+        raise _WrongPart(f"the part {subclass[0]!r} must be your subclass of {name}, not {kind!r}")
+    value = object.__new__(kind)
     value.__setstate__({key: _decode(item, archive, parts) for key, item in state.items()})
     return value

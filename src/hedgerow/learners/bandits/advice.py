@@ -16,28 +16,45 @@ _TOLERANCE = 1e-4  # on the sum of a distribution, which single precision or pri
 
 def as_advice(advice: Any, experts: Roster, arms: Roster) -> Floats:
     """One round's advice as experts × 1 of positions, or experts × arms of probabilities."""
-    if type(advice) is np.ndarray and advice.shape == (len(experts),) and _are_positions(advice, arms):
-        return _from_positions(advice.astype(np.float64), arms)
-    if hasattr(advice, "columns") and hasattr(advice, "iloc"):  # a pandas frame, with a row per expert
-        advice = arms.in_order(advice, "advice") if advice.index.dtype.kind == "i" else advice.to_dict("index")
-    advice = experts.in_order(advice, "advice")
+    if type(advice) is np.ndarray and advice.shape == (len(experts.names),):
+        if _are_positions(advice, arms):
+            return _from_positions(advice.astype(np.float64), arms)
+        advice = advice.tolist()
+    elif hasattr(advice, "columns"):
+        advice = _from_frame(advice, experts, arms)
+    elif type(advice) is not list:
+        advice = experts.in_order(advice, "advice")
     if isinstance(advice, np.ndarray) and advice.ndim == 2:
         table = np.array(as_floats(advice, "advice", (len(experts), len(arms))))
     else:
-        if isinstance(advice, str) or not isinstance(advice, Iterable):
+        if type(advice) is not list and (isinstance(advice, str) or not isinstance(advice, Iterable)):
             raise ValueError(f"advice must give an arm or a distribution for each expert, not {advice!r}")
-        entries = advice.tolist() if isinstance(advice, np.ndarray) else list(advice)
-        if len(entries) != len(experts):
+        entries, positions = list(advice), arms.positions
+        if len(entries) != len(experts.names):
             raise ValueError(f"advice has {len(entries)} entries for {len(experts)} experts")
         try:
-            return _from_positions(np.array([arms.positions[entry] for entry in entries], dtype=np.float64), arms)
+            return _from_positions(np.array([positions[entry] for entry in entries], np.float64), arms)
         except (KeyError, TypeError):
             table = np.array([_distribution(entry, arms) for entry in entries])
     return _checked(table, experts, arms)
 
 
+def _from_frame(frame: Any, experts: Roster, arms: Roster) -> Any:
+    """A frame has a column for each arm, and a row for each expert: in order, or as a pandas index names them."""
+    table = np.asarray(arms.in_order(frame, "advice", 0.0))
+    if not hasattr(frame, "iloc"):
+        return table
+    numbers = type(frame.dtypes)(range(len(frame)), index=frame.index)  # a Series, with no import of pandas
+    return table[np.asarray(experts.in_order(numbers, "advice"))]
+
+
 def as_run_advice(advice: Any, experts: Roster, arms: Roster, rounds: int) -> Floats:
     """Advice for many rounds, with the rounds as a first axis."""
+    if isinstance(advice, list | tuple) and len(advice) == rounds > 0 and not _is_regular(advice):
+        tables = [as_advice(row, experts, arms) for row in advice]
+        if len({table.shape for table in tables}) > 1:
+            tables = [t if t.shape[1] == len(arms) else 1.0 * (t == np.arange(len(arms))) for t in tables]
+        return np.array(tables)
     try:
         given = np.asarray(experts.in_order(advice, "advice", columns=True))
     except ValueError as error:
@@ -50,6 +67,14 @@ def as_run_advice(advice: Any, experts: Roster, arms: Roster, rounds: int) -> Fl
     return _checked(np.array(as_floats(given, "advice", (rounds, len(experts), len(arms)))), experts, arms)
 
 
+def _is_regular(rows: Any) -> bool:
+    """Whether these rounds of advice make one array of numbers, with no names to match."""
+    try:
+        return not hasattr(rows[0], "keys") and not hasattr(rows[0], "columns") and np.asarray(rows).dtype.kind in "iuf"
+    except ValueError:  # arms beside distributions
+        return False
+
+
 def _are_positions(names: Any, arms: Roster) -> bool:
     """Whether these are valid names of arms that are named by their positions. Worth asking only of many names."""
     if names.size < 64 or names.dtype.kind not in "iu" or arms.names != list(range(len(arms))):
@@ -59,7 +84,8 @@ def _are_positions(names: Any, arms: Roster) -> bool:
 
 def _from_positions(positions: Floats, arms: Roster) -> Floats:
     """With one arm, a single column is read as probabilities."""
-    return positions[..., None] if len(arms) > 1 else positions[..., None] + 1
+    column: Floats = positions[..., None]
+    return column if len(arms.names) > 1 else column + 1
 
 
 def _distribution(entry: Any, arms: Roster) -> Floats:

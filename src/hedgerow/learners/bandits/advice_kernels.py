@@ -119,12 +119,19 @@ def _draw(
     return arm
 
 
-@lean_kernel
-def own_loss_rule(size: float, realised: float, hazard: float, arms: int) -> tuple[float, float]:
-    """The clip and the scale, from the learner's total loss so far."""
-    clipped = size / (27 * size**3 + realised) ** (1 / 3)
+@inline
+def own_loss_rule(book: Book, discount: float, arms: int) -> tuple[float, float]:
+    """The clip and the scale, from as much of the learner's total loss as the discount remembers."""
+    remembered = book.realised if discount == 1 else lesser(book.realised, book.baseline / (1 - discount))
+    clipped = book.clip_size / (27 * book.clip_size**3 + remembered) ** (1 / 3)
     clip = clipped / max(arms - 1, 1)
-    return clip, hazard / (2 * clipped * clip)
+    return clip, book.hazard / (2 * clipped * clip)
+
+
+@lean_kernel
+def own_loss_tuning(books: Any, discount: float, arms: int) -> tuple[float, float]:
+    """`own_loss_rule`, for Python."""
+    return own_loss_rule(books[0], discount, arms)
 
 
 @inline
@@ -148,7 +155,7 @@ def _learn(
         estimates[i] += baselines[i]
     hear(book, loss, state.discount)
     if book.clip_size > 0:
-        book.threshold, state.scale = own_loss_rule(book.clip_size, book.realised, book.hazard, arms)
+        book.threshold, state.scale = own_loss_rule(book, state.discount, arms)
     charge(state, table, estimates, own + notes[OWN_BASELINE])
 
 

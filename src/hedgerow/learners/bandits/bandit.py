@@ -19,7 +19,7 @@ from hedgerow.learners.roster import Members, Name, Roster
 from hedgerow.learners.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
-from hedgerow.support.checks import Flags, Floats, Seed, chunks_of
+from hedgerow.support.checks import Flags, Floats, Seed
 from hedgerow.support.jit import bind, read_only
 
 _UNLISTED = np.zeros(0)
@@ -51,7 +51,7 @@ class Bandit(BanditBase):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
-    _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact")
+    _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
 
     def __init__(
         self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
@@ -82,6 +82,8 @@ class Bandit(BanditBase):
         # While no arm has been removed, serial numbers are positions, and this is the era.
         self._intact = self._era if len(self._arms) == self._era else -1
         arrays, flags = (self._leader.states, self._leader.table, self._books, self._tree), read_only(EVERY_ARM)
+        # The serial numbers as a ticket lists them, and room for the mask that `_locate` makes of such a list.
+        self._listed, self._flags = self._serials.astype(np.float64), np.empty(len(self._serials), dtype=np.bool_)
         self._draw = functools.partial(bind(kernels.draw, *arrays, flags), *arrays)
         self._find = bind(locate, self._serials, 0, 0, read_only(_UNLISTED), EVERY_ARM)
         learn = bind(kernels.learn, *arrays, self._evidence, flags, 0, 1.0, 1.0, 0.0)
@@ -119,7 +121,7 @@ class Bandit(BanditBase):
         if flags is not EVERY_ARM:
             if self._potential._users_own:
                 self._leader.probabilities(flags)  # fails before anything is drawn, if it is going to
-            self._masked, serials = True, self._serials[flags].astype(np.float64)
+            self._masked, serials = True, self._listed[flags]
         arm, probability, share = self._draw(flags)
         return names[arm], (arm if era == self._intact else int(self._serials[arm]), probability, share, era, serials)
 
@@ -136,30 +138,22 @@ class Bandit(BanditBase):
 
     def _locate(self, serial: int, era: int, allowed: Floats | None) -> tuple[int, Any]:
         """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
-        flags = np.empty(len(self._serials), dtype=np.bool_)
         listed = _UNLISTED if allowed is None else np.ascontiguousarray(allowed, np.float64)
-        position, is_everyone = self._find(self._serials, serial, era, listed, flags)
-        return position, EVERY_ARM if is_everyone else flags
+        position, is_everyone = self._find(self._serials, serial, era, listed, self._flags)
+        return position, EVERY_ARM if is_everyone else self._flags
 
     def run(self, losses: ArrayLike, allowed: Any = None) -> Trace:
         """Play rounds × arms of losses as `choose` and `update` would, seeing only the chosen entry of each row.
 
         `allowed` is rounds × arms of booleans, a list of arms for each round, or one list for all rounds.
-        The trace's `choices` are positions in `arms`.
+        The losses of arms that are not allowed may be NaN. The trace's `choices` are positions in `arms`.
         """
         with self._lock:
             table, flags = self._check_run(losses, allowed)
-            leader, rounds = self._leader, len(table)
-            choices, chances, suffered = np.empty(rounds, dtype=np.int64), np.empty(rounds), np.empty(rounds)
-            with self._all_or_nothing(self._tree):
-                for part, rows in chunks_of(table, self._potential.effort):
-                    kernels.play(
-                        leader.states, leader.table, self._books, self._tree, self._evidence,
-                        read_only(flags[part] if len(flags) > 1 else flags), read_only(rows), self._low,
-                        self._high - self._low, choices[part], chances[part], suffered[part],
-                    )  # fmt: skip
-            self._skip_ids(rounds, flags)
-        return Trace(losses=suffered, choices=choices, probabilities=chances)
+            arrays = (self._leader.states, self._leader.table, self._books, self._tree, self._evidence)
+            return self._run(
+                lambda _, *rest: kernels.play(*arrays, *rest), table, flags, self._potential.effort, self._tree
+            )
 
     def add(self, arm: Name) -> None:
         """Add an arm. It starts at the learner's own cumulative loss, as if it had not been allowed until now."""

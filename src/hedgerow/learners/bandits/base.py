@@ -5,9 +5,10 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
-import math
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
 from hedgerow.learners.bandits.estimators import BOOK, ESTIMATORS, EVIDENCE, EXCUSED, LOGS
 from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, pack, unpack
+from hedgerow.learners.certificate import Trace
 from hedgerow.learners.leader import Leader
 from hedgerow.learners.roster import Name, Roster
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
@@ -31,9 +33,11 @@ from hedgerow.support.checks import (
     as_floats,
     as_number,
     as_rows,
+    chunks_of,
     one_of,
     own_generator,
 )
+from hedgerow.support.jit import read_only
 from hedgerow.support.pointers import python_callback_address
 from hedgerow.support.saving import Saveable
 
@@ -138,7 +142,7 @@ class BanditBase(Saveable, abc.ABC):
     @property
     def missing(self) -> float | Literal["drop"] | None:
         """The reward that silence means, or "drop"."""
-        return self._missing  # type: ignore[no-any-return]
+        return self._missing
 
     @property
     def pending(self) -> int:
@@ -186,7 +190,7 @@ class BanditBase(Saveable, abc.ABC):
             raise ValueError("give exactly one of loss and reward")
         if not (type(value) is float and low <= value <= high):
             try:
-                value = as_number(value, "", least=low, most=high)
+                value = as_number(float(value) if isinstance(value, Decimal) else value, "", least=low, most=high)
             except ValueError:
                 name = "loss" if reward is None else "reward"
                 raise ValueError(
@@ -242,21 +246,55 @@ class BanditBase(Saveable, abc.ABC):
 
     def _mask(self, allowed: Iterable[Any] | None) -> Flags:
         flags = EVERY_ARM if allowed is None else self._arms.mask(allowed, "allowed")
-        return EVERY_ARM if allowed is None or flags[flags.argmin()] else flags
+        return flags if 0 in flags.tobytes() else EVERY_ARM  # several times quicker than `all`
 
     def _check_run(self, losses: ArrayLike, allowed: Any) -> tuple[Any, Flags]:
         """A run's table of losses, and its rows of allowed arms."""
-        table = as_rows(self._arms.in_order(losses, "losses", columns=True), "losses", len(self._arms))
+        ordered = self._arms.in_order(losses, "losses", None if allowed is None else np.nan, columns=True)
+        table = as_rows(ordered, "losses", len(self._arms))
+        flags = EVERY_ARM[None] if allowed is None else self._arms.masks(allowed, len(table), "allowed")
         if table.size and not self._low <= float(table.min()) <= float(table.max()) <= self._high:
-            values = table.astype(np.float64)
-            t, arm = np.argwhere(~((values >= self._low) & (values <= self._high)))[0]
-            raise ValueError(
-                f"the loss {table[t, arm]} of arm {self._arms.names[arm]!r} in round {t} "
-                f"is not a number within the bounds ({self._low:g}, {self._high:g})"
-            )
-        if self._pending and self._wait is not None:
-            raise ValueError("run would outlast the wait of the pending decisions; give their feedback first")
-        return table, EVERY_ARM[None] if allowed is None else self._arms.masks(allowed, len(table), "allowed")
+            faults = ~((table >= np.float64(self._low)) & (table <= np.float64(self._high)))
+            faults &= flags if flags.size else True
+            if faults.any():
+                t, arm = divmod(int(faults.argmax()), table.shape[1])
+                raise ValueError(
+                    f"the loss {table[t, arm]} of arm {self._arms.names[arm]!r} in round {t} "
+                    f"is not a number within the bounds ({self._low:g}, {self._high:g})"
+                )
+        return table, flags
+
+    def _run(self, play: Callable[..., None], table: Any, flags: Flags, effort: int, *others: Floats) -> Trace:
+        """Play a checked table by `play(rounds, allowed, losses, low, width, choices, chances, suffered)`."""
+        choices, chances, suffered = np.empty(len(table), dtype=np.int64), np.empty(len(table)), np.empty(len(table))
+        before = (self._pending, self._next_id, self._oldest, self._expired)
+        self._pending = self._pending if self._wait is None else dict(self._pending)
+        try:
+            with self._all_or_nothing(*others):
+                for chunk, rows in chunks_of(table, effort):
+                    start = chunk.start
+                    while len(rows):
+                        count = min(len(rows), self._rounds_until_expiry())
+                        part = slice(start, start + count)
+                        play(
+                            part, read_only(flags[part] if len(flags) > 1 else flags), read_only(rows[:count]),
+                            self._low, self._high - self._low, choices[part], chances[part], suffered[part],
+                        )  # fmt: skip
+                        start, rows, self._next_id = part.stop, rows[count:], self._next_id + count
+                self._masked |= not flags.all()
+        except BaseException:
+            self._pending, self._next_id, self._oldest, self._expired = before
+            raise
+        return Trace(losses=suffered, choices=choices, probabilities=chances)
+
+    def _rounds_until_expiry(self) -> int:
+        """Settle the decisions that have waited too long, and say how many more can be made before another has."""
+        if self._wait is not None:
+            while self._pending and (self._oldest not in self._pending or self._oldest < self._next_id - self._wait):
+                self._expire_oldest()
+            if self._pending:
+                return self._oldest + int(self._wait) + 1 - self._next_id
+        return sys.maxsize
 
     @contextlib.contextmanager
     def _all_or_nothing(self, *others: Floats) -> Iterator[None]:
@@ -294,11 +332,6 @@ class BanditBase(Saveable, abc.ABC):
         """Bring the constants in line with today's members, and return the scale unless the gap rule sets it."""
         self._set_constants()
         return theory.tuned_scale(self._setting(), self._tuning) if isinstance(self._tuning, Tuned) else self._tuning
-
-    def _skip_ids(self, rounds: int, allowed: Flags) -> None:
-        """After a run."""
-        self._next_id += rounds
-        self._masked |= not allowed.all()
 
     def _check_floor(self) -> None:
         if (len(self._arms) + 1) * self._books[0].floor > 1 + 1e-12:
@@ -351,17 +384,8 @@ class BanditBase(Saveable, abc.ABC):
             return None, "A discount has no guarantee in advance against a fixed choice."
         if self._changed:
             return None, "No guarantee in advance is known once the arms or experts have changed."
-        setting, rounds = self._setting(), int(self._books[0].issued)
         scale = None if self._leader.self_tuned else self.scale
-        always = theory.guarantee(setting, scale, rounds, rounds)
-        if always is None:
-            return None, f"No guarantee in advance is known for these options{' under delay' * bool(setting.delay)}."
-        promise = "The guarantee bounds the true regret in expectation"
-        promise += ", if the delays do not depend on the choices or the losses" * bool(setting.delay)
-        assumed = math.inf if best_loss is None else theory.guarantee(setting, scale, rounds, min(best_loss, rounds))
-        if assumed is not None and assumed < min(always, rounds):
-            return assumed, f"{promise}, if the best total loss is at most {best_loss:g} on a scale of 0 to 1."
-        return min(always, float(rounds)), f"{promise}."
+        return theory.promise(self._setting(), scale, int(self._books[0].issued), best_loss)
 
 
 def _no_evidence(members: int) -> Floats:

@@ -66,9 +66,13 @@ class Setting:
 
     @property
     def variance(self) -> float:
-        """A bound on a round's expected Σ pᵢ^γ ŷᵢ², with the estimator's own cost."""
-        gamma = 1.0 if self.has_advice and self.masked else self.potential.constants(self.experts).gamma
-        return float(self.arms ** (2 - gamma) * (1 if self.estimator == "importance" else 2))
+        """A bound on a round's expected Σ pᵢ^γ ŷᵢ² with no floor, with the estimator's own cost."""
+        variance = float(self.arms ** (2 - self.potential.constants(self.experts).gamma))
+        if self.has_advice and self.masked:
+            variance = self.arms
+        elif self.has_advice and self.estimator == "reduced-variance":
+            variance = min(variance + 1, self.arms)
+        return variance * (1 if self.estimator == "importance" else 2)
 
 
 def finite_hazard(potential: Potential, experts: int, rounds: float = _UNKNOWN_HORIZON) -> float:
@@ -93,12 +97,27 @@ def tuned_scale(setting: Setting, tuned: Tuned) -> float:
     return math.sqrt(finite_hazard(potential, experts, tuned.horizon) * setting.variance * tuned.horizon / (2 * reach))
 
 
+def promise(setting: Setting, scale: float | None, rounds: int, best_loss: float | None) -> tuple[float | None, str]:
+    """The guarantee, and the sentence that says what it assumes."""
+    always = guarantee(setting, scale, rounds, rounds)
+    if always is None:
+        return None, f"No guarantee in advance is known for these options{' under delay' * bool(setting.delay)}."
+    claim = "The guarantee bounds the true regret in expectation"
+    claim += ", if the delays and the losses were fixed in advance" * bool(setting.delay)
+    assumed = None if best_loss is None else guarantee(setting, scale, rounds, min(best_loss, rounds))
+    if assumed is not None and assumed < min(always, rounds):
+        return assumed, f"{claim}, if the best total loss is at most {best_loss:g} on a scale of 0 to 1."
+    return min(always, float(rounds)), f"{claim}."
+
+
 def guarantee(setting: Setting, scale: float | None, rounds: int, best_loss: float) -> float | None:
     """A bound on the expected regret at a fixed scale, or under self-tuning (`None`), given L* ≤ `best_loss`."""
     potential = setting.potential
     if rounds == 0 or setting.arms == 1:
         return 0.0
     if setting.estimator == "reduced-variance" and not isinstance(potential, Softmax | Tsallis | LogBarrier):
+        return None
+    if setting.clip and setting.floor:  # the floor plays clipped arms, whose estimates can then be of any size
         return None
     if setting.clip_size:
         return _own_loss_rule(setting, best_loss)
@@ -119,17 +138,22 @@ def guarantee(setting: Setting, scale: float | None, rounds: int, best_loss: flo
 def _zero_order(setting: Setting, scale: float | None, rounds: int) -> float:
     potential, experts = setting.potential, setting.experts
     hazard, reach = finite_hazard(potential, experts, rounds), potential.constants(experts).reach
+    if setting.arms * setting.floor >= 1:
+        return rounds
+    inflation = 1 / (1 - setting.arms * setting.floor)  # the most by which the floor enlarges an estimate
+    variance = inflation * setting.variance * rounds
     per_round = setting.arms * setting.floor + (setting.arms - 1) * setting.clip
     if setting.estimator == "resampling":
         per_round += setting.arms / (math.e * setting.cap)
     if scale is None:
-        # Δ² ≤ C · variance · T, plus what gaps above 1 add: only resampling and baselines make those.
-        squared_gaps = 2 * rounds if setting.estimator == "resampling" else 0
-        gaps = math.sqrt(hazard * reach * setting.variance * rounds + squared_gaps)
-        gaps += 3 * (setting.estimator == "reduced-variance") + setting.arms * setting.floor
+        # Δ² ≤ C · variance, plus what gaps above 1 add.
+        if setting.estimator == "resampling":
+            gaps = math.sqrt(hazard * reach * variance + 2 * inflation * rounds)
+        else:
+            gaps = math.sqrt(hazard * reach * variance) + inflation - (setting.estimator != "reduced-variance")
         scale = HOLD * (CUSHION + gaps) / (reach or 1.0)
     else:
-        gaps = hazard / scale * (setting.variance * rounds / 2 + setting.delay)
+        gaps = hazard / scale * (variance / 2 + setting.delay)
         gaps += setting.arms * isinstance(potential, Gaussian)
     return _penalty(potential, experts, scale, rounds) + gaps + per_round * rounds
 

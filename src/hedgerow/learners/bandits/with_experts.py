@@ -21,7 +21,7 @@ from hedgerow.learners.roster import Members, Name, Roster
 from hedgerow.learners.tuning import Scale, Tuned
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
-from hedgerow.support.checks import Flags, Floats, Seed, as_number, chunks_of
+from hedgerow.support.checks import Flags, Floats, Seed, as_number
 from hedgerow.support.jit import bind, read_only
 
 
@@ -34,7 +34,7 @@ class BanditWithExperts(BanditBase):
     Args:
         experts: A count, or a list of names.
         clip: Arms less likely than this, which must be below 1 / arms, are not played. "auto" tunes it for the
-            bound in the best expert's loss (Theorem 4.3, part 2).
+            bound in the best expert's loss (Theorem 4.3, part 2). With a clip, the default estimator is "importance".
 
     >>> router = hr.BanditWithExperts(["rule", "model"], ["small", "large"], seed=0)
     >>> decision = router.choose({"rule": "small", "model": "large"})
@@ -87,7 +87,8 @@ class BanditWithExperts(BanditBase):
         size, rivals = theory.clip_size(self._potential, len(self._serials), arms), max(arms - 1, 1)
         if tuning is None:
             book.clip_size = size
-            book.threshold, scale = kernels.own_loss_rule(size, book.realised, book.hazard, arms)
+            discount = self._leader.state.discount if book.issued else 1.0  # the leader is made after the first call
+            book.threshold, scale = kernels.own_loss_tuning(self._books, discount, arms)
             return scale
         if isinstance(tuning, Tuned):
             book.threshold = min(1 / 3, size / math.cbrt(tuning.loss_budget)) / rivals
@@ -130,11 +131,15 @@ class BanditWithExperts(BanditBase):
 
         Advice for an arm that is not allowed is set aside. If that leaves none, the allowed arms are equally likely.
         """
-        with self._lock:
-            table, flags = as_advice(advice, self._experts, self._arms), self._mask(allowed)
+        self._lock.acquire()  # twice as quick as a with statement
+        try:
+            table = as_advice(advice, self._experts, self._arms)
+            flags = EVERY_ARM if allowed is None else self._mask(allowed)
             if self._pending:
                 self._make_room()
             return self._decide(self._issue(table, flags))
+        finally:
+            self._lock.release()
 
     def issue(self, advice: Any, allowed: Iterable[Any] | None = None) -> tuple[Name, Ticket]:
         """`choose`, with no lock and no record: the arm, and a ticket for `settle` whose [1] is its probability."""
@@ -147,8 +152,9 @@ class BanditWithExperts(BanditBase):
     def _issue(self, advice: Floats, flags: Flags) -> tuple[Name, Ticket]:
         leader, notes = self._leader, self._new_notes(len(flags) > 0)
         self._masked |= len(flags) > 0
-        arrays = (self._per_arm, advice, flags, self._awake, notes)
-        arm, probability = self._draw(leader.states, leader.table, self._books, *arrays)
+        arm, probability = self._draw(
+            leader.states, leader.table, self._books, self._per_arm, advice, flags, self._awake, notes
+        )
         return self._arms.names[arm], (len(self._departed), probability, 0.0, self._era, notes)
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
@@ -157,10 +163,10 @@ class BanditWithExperts(BanditBase):
         assert notes is not None
         if era != self._era or removals != len(self._departed):
             notes = self._for_todays_experts(notes, era, removals)
-        if len(notes) - HEADER not in (len(self._awake), 2 * len(self._awake), 3 * len(self._awake)):
+        leader, experts, arms = self._leader, len(self._awake), len(self._arms.names)
+        if len(notes) - HEADER not in (experts, 2 * experts, 3 * experts):
             raise ValueError("this ticket was not issued by this bandit")
-        arrays = (self._leader.states, self._leader.table, self._books, self._evidence)
-        self._learn(*arrays, notes, len(self._arms.names), probability, unit_loss)
+        self._learn(leader.states, leader.table, self._books, self._evidence, notes, arms, probability, unit_loss)
 
     def _for_todays_experts(self, notes: Floats, era: int, removals: int) -> Floats:
         then = np.setdiff1d(np.arange(era), self._departed[:removals])
@@ -178,18 +184,14 @@ class BanditWithExperts(BanditBase):
         """
         with self._lock:
             table, flags = self._check_run(losses, allowed)
-            leader, rounds, notes = self._leader, len(table), self._new_notes(flags.size > 0)
-            advised = as_run_advice(advice, self._experts, self._arms, rounds)
-            choices, chances, suffered = np.empty(rounds, dtype=np.int64), np.empty(rounds), np.empty(rounds)
-            with self._all_or_nothing():
-                for part, rows in chunks_of(table, self._potential.effort * len(leader)):
-                    kernels.play(
-                        leader.states, leader.table, self._books, self._evidence, self._per_arm, advised[part],
-                        read_only(flags[part] if len(flags) > 1 else flags), self._awake, notes, read_only(rows),
-                        self._low, self._high - self._low, choices[part], chances[part], suffered[part],
-                    )  # fmt: skip
-            self._skip_ids(rounds, flags)
-        return Trace(losses=suffered, choices=choices, probabilities=chances)
+            leader, notes = self._leader, self._new_notes(flags.size > 0)
+            advised = as_run_advice(advice, self._experts, self._arms, len(table))
+            arrays = (leader.states, leader.table, self._books, self._evidence, self._per_arm)
+
+            def play(part: slice, in_play: Flags, *rest: Any) -> None:
+                kernels.play(*arrays, advised[part], in_play, self._awake, notes, *rest)
+
+            return self._run(play, table, flags, self._potential.effort * len(leader))
 
     def add(self, arm: Name) -> None:
         """Add an arm for the experts to advise."""
