@@ -152,6 +152,8 @@ class Leader(Storable):
             stability = float(state.gaps + state.falls + ROUNDING * abs(state.falls))
         else:
             stability = regret - self.scale * self.potential.value(lags)
+        if 0 < regret - penalty - stability < ROUNDING * scale * len(self):  # near a tie, the value is all rounding
+            stability = regret - penalty
         slack = ROUNDING * (abs(penalty) + abs(stability) + abs(regret))
         return Measured(regret, penalty, stability + slack, offset, float(offsets.mean() - offsets.min()))
 

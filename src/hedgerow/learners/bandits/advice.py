@@ -84,14 +84,13 @@ def _are_positions(names: Any, arms: Roster) -> bool:
 
 def _from_positions(positions: Floats, arms: Roster) -> Floats:
     """With one arm, a single column is read as probabilities."""
-    column: Floats = positions[..., None]
-    return column if len(arms.names) > 1 else column + 1
+    return positions[..., None] if len(arms.names) > 1 else positions[..., None] + 1
 
 
 def _distribution(entry: Any, arms: Roster) -> Floats:
     if isinstance(entry, Mapping | Iterable) and not isinstance(entry, str):
         return as_floats(arms.in_order(entry, "advice", 0.0), "an expert's advice", (len(arms),))
-    return (np.arange(len(arms)) == arms.position(entry)).astype(np.float64)
+    return np.array(np.arange(len(arms)) == arms.position(entry), dtype=np.float64)
 
 
 def _checked(table: Floats, experts: Roster, arms: Roster) -> Floats:
