@@ -56,7 +56,7 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, monkeypatch):
             workers[0].kill()
             killed_at.append(done / total)
 
-    monkeypatch.setattr(scheduling, "REMOTE_SECONDS", 0.002)  # so that runs are handed on part-way
+    monkeypatch.setattr(scheduling, "REMOTE_SECONDS", 0.005)  # so that runs are handed on part-way
     result = simulate(scheduler=address, progress=kill_while_both_work)
     assert killed_at[0] < 0.9
     assert len(client.nthreads()) == 1

@@ -66,6 +66,7 @@ def test_a_table_as_people_save_it(run, tmp_path, text):
         ("a,b\n0,1\n0,7\n", [], "costs.csv, line 3, column 'b': the loss '7.0' is outside the bounds (0, 1)"),
         ("a,b\n0,1\n0,1\n,1\n", [], "costs.csv, line 4, column 'a': the loss is missing"),
         ("a,b\n0,1\n0,1\n0,x\n", [], "costs.csv, line 4, column 'b': 'x' is not a number"),
+        ("a,b\n" + "1,2\n" * 6 + "6,12\n", ["--bounds", "0", "99"], "line 8: this row is the total of the others"),
         ("a,b\n0,1\n", ["--ignore", "a"], "two or more arms"),
         ("a,b\n0,1\n", ["--ignore", "c"], "no column 'c' to ignore"),
         ("a,b\n0,1\n", ["--out", "costs.csv"], "would overwrite the input"),

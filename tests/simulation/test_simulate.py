@@ -77,6 +77,17 @@ def test_lanes_match_a_bandit_that_is_stepped_on_the_same_draws(environment, opt
     np.testing.assert_allclose(result.runs["regret"], suffered - totals[:, totals.sum(axis=0).argmin()], atol=1e-9)
 
 
+@pytest.mark.parametrize("options", [{}, {"potential": "tsallis", "prior": [1, 2, 3]}, {"discount": 0.9}], ids=str)
+def test_lanes_match_experts_that_run_on_the_same_draws(options):
+    means, regrets = named_environment("drifting", 3, 150).mean_losses(150), []
+    for key in np.random.SeedSequence(0).generate_state(6, np.uint64)[1::2].tolist():
+        losses = np.fromiter(splitmix(key), float, means.size).reshape(means.shape) < means
+        weights = hr.Experts(3, **options).run(losses, keep_weights=True).weights
+        regrets.append((weights * means).sum() - means.sum(axis=0).min())
+    result = hr.simulate(hr.Experts(3, **options), "drifting", rounds=150, seeds=3)
+    np.testing.assert_allclose(result.runs["regret"], regrets, rtol=1e-7)
+
+
 def test_each_point_of_a_curve_is_the_learners_own_regret():
     frame = hr.simulate("hedge", TABLE, points=7).frame
     assert frame.columns == ["learner", "environment", "round", "regret", "low", "high", "guarantee", "best_loss"]
@@ -168,7 +179,7 @@ def test_a_users_learner_gives_the_result_of_the_built_in_one():
         "object": Weights(4),
         "made": lambda arms, seed: Weights(arms),
     }
-    regrets = hr.simulate(learners, ["switch", TABLE], arms=4, rounds=200, seeds=3).summary["regret"].to_numpy()
+    regrets = hr.simulate(learners, ["adaptive", TABLE], arms=4, rounds=200, seeds=3).summary["regret"].to_numpy()
     np.testing.assert_allclose(regrets.reshape(2, 4), regrets[[0, 4], None].repeat(4, axis=1))
     assert not learners["object"].totals.any()
 
@@ -180,6 +191,8 @@ def test_stepped_and_compiled_bandits_agree_in_the_mean():
     learners = {"lanes": "exp3:scale=5", "own": BanditWeights, "stepped": Subclass(2, potential="shannon", scale=5)}
     result = hr.simulate(learners, hr.Bernoulli([0.7, 0.3]), rounds=60, seeds=100, confidence=0.999)
     assert result.summary["low"].max() < result.summary["high"].min() < 9
+    full = hr.simulate(["hedge:scale=5", Weights], hr.Bernoulli([0.7, 0.3]), rounds=60, seeds=50, confidence=0.999)
+    assert full.summary["low"].max() < full.summary["high"].min() < 5
     assert result.runs.filter(learner="stepped")["regret"].n_unique() > 5
 
 
@@ -231,7 +244,7 @@ class Unnormalised(Weights):
         ({"learners": []}, "at least one learner"),
         ({"learners": ["exp3", "exp3"]}, "two learners are called 'exp3'"),
         ({"learners": 3}, "cannot simulate 3"),
-        ({"learners": lambda arms, seed: hr.EXP4(2, arms)}, "cannot simulate BanditWithExperts"),
+        ({"learners": lambda arms, seed: hr.RegularizedLeader(hr.Ball(arms))}, "cannot simulate RegularizedLeader"),
         ({"learners": lambda arms, seed: played()}, "already played"),
         ({"learners": lambda arms, seed: hr.Bandit(3)}, "does not fit an environment of 10 arms"),
         ({"learners": lambda: None}, r"make\(arms, seed\)"),

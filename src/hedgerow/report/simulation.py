@@ -41,7 +41,7 @@ def simulation_report(result: Simulation, title: str = "Simulation") -> Page:
     environments: dict[str, list[Curve]] = {}
     for curve in result.curves:
         environments.setdefault(curve.environment, []).append(curve)
-    sections = []
+    sections: list[Section] = []
     with styled():
         for name, curves in environments.items():
             drawn = len(sections) < MOST_FIGURES

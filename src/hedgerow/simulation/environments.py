@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from hedgerow.support.checks import Floats, Integers, as_count, as_floats, as_number
 
 MOST_ARMS = 100_000
-_ENTRIES = 2**17  # in one piece of losses, which should stay in the cache
+_ENTRIES = 2**15  # in one piece of losses, which should stay in the cache
 
 
 class Phases(NamedTuple):
@@ -26,14 +26,18 @@ class Phases(NamedTuple):
 
     def by_round(self) -> Floats:
         """Rounds × arms."""
-        lengths = np.diff(self.ends, prepend=self.start)
-        return self.means if len(lengths) == self.ends[-1] - self.start else self.means.repeat(lengths, axis=0)
+        return self.means.repeat(np.diff(self.ends, prepend=self.start), axis=0)
 
 
 def pieces(start: int, stop: int, arms: int) -> Iterator[tuple[int, int]]:
     """These rounds in parts that are small enough to hold a loss for every arm."""
     step = max(1, _ENTRIES // arms)
     return ((first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def within(marks: Integers, start: int, stop: int) -> slice:
+    """Which marks are reached by playing these rounds."""
+    return slice(*marks.searchsorted([start, stop], side="right").tolist())
 
 
 def require_unit(values: Floats, name: str) -> Floats:
@@ -67,19 +71,21 @@ class Oblivious(Environment, abc.ABC):
     def phases(self, start: int, stop: int) -> Iterator[Phases]:
         """The mean losses of these rounds, in pieces of bounded size."""
 
-    def mean_losses(self, rounds: int) -> Floats:
-        """Rounds × arms."""
-        return np.concatenate([piece.by_round() for piece in self.phases(0, rounds)])
+    def mean_losses(self, rounds: int, start: int = 0) -> Floats:
+        """A row for each round from `start` until `rounds`."""
+        parts = [piece.by_round() for piece in self.phases(start, rounds)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def best_losses(self, marks: Integers) -> Floats:
         """The least total of any arm's mean losses, after each of these increasing numbers of rounds."""
         best, before = np.empty(len(marks)), np.zeros(self.arms)
         for start, ends, means in self.phases(0, int(marks[-1])):
             totals = before + np.cumsum(np.diff(ends, prepend=start)[:, None] * means, axis=0)
-            for at in pieces(*marks.searchsorted([start, ends[-1]], side="right").tolist(), self.arms):
-                rounds = marks[slice(*at)]
+            inside = within(marks, start, ends[-1])
+            for first, last in pieces(inside.start, inside.stop, self.arms):
+                rounds = marks[first:last]
                 rows = ends.searchsorted(rounds)
-                best[slice(*at)] = (totals[rows] - (ends[rows] - rounds)[:, None] * means[rows]).min(axis=1)
+                best[first:last] = (totals[rows] - (ends[rows] - rounds)[:, None] * means[rows]).min(axis=1)
             before = totals[-1]
         return np.maximum(best, 0.0)
 
@@ -124,8 +130,8 @@ class LossTable(Listed):
     """Your own losses, as rounds × arms. Regret is reported in their units.
 
     >>> costs = hr.LossTable([[3, 9], [8, 2], [1, 7]], bounds=(0, 10))
-    >>> hr.simulate("ftl", costs).summary["regret"].item()
-    9.0
+    >>> hr.simulate("ftl", costs).summary["regret"].round(6).item()
+    6.0
     """
 
     def __init__(self, losses: ArrayLike, *, bounds: tuple[float, float] = (0, 1)) -> None:

@@ -1,4 +1,4 @@
-"""Many runs of one bandit, side by side. Each run is a lane, with a row of every array.
+"""Many runs of one learner, side by side. Each run is a lane, with a row of every array.
 
 A round is one long chain of dependent steps, which leaves the processor idle. So each of the learner's own steps is
 taken for every lane before the next begins, and the lanes overlap.
@@ -24,6 +24,7 @@ from hedgerow.learners.bandits.arm_kernels import (
 )
 from hedgerow.learners.bandits.estimators import hear
 from hedgerow.learners.bandits.sampling import rebuild
+from hedgerow.learners.experts_kernels import _mean_within
 from hedgerow.learners.leader_kernels import (
     LOSSES,
     SCRATCH,
@@ -146,16 +147,30 @@ def _learn(
         hear(books[at], lanes[at].loss, states[at].discount)
 
 
+@inline
+def _record(lanes: Any, arm_totals: Floats, mark: int, losses: Floats, arm_losses: Floats) -> None:
+    for at in range(len(lanes)):
+        losses[at, mark] = lanes[at].total
+        for arm in range(arm_losses.shape[2]):
+            arm_losses[at, mark, arm] = arm_totals[at, arm]
+
+
+@inline
+def _draw_loss(lane: Any, mean: float, kind: int) -> float:
+    lane.nature = _advanced(lane.nature)
+    return 1.0 * (_as_uniform(lane.nature) < mean) if kind == RANDOM else mean
+
+
 @lean_kernel
-def play(
-    lanes: Any, states: Any, tables: Floats, books: Any, trees: Floats, scratch: Any, flags: Flags, square_root: bool,
-    kind: int, start: int, ends: Integers, means: Floats, marks: Integers, losses: Floats, arm_totals: Floats,
-    arm_losses: Floats,
+def play_bandits(
+    lanes: Any, states: Any, tables: Floats, arm_totals: Floats, kind: int, start: int, ends: Integers, means: Floats,
+    marks: Integers, losses: Floats, arm_losses: Floats, books: Any, trees: Floats, scratch: Any, flags: Flags,
+    square_root: bool,
 ) -> None:  # fmt: skip
     """Play these phases in every lane, drawing only the loss of the arm played. Write the totals at each mark.
 
-    `square_root` says that the potential is Tsallis at α = 1/2.
-    An `ADAPTIVE` adversary's losses go to `arm_totals`, and at each mark to `arm_losses`.
+    An `ADAPTIVE` adversary's losses go to `arm_totals`, and at each mark to `arm_losses`. `square_root` says that the
+    potential is Tsallis at α = 1/2.
     """
     every_arm, arms, phase, mark = flags[:0], tables.shape[2], 0, 0
     for played in range(start + 1, ends[-1] + 1):
@@ -171,13 +186,38 @@ def play(
                 mean = 1.0 * (lane.arm == target)
             else:
                 mean = means[phase, lane.arm]
-            lane.nature = _advanced(lane.nature)
-            lane.loss = 1.0 * (_as_uniform(lane.nature) < mean) if kind == RANDOM else mean
+            lane.loss = _draw_loss(lane, mean, kind)
             lane.total += mean
         _learn(lanes, states, tables, books, trees, every_arm, square_root, scratch)
         if mark < len(marks) and played == marks[mark]:
-            for at in range(len(lanes)):
-                losses[at, mark] = lanes[at].total
-                for arm in range(arm_losses.shape[2]):
-                    arm_losses[at, mark, arm] = arm_totals[at, arm]
+            _record(lanes, arm_totals, mark, losses, arm_losses)
+            mark += 1
+
+
+@lean_kernel
+def play_experts(
+    lanes: Any, states: Any, tables: Floats, arm_totals: Floats, kind: int, start: int, ends: Integers, means: Floats,
+    marks: Integers, losses: Floats, arm_losses: Floats,
+) -> None:  # fmt: skip
+    """`play_bandits`, with full information."""
+    phase, mark = 0, 0
+    for played in range(start + 1, ends[-1] + 1):
+        phase += played > ends[phase]
+        for at in range(len(lanes)):
+            lane, weights, row = lanes[at], tables[at, WEIGHTS], tables[at, SCRATCH]
+            target, suffered = _likeliest(weights) if kind == ADAPTIVE else -1, 0.0
+            for i in range(len(row)):
+                mean = 1.0 * (i == target) if kind == ADAPTIVE else means[phase, i]
+                suffered += weights[i] * mean
+                row[i] = _draw_loss(lane, mean, kind)
+            lane.total += suffered / states[at].total
+            if kind == ADAPTIVE:
+                arm_totals[at, target] += 1
+        for at in range(len(lanes)):
+            lanes[at].least, weighted, low, high = absorb(states[at], tables[at], tables[at, SCRATCH])
+            lanes[at].own = _mean_within(weighted, states[at].total, low, high)
+        for at in range(len(lanes)):
+            close_round(states[at], tables[at], lanes[at].least, lanes[at].own)
+        if mark < len(marks) and played == marks[mark]:
+            _record(lanes, arm_totals, mark, losses, arm_losses)
             mark += 1

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from hedgerow.simulation.environments import LossTable, as_bounds
 from hedgerow.support.cells import CellError, name_key, refuse_first, to_numbers
+from hedgerow.support.checks import Floats
 from hedgerow.support.files import PathLike
 from hedgerow.support.layout import UNNAMED
 from hedgerow.support.tables import open_table
@@ -43,8 +45,17 @@ def losses_of(frame: pl.DataFrame, bounds: tuple[float, float] = (0, 1), ignore:
     filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     if not filled.any():
         raise CellError("it has a header but no rows")
+    table = pl.DataFrame(arms).filter(filled).to_numpy(order="c")
+    if _ends_with_totals(table):
+        raise CellError("this row is the total of the others, not a round; remove it", filled.arg_true()[-1])
     for losses in arms:
         refuse_first(losses.is_null() & filled, losses, "the loss is missing; every arm needs one in every round")
         outside = f"the loss {{}} is outside the bounds ({low:g}, {high:g}); state wider bounds, or ignore the column"
         refuse_first(~losses.is_between(low, high), losses, outside)
-    return LossTable(pl.DataFrame(arms).filter(filled).to_numpy(order="c"), bounds=bounds)
+    return LossTable(table, bounds=bounds)
+
+
+def _ends_with_totals(table: Floats) -> bool:
+    """In a few rounds, or where next to nothing is lost, the last could equal the sums by chance."""
+    rounds, last = table[:-1], table[-1]
+    return len(rounds) > 4 and np.allclose(rounds.sum(axis=0), last, rtol=1e-3) and abs(last).max() > abs(rounds).max()

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerow.simulation.contestants import Contestant
-from hedgerow.simulation.environments import Adversary, Environment
+from hedgerow.simulation.environments import Adversary, Environment, within
 from hedgerow.simulation.players import Keys, Lanes, Player, Totals, is_repeatable, player_for
 from hedgerow.support.checks import Integers
 from hedgerow.support.executors import workers_of
@@ -48,7 +48,7 @@ class _Task:
             span = min(span, _MOST_SENT / environment.arms)
         self.player, self.start, self.stop = player, start, int(min(start + max(span, 1), marks[-1]))
         self.contestant, self.keys = match.contestant if player is None else None, match.keys[runs]
-        self.columns = slice(*marks.searchsorted([start, self.stop], side="right"))
+        self.columns = within(marks, start, self.stop)
         self.environment, self.marks = environment.part(start, self.stop), marks[self.columns]
 
 

@@ -161,7 +161,7 @@ def write_estimates(
         mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total
     own -= mass * share * inverse * estimates[arm]
     estimates[arm] += (loss - estimates[arm]) * inverse
-    return own
+    return float(own)
 
 
 @inline
