@@ -255,3 +255,36 @@ def test_help_imports_no_heavy_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Combine several" in done.stdout
     assert not re.search(r"\| +(numba|polars|matplotlib)$", done.stderr, re.MULTILINE)
+
+
+def test_a_date_and_a_clock_in_a_workbook_give_the_clean_result_newest_first(run):
+    hours = pl.datetime(2024, 1, 1) + pl.duration(hours=pl.int_range(pl.len()))
+    TABLE.drop("time").with_columns(Date=hours.dt.date(), Time=hours.dt.time()).reverse().write_excel("in.xlsx")
+    printed = run("in.xlsx", "--out", "out.csv", "--report", "report.html")
+    assert "Date + Time" in printed
+    written = pl.read_csv("out.csv").reverse()
+    np.testing.assert_allclose(written["combined"], hr.combine(TABLE).frame["combined"], rtol=1e-12)
+    assert written["Time"][1] == "01:00:00"
+
+
+def test_its_own_output_gives_the_same_output(run):
+    run("in.csv", "--out", "once.csv")
+    assert "combined (an earlier result)" in run("once.csv", "--out", "twice.csv")
+    assert Path("twice.csv").read_text() == Path("once.csv").read_text()
+
+
+def test_what_may_have_been_misread_is_pointed_out(run):
+    assert "Check these" not in run("in.csv")
+    TABLE.with_columns(horizon=3, latitude=-5.5).write_csv("in.csv")
+    printed = run("in.csv")
+    assert "If 'horizon' shows" in printed
+    assert "'latitude': over 10 times the usual RMSE" in printed
+    assert "Check these" not in run("in.csv", "--delay", "2", "--ignore", "latitude")
+
+
+def test_a_workbook_keeps_old_dates_and_long_ids(run):
+    old = TABLE.with_columns(pl.col("time").str.replace("^20", "18"), id=10**17 + 1)
+    old.write_csv("in.csv")
+    run("in.csv", "--out", "out.xlsx")
+    written = read_table("out.xlsx", text=["id"])
+    assert (written["time"][0][:10], written["id"][0]) == (old["time"][0], str(10**17 + 1))

@@ -30,7 +30,7 @@ def test_names_give_roles_in_any_case_and_flags_override_them():
 def test_the_only_column_of_dates_is_the_time_and_two_need_a_choice():
     assert prepare(TABLE.rename({"time": "week ending"})).roles.time == "week ending"
     with pytest.raises(ValueError, match="--time"):
-        prepare(TABLE.rename({"time": "due"}).with_columns(made=date(2023, 1, 1)))
+        prepare(TABLE.rename({"time": "due"}).with_columns(entered=date(2023, 1, 1)))
 
 
 @pytest.mark.parametrize("name", ["", "Unnamed: 0", "...1", "#", "ID", "index", "row_nr", "storeId", "No.", "hour"])
@@ -158,3 +158,27 @@ def test_intervals_levels_and_earlier_results_are_never_point_experts():
     assert prepare(frame).roles.experts == ("a", "b")
     roles = prepare(frame, quantiles="all").roles
     assert (roles.level, roles.experts) == ("quantile_level", ("a", "b"))
+
+
+@pytest.mark.parametrize("name", ["Horizon (days)", "lead_days", "yr", "week_of_year", "is_holiday", "Monat"])
+def test_more_names_of_the_calendar_and_the_schedule(name):
+    assert prepare(TABLE.head(1).with_columns(pl.lit(2).alias(name))).roles.experts == ("a", "b")
+
+
+def test_a_few_codes_far_from_the_outcomes_are_no_expert_but_coarse_forecasts_are():
+    frame = TABLE.with_columns(h=np.arange(ROWS) // 10, coarse=(Y / 100).round() * 100)
+    assert prepare(frame).roles.experts == ("a", "b", "coarse")
+
+
+def test_unlabelled_means_and_sums_at_either_end():
+    bare = TABLE.drop("time")
+    sums, means = bare.sum(), bare.mean().select(pl.all().round(2))
+    for parts, skipped in (([bare, means], [ROWS]), ([bare, sums, means], [ROWS, ROWS + 1]), ([sums, bare], [0])):
+        assert np.flatnonzero(prepare(pl.concat(parts)).skip).tolist() == skipped
+
+
+def test_statistics_units_and_repeated_headers_are_skipped():
+    text = TABLE.cast(pl.String)
+    frame = below(text.clear(), [None, "MW", "MW", "MW"], *text.rows(), text.columns, ["RMSE", None, "1", "2"])
+    frame = below(frame, ["30 rows selected", None, None, None])
+    assert np.flatnonzero(prepare(frame).skip).tolist() == [0, ROWS + 1, ROWS + 2, ROWS + 3]

@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from hedgerow.support.cells import CellError, to_numbers, to_times
+from hedgerow.support.cells import CellError, to_numbers
 from hedgerow.support.tables import open_table, read_table
+from hedgerow.support.times import to_times
 
 CLEAN = "town,y,a\nZürich,1234.5,-2\nNA,0.25,\nBern,,7\n"
 ROWS = [("Zürich", 1234.5, -2), ("NA", 0.25, None), ("Bern", None, 7)]
@@ -213,3 +214,82 @@ def test_one_date_settles_the_order_for_its_column_and_otherwise_the_caller_must
 def test_a_time_unlike_the_others_is_refused(cells):
     with pytest.raises(CellError, match="row 1"):
         to_times(pl.Series(cells))
+
+
+@pytest.mark.parametrize(
+    ("spelt", "meant"),
+    [
+        *[
+            (text, datetime(2024, 9, 1))
+            for text in (
+                "Sept 2024",
+                "Sep. 2024",
+                "Sep24",
+                "Sep '24",
+                "2024M09",
+                "2024m9",
+                "2024.09",
+                "092024",
+                "9/2024",
+            )
+        ],
+        *[(text, datetime(2024, 4, 1)) for text in ("2Q24", "Q2-24", "2024:Q2", "W14 2024", "2024-W14-1")],
+        *[(text, datetime(2024, 1, 31)) for text in ("Wed 31/01/2024", "01.31.2024", "31012024", "2024年1月31日")],
+        *[(text, datetime(2024, 1, 31, 23)) for text in ("1/31/2024 11 PM", "20240131T230000", "2024-01-31_23:00")],
+        ("Jan-50", datetime(1950, 1, 1)),
+        ("31.01.2024 24:00", datetime(2024, 2, 1)),
+        ("2024-10-27 02:00 CEST", datetime(2024, 10, 27, 0, tzinfo=UTC)),
+        ("2024-10-27 02:00 UTC+1", datetime(2024, 10, 27, 1, tzinfo=UTC)),
+        ("2024-10-27 02:00:00.5+01:00", datetime(2024, 10, 27, 1, 0, 0, 500_000, tzinfo=UTC)),
+    ],
+)
+def test_rarer_spellings_of_times(spelt, meant):
+    assert to_times(pl.Series([spelt])).to_list() == [meant]
+
+
+def test_times_that_would_sort_wrongly_as_numbers_or_months():
+    assert to_times(pl.Series(["2024.9", "2024.10"])).dt.month().to_list() == [9, 10]
+    assert to_times(pl.Series("Week", ["2024-02", "2024-40"])).dt.week().to_list() == [2, 40]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["23-12-30", "23-12-31", "23-12-29"], "start with the year"),
+        (["05-Mar"], "not a full date"),
+        (["2024-01-31", "2024-13-01"], "not a full date"),
+        (["2024-01-31", "2024"], "not a number|not a full date"),
+        (["2024-01-31 15:00-16:00"], "not a full date"),
+        (["2024-01-31 15:00 XYZ"], "not a full date"),
+    ],
+)
+def test_no_part_of_a_date_is_guessed(cells, cause):
+    with pytest.raises(CellError, match=cause):
+        to_times(pl.Series(cells))
+
+
+@pytest.mark.parametrize("title", ["Load, by model, in MW, for north, south", "target,y", "rows,96,columns,3"])
+def test_an_expected_name_finds_the_header_under_any_title(saved, title):
+    assert read_table(saved(f"{title}\n{CLEAN}"), key="Y").rows() == ROWS
+
+
+def test_a_column_of_yes_and_no_is_not_the_header(saved):
+    assert read_table(saved(",y,late\nnorth,1,Y\nsouth,2,N\n"), key="y").height == 2
+    assert read_table(saved("sales,late\n1.5,Y\n2.5,N\n"), key="y").columns == ["sales", "late"]
+
+
+def test_an_expected_name_finds_the_sheet(tmp_path):
+    data = [["y", "a"], [1, 2]]
+    table = open_table(workbook(tmp_path / "b.xlsx", {"Scores": [["a", "b"], [3, 4]], "A": data, "B": data}), key="y")
+    assert (table.frame.rows(), table.other_sheets) == ([(1, 2)], ("B",))
+
+
+def test_r_leaves_its_row_numbers_out_of_the_header(saved):
+    assert read_table(saved('"y"\t"a"\n"1"\t5\t6\n"2"\t7\t8\n"3"\t9\t1\n'))["y"].to_list() == [5, 7, 9]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("name", ["é", "°C", "Ørsted €"])
+def test_the_only_accent_may_come_late(saved, encoding, name):
+    content = "town,y\n" + "Bern,1\n" * 20_000 + f"{name},2\n"
+    assert read_table(saved(content.encode(encoding))).row(-1) == (name, 2)

@@ -19,9 +19,10 @@ from hedgerow.forecasting.dataset import combine_dataset
 from hedgerow.forecasting.result import Combination
 from hedgerow.forecasting.roles import DEFAULT_NAMES
 from hedgerow.forecasting.writing import writer_for
-from hedgerow.support.cells import CellError, to_times
+from hedgerow.support.cells import CellError
 from hedgerow.support.files import atomic_write
 from hedgerow.support.tables import Table, open_table
+from hedgerow.support.times import to_times
 
 STANDARD = Path("-")
 _ROWS_PER_SLICE = 122_880
@@ -127,7 +128,7 @@ def _in_memory(
     file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]
 ) -> tuple[Combination, Table]:
     labels = [name for role in ("time", "cutoff", "series") for name in (options[role], *DEFAULT_NAMES[role]) if name]
-    table = open_table(file, text=labels, **reading)
+    table = open_table(file, text=labels, key=options["target"], **reading)
     if not any(column.count() for column in table.frame):
         raise ValueError(f"{table.name}: it has a header but no rows")
     options |= {flag: _names(options[flag], table.frame.columns) for flag in ("experts", "ignore")}
@@ -148,4 +149,4 @@ def run(file: str, to: Destinations, reading: dict[str, Any], options: dict[str,
         print_json(result, table)
     else:
         written = [str(path) for path in (to.out, to.report, to.state) if path not in (None, STANDARD)]
-        print_summary(result, table, written, sys.stderr if to.out == STANDARD else sys.stdout)
+        print_summary(result, table, written, sys.stderr if to.out == STANDARD else sys.stdout, bool(options["delay"]))

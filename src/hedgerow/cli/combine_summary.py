@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.columns import CALENDAR, INTERVAL_END, LEVEL
+from hedgerow.forecasting.columns import CALENDAR, DATES, HORIZON, INTERVAL_END, LEVEL
 from hedgerow.forecasting.result import Combination, Weights
 from hedgerow.report import findings
-from hedgerow.support.cells import is_text, to_numbers
+from hedgerow.support.cells import to_numbers
 from hedgerow.support.tables import Table
 from hedgerow.support.text import counted, number, printable
 
@@ -47,7 +47,7 @@ def _print_weights(printer: Printer, weights: Weights) -> None:
         return
     detail = f"the mean of {groups:,} sets, by {', '.join(weights.groups.columns)}; --json has each"
     printer.heading("Latest weights", detail if groups > 1 else "")
-    bars = [printer.bar(round(_BAR * share[0])) for share in shares] + [""]
+    bars = [printer.bar(round(min(_BAR, printer.width // 4) * share[0])) for share in shares] + [""]
     printer.table([[*row, bar] for row, bar in zip(rows, bars, strict=False)], align="lrl", styles=["", "", "green"])
 
 
@@ -55,7 +55,7 @@ def _print_waiting(printer: Printer, result: Combination) -> None:
     """The forecasts that a user is most likely waiting for: those with no outcome yet."""
     roles, frame = result.roles, result.frame
     shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
-    keys = [name for name in (roles.series, roles.time, roles.level) if name]
+    keys = [name for name in dict.fromkeys([roles.series, roles.time, *roles.time_parts, roles.level]) if name]
     rows = frame[shown[0]].is_not_null().arg_true()
     rows = rows.filter(to_numbers(frame[roles.target].gather(rows)).is_null())
     waiting = pl.DataFrame([frame[name].gather(rows) for name in (*keys, *shown)])
@@ -73,7 +73,7 @@ def _hints(result: Combination, table: Table) -> list[str]:
     if len(rows):
         rows = rows.filter(table.frame[rows].select(pl.any_horizontal(pl.all().is_not_null())).to_series())
     if len(rows):
-        what = "totals, notes, other levels" if roles.level else "totals, notes"
+        what = "totals, notes, headers" + ", other levels" * bool(roles.level)
         where = f"{'from ' * (len(rows) > 1)}{table.place(rows[0])}"
         hints.append(f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing.")
     if not roles.quantile_experts and {LEVEL, INTERVAL_END} & set(roles.ignored.values()):
@@ -83,15 +83,32 @@ def _hints(result: Combination, table: Table) -> list[str]:
     if roles.time and not roles.series and not roles.by:
         keys = [name for name in (roles.time, roles.cutoff, roles.level) if name]
         keys += [name for name, why in roles.ignored.items() if why == LEVEL]
-        for name in roles.ignored:
-            if is_text(frame[name]) and 1 < frame[name].n_unique() <= frame.height / 2:
-                head = table.frame.head(100_000).drop_nulls(roles.time)
-                if head.n_unique(keys) < head.n_unique([*keys, name]) == head.height:
-                    return [*hints, f"Rows share times. For separate weights, pass --series {name!r}."]
+        head = table.frame.head(100_000).drop_nulls(roles.time)
+        if head.n_unique(keys := [*keys, *roles.time_parts]) < head.height:
+            labels = (name for name in roles.ignored if not head[name].dtype.is_float())
+            name = next(
+                (name for name in labels if head.n_unique([*keys, name]) == head.height > head[name].n_unique()), None
+            )
+            advice = f" For separate weights, pass --series {name!r}." if name else ""
+            hints.append(f"Some rows share a time, so they do not learn from each other.{advice}")
     return hints
 
 
-def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO) -> None:
+def _cautions(result: Combination, table: Table, delayed: bool) -> list[str]:
+    """What the table holds that the run did not use, though it could change the result."""
+    roles, cautions = result.roles, []
+    if table.other_sheets:
+        cautions.append(f"Only one sheet was read; choose {findings.listed(table.other_sheets, 3)} with --sheet.")
+    clue = next((name for name, why in roles.ignored.items() if why in (DATES, HORIZON)), None)
+    if clue and not (roles.cutoff or delayed):
+        cautions.append(
+            f"Each row learnt from all earlier outcomes. If {clue!r} shows that its forecasts were made before "
+            "those were known, pass --cutoff or --delay."
+        )
+    return cautions
+
+
+def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO, delayed: bool) -> None:
     printer = Printer(stream)
     printer.heading(table.name, findings.overview(result), gap=False)
     if daily := findings.daily_line(result):
@@ -119,7 +136,7 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     printer.table(findings.role_rows(result, 12), align="ll")
     for hint in _hints(result, table) if in_memory else ():
         printer.line(hint, "dim")
-    if warnings := findings.warnings(result, table.place, _MOST_ROWS):
+    if warnings := findings.warnings(result, table.place, _MOST_ROWS) + _cautions(result, table, delayed):
         printer.heading("Check these")
         for warning in warnings:
             printer.line(warning, "yellow")

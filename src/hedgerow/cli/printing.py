@@ -21,6 +21,10 @@ class Printer:
         # A log or a pipe gets whole lines, which can be searched.
         self._console.width = min(self._console.width, _READABLE_WIDTH) if stream.isatty() else 100_000
 
+    @property
+    def width(self) -> int:
+        return self._console.width
+
     def _text(self, value: str, style: str = "") -> Text:
         encoding = self._console.encoding
         return Text(printable(value).encode(encoding, "backslashreplace").decode(encoding), style)
@@ -37,7 +41,12 @@ class Printer:
     def heading(self, title: str, detail: str = "", *, gap: bool = True) -> None:
         if gap:
             self.gap()
-        self._console.print(Text.assemble(self._text(title, "bold"), self._text(detail and f"  {detail}", "dim")))
+        whole = Text.assemble(self._text(title, "bold"), self._text(detail and f"  {detail}", "dim"))
+        if detail and whole.cell_len > self.width:
+            self._console.print(self._text(title, "bold"))
+            self.line(detail, "dim")
+        else:
+            self._console.print(whole)
 
     def line(self, text: str, style: str = "") -> None:
         self._indented(self._text(text, style))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +11,21 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.columns import INTERVAL_END, counters, holds_dates, interval_of, quantile_of, why_no_expert
+from hedgerow.forecasting import chronology
+from hedgerow.forecasting.columns import (
+    CALENDAR,
+    COUNTER,
+    DATES,
+    INTERVAL_END,
+    OUTCOME,
+    codes,
+    counters,
+    holds_clocks,
+    holds_dates,
+    interval_of,
+    quantile_of,
+    why_no_expert,
+)
 from hedgerow.support.cells import CellError as CellError
 from hedgerow.support.cells import (
     filled_text,
@@ -19,13 +34,15 @@ from hedgerow.support.cells import (
     refuse_first,
     refuse_pattern_names,
     to_numbers,
-    to_times,
 )
 from hedgerow.support.checks import Flags, as_number
 
 DEFAULT_NAMES = {"target": ("y",), "time": ("time", "ds"), "cutoff": ("cutoff",), "series": ("unique_id",)}
 _TOTAL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|gesamt|合计|合計)(\W.*)?$"
 _SUMMARY = r"(?i)^\s*(average|avg|mean|overall)\W*$|\stotal\s*$"
+_STATISTIC = r"(?i)^\s*(all|min|max|minimum|maximum|median|std|stdev|sd|count|r?mse|mae|s?mape|mase|bias)\W*$"
+_ORIGIN = r"((forecast_)?origin|issued?|made|as_?of|init|cutoff)(_?(date|time|at|on))?"
+_EMPTY = "this row has forecasts or an outcome, but this cell is empty"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +64,8 @@ class Roles:
     """Why each other column is left alone."""
     day_first: bool | None = None
     """How dates such as 03/04/2024 were read, if the caller said."""
+    time_parts: tuple[str, ...] = ()
+    """The columns that complete the time, such as a date's clock or a year's month."""
 
     @property
     def forecast_columns(self) -> list[str]:
@@ -75,7 +94,8 @@ def _find(frame: pl.DataFrame, names: Iterable[str], role: str) -> str | None:
     found = [name for name in names if name in frame.columns]
     found = found or [column for column in frame.columns if name_key(column) in map(name_key, names)]
     if len(found) > 1:
-        raise CellError(f"both {found[0]!r} and {found[1]!r} could be the {role} column; choose with --{role}")
+        also = ", and name any that says when the forecasts were made with --cutoff" * (role == "time")
+        raise CellError(f"both {found[0]!r} and {found[1]!r} could be the {role} column; choose with --{role}{also}")
     return found[0] if found else None
 
 
@@ -85,6 +105,8 @@ def _require(frame: pl.DataFrame, name: str, role: str) -> str:
     if (column := _find(frame, [name], role)) is not None:
         return column
     close = difflib.get_close_matches(name, frame.columns, n=1)
+    if role == "target" and not close:
+        close = [column.name for column in frame.head(0) if why_no_expert(column) == OUTCOME]
     listed = ", ".join(map(repr, frame.columns[:12])) + (", ..." if frame.width > 12 else "")
     hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed}"
     raise CellError(f"there is no column {name!r} for --{role}; {hint}")
@@ -106,26 +128,48 @@ def _named_roles(frame: pl.DataFrame, asked: Mapping[str, str | None], reserved:
     for role, names in DEFAULT_NAMES.items():
         if role not in named and (column := _find(free, names, role)) is not None:
             named[role] = column
+    dated = [column.name for column in free if column.name not in named.values() and holds_dates(column)]
+    origins = [name for name in dated if re.fullmatch(_ORIGIN, name_key(name))]
+    if "cutoff" not in named and origins and ("time" in named or len(dated) > len(origins)):
+        named["cutoff"] = _find(free, origins, "cutoff") or origins[0]
+        dated.remove(named["cutoff"])
+    if "time" in named and dated and asked["time"] is None and holds_clocks(frame[named["time"]]):
+        del named["time"]  # it is the clock of the dates beside it
     if "time" not in named:
         # Taking dated rows in file order could show a forecast its future.
-        dated = [column.name for column in free if column.name not in named.values() and holds_dates(column)]
-        if column := _find(free, dated, "time") or _find(free, ("date", "datetime", "timestamp"), "time"):
+        column = _find(free, dated, "time") or _find(free, ("date", "datum", "datetime", "timestamp"), "time")
+        unclaimed = free.drop(*named.values(), strict=False)
+        if column := column or chronology.implied_time(unclaimed, _column(frame, named, "series")):
             named["time"] = column
     return named
+
+
+def _column(frame: pl.DataFrame, named: Mapping[str, str], role: str) -> pl.Series | None:
+    return frame[named[role]] if role in named else None
+
+
+def _time_parts(frame: pl.DataFrame, named: Mapping[str, str], reserved: Sequence[str]) -> dict[str, str]:
+    """An hour that has its own weights stays apart, so that a delay counts days; but a cutoff needs the whole time."""
+    if "time" not in named:
+        return {}
+    shared = ("by", "series") if "cutoff" in named else ()
+    taken = {*reserved, *(column for role, column in named.items() if role not in shared)}
+    return chronology.finer_parts(frame[named["time"]], frame.drop(*taken))
 
 
 def _labelled_totals(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series:
     """Rows marked as totals. A series named Total, as in a hierarchy, is data."""
     totals = pl.repeat(False, frame.height, eager=True)
     time, undated = frame[named["time"]] if "time" in named else None, ~totals
+    labels = f"{_TOTAL}|{_SUMMARY}" + f"|{_STATISTIC}" * (time is not None)
     if time is not None:
         undated = time.is_null()
         if is_text(time) and not (dated := time.cast(pl.String).str.contains(r"^\d.*\d$").fill_null(False)).all():
-            undated = ~dated & filled_text(time).str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(True)
+            undated = ~dated & filled_text(time).str.contains(labels).fill_null(True)
     for column in filter(is_text, frame):
         text = column.cast(pl.String)
         if undated.any():
-            marked = undated & text.str.contains(f"{_TOTAL}|{_SUMMARY}").fill_null(False)
+            marked = undated & text.str.contains(labels).fill_null(False)
             if time is None and (column.name == named.get("series") or not text.str.contains(_TOTAL).any()):
                 marked &= text.is_unique()
             totals |= marked
@@ -137,18 +181,47 @@ def _labelled_totals(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series
     return totals
 
 
-def _ends_in_sums(values: pl.DataFrame, skip: Flags) -> int | None:
-    """The position of the last row, if it holds nothing but the sums of the rows above."""
-    kept = np.flatnonzero(~skip)
-    if len(kept) < 5:
-        return None
-    row, sums = int(kept[-1]), 0
+def _header_rows(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series:
+    """Copies of the header, as in files put end to end, and a row of units under it."""
+    outcomes, time = frame[named["target"]], _column(frame, named, "time")
+    if outcomes.dtype != pl.String or not frame.height:
+        return pl.repeat(False, frame.height, eager=True)
+    rows = (outcomes == outcomes.name).fill_null(False)
+    if time is not None and not any(re.search(r"(?<![a-zA-Z])\d", str(cell)) for cell in frame.row(0)):
+        rows[0] = True
+    return rows
+
+
+def _summarises(values: pl.DataFrame, row: int, rest: pl.Series) -> bool:
+    """Whether a row holds nothing but the sums, or nothing but the means, of the rest."""
+    fits = {"sum": 0, "mean": 0}
     for column in values:
-        if last := column[row]:
-            if abs(column.sum() - 2 * last) > 1e-4 * abs(last):
-                return None
-            sums += (column != 0).sum() > 3
-    return row if sums >= 2 else None
+        if cell := column[row]:
+            others = column.filter(rest).drop_nulls().to_numpy()
+            if len(others) < 4:
+                return False
+            if "sum" in fits and abs(others.sum() - cell) <= 1e-4 * abs(cell):
+                fits["sum"] += np.count_nonzero(others) > 2
+            else:
+                fits.pop("sum", None)
+            if "mean" in fits and abs(others.mean() - cell) <= 2e-3 * others.std() and len(others) >= 10:
+                fits["mean"] += bool(cell % 1 and others.std() and cell not in others)
+            else:
+                fits.pop("mean", None)
+            if not fits:
+                return False
+    return max(fits.values()) >= 2
+
+
+def _unlabelled_totals(values: pl.DataFrame, skip: pl.Series, undated: pl.Series) -> list[int]:
+    """The last row, the last two or the first, if they have no time and sum up the others."""
+    kept = (~skip).arg_true()
+    for rows in (kept.tail(1), kept.tail(2), kept.head(1)):
+        if len(kept) >= 5 and undated.gather(rows).all():
+            rest = (~skip).scatter(rows, False)
+            if all(_summarises(values, row, rest) for row in rows):
+                return rows.to_list()
+    return []
 
 
 def _without(column: pl.Series, rows: pl.Series) -> pl.Series:
@@ -163,31 +236,33 @@ def _one_spelling(labels: pl.Series) -> pl.Series:
     return labels.replace(typed.filter(changed), tidy.filter(changed)) if changed.any() else labels
 
 
-def _times(frame: pl.DataFrame, named: Mapping[str, str], skip: pl.Series, day_first: bool | None) -> list[pl.Series]:
-    """The time and the cutoff, of one type."""
-    columns = [_without(frame[named[role]], skip) for role in ("time", "cutoff") if role in named]
-    if "cutoff" in named and "time" not in named:
-        raise CellError("cutoffs need a time column too; name it with --time", column=named["cutoff"])
-    try:
-        parsed = [to_times(column, day_first) for column in columns]
-    except CellError as error:
-        if len(columns) < 2 or "--day-first" not in error.problem or not all(map(is_text, columns)):
-            raise
-        try:  # one column may settle the order of day and month for the other
-            both = to_times(pl.concat([column.cast(pl.String) for column in columns]))
-        except CellError:
-            raise error from None
-        parsed = [both.slice(at * frame.height, frame.height).alias(column.name) for at, column in enumerate(columns)]
-    for column in parsed:
-        refuse_first(column.is_null() & ~skip, column, "this row has forecasts or an outcome, but this cell is empty")
-    if len(parsed) == 2 and parsed[0].dtype != parsed[1].dtype:
-        if not all(column.dtype.is_numeric() for column in parsed):
-            problem = "times and cutoffs must be alike: both numbers, both with a time zone, or both without"
-            raise CellError(problem, column=named["cutoff"])
-        parsed = [column.cast(pl.Float64) for column in parsed]
-    if len(parsed) == 2:
-        refuse_first(parsed[0] <= parsed[1], columns[0], "the time {} is not after the row's cutoff")
-    return parsed
+def _times(
+    frame: pl.DataFrame,
+    named: Mapping[str, str],
+    parts: Mapping[str, str],
+    ignored: Mapping[str, str],
+    skip: pl.Series,
+    day_first: bool | None,
+) -> tuple[list[pl.Series], bool]:
+    """The time and the cutoff, and whether the time took its parts. Rows whose order is in doubt are refused."""
+
+    def columns(*reasons: str) -> list[pl.Series]:
+        return [_without(frame[name], skip) for name, reason in ignored.items() if reason in reasons]
+
+    series = _column(frame, named, "series")
+    if "time" not in named:
+        if "cutoff" in named:
+            raise CellError("cutoffs need a time column too; name it with --time", column=named["cutoff"])
+        chronology.refuse_newest_first(columns(CALENDAR), series, odds=2)
+        chronology.refuse_newest_first((ids for ids in columns(COUNTER) if not is_text(ids)), series, odds=20)
+        return [], False
+    given = [_without(frame[named[role]], skip) for role in ("time", "cutoff") if role in named]
+    times, joined = chronology.times_of(given, {unit: frame[name] for unit, name in parts.items()}, series, day_first)
+    for column in times:
+        refuse_first(column.is_null() & ~skip, column, _EMPTY)
+    if times[0].dtype.is_numeric() and len(times) == 1:
+        chronology.refuse_rival_dates(times[0], columns(DATES), series, day_first)
+    return times, joined
 
 
 def _by_level(
@@ -255,23 +330,24 @@ def prepare(
     chosen, unwanted = _require_all(frame, experts, "experts"), _require_all(frame, ignore, "ignore")
     asked = {"target": target, "time": time, "cutoff": cutoff, "series": series, "by": by}
     named = _named_roles(frame, asked, chosen + unwanted)
+    parts = _time_parts(frame, named, chosen + unwanted)
     free = frame.drop(*{*named.values(), *unwanted})
     if quantiles is not None and (
         level := _find(free, ["quantile_level"], "quantiles") or _find(free, ["quantile"], "quantiles")
     ):
         named["level"] = level
 
-    totals = _labelled_totals(frame, named)
+    totals = _labelled_totals(frame, named) | _header_rows(frame, named)
     ignored = dict.fromkeys(unwanted, "as asked")
     candidates = list(chosen)
     for column in free.drop(*{*chosen, named.get("level")} - {None}):  # type: ignore[arg-type]
-        reason = "not among the experts asked for" if experts is not None else why_no_expert(_without(column, totals))
+        reason = why_no_expert(_without(column, totals)) or (experts is not None and "not among the experts asked for")
         if experts is None and column.name in earlier:
-            reason = None if earlier[column.name] else reason or "as in earlier runs"
+            reason = False if earlier[column.name] else reason or "as in earlier runs"
         if not reason and interval_of(column.name) and (quantiles is None or "level" in named):
             reason = INTERVAL_END
-        if reason:
-            ignored[column.name] = reason
+        if reason or column.name in parts.values():
+            ignored[column.name] = reason or CALENDAR
         else:
             candidates.append(column.name)
 
@@ -279,10 +355,11 @@ def prepare(
     advice = "; correct it, empty the cell, or leave the column out with --ignore"
     forecasts = {name: to_numbers(_without(frame[name], totals), advice) for name in candidates}
     if experts is None:
-        for name in counters(list(forecasts.values()), outcomes):
-            if name not in earlier:
-                ignored[name] = "a row number or id"
-                del forecasts[name]
+        for find in (counters, codes):
+            for name in find(list(forecasts.values()), outcomes):
+                if name not in earlier:
+                    ignored[name] = COUNTER
+                    del forecasts[name]
     if not forecasts:  # a day may bring nothing but outcomes
         absent = [name for name, was_expert in earlier.items() if was_expert and name not in frame.columns]
         forecasts = {name: outcomes.clear(frame.height).alias(name) for name in absent}
@@ -297,13 +374,18 @@ def prepare(
         times = frame[named["time"]]
         undated = times.is_null() | (times.is_nan() if times.dtype.is_float() else False)
         if is_text(times) and empty.any():  # such as a note under the table
-            undated |= empty & ~times.cast(pl.String).str.contains(r"^\s*(\d|\w{1,9}[- ]\d)").fill_null(False)
+            notes = times.cast(pl.String).str.contains(r"^\D*$|:\s|\pL{2}\s+\pL{2}").fill_null(False)
+            undated |= empty & (
+                notes | ~times.cast(pl.String).str.contains(r"^\s*(\d|\w{1,9}[- ]?\d)").fill_null(False)
+            )
     skip = totals | (empty & undated)
-    if (row := _ends_in_sums(values, skip.to_numpy())) is not None and undated[row]:
-        totals[row] = skip[row] = True
+    if rows := _unlabelled_totals(values, skip, undated):
+        totals[rows] = skip[rows] = True
         values = pl.DataFrame([_without(column, totals) for column in values])
 
-    typed = [*values, *_times(frame, named, skip, day_first)]
+    timing, joined = _times(frame, named, parts, ignored, skip, day_first)
+    time_parts = tuple(parts.values()) if joined else ()
+    typed = [*values, *timing]
     for role in ("series", "by", "level"):
         if role in named and named[role] not in (named.get("time"), named.get("cutoff")):
             labels = frame[named[role]]
@@ -312,7 +394,7 @@ def prepare(
             elif is_text(labels):
                 labels = _one_spelling(labels.cast(pl.String))
             blank = labels.is_null() | (labels == "" if is_text(labels) else False)
-            refuse_first(blank & ~skip, labels, "this row has forecasts or an outcome, but this cell is empty")
+            refuse_first(blank & ~skip, labels, _EMPTY)
             typed.append(labels)
     frame = frame.with_columns(*{column.name: column for column in typed}.values())
 
@@ -331,7 +413,8 @@ def prepare(
         level=named.get("level"),
         experts=tuple(points),
         quantile_experts=by_level,
-        ignored={name: ignored[name] for name in frame.columns if name in ignored},
+        ignored={name: ignored[name] for name in frame.columns if name in ignored and name not in time_parts},
         day_first=day_first,
+        time_parts=time_parts,
     )
     return Prepared(frame=frame, roles=roles, skip=skip.to_numpy(), totals=totals.to_numpy())

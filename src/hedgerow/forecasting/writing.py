@@ -27,12 +27,20 @@ def _delimited(separator: str) -> Writer:
     return write
 
 
+def _beyond_a_sheet(column: pl.Series) -> bool:
+    """A sheet has no dates before 1900, and rounds whole numbers to 15 digits."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return (column.dt.year() < 1900).any()
+    return column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any()
+
+
 def _workbook(rows: pl.LazyFrame, file: BinaryIO) -> None:
     import xlsxwriter
 
     frame = rows.head(_SHEET_ROWS + 1).collect()
     if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
         raise ValueError(f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns; write CSV or Parquet")
+    frame = frame.with_columns(column.cast(pl.String) for column in frame if _beyond_a_sheet(column))
     dates = frame.select(pl.col(pl.Datetime, pl.Datetime(time_zone="*")))
     timed = any((column.dt.truncate("1d") != column).any() for column in dates)
     options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}

@@ -25,8 +25,8 @@ def _table(rows: list[list[str]], labels: int = 1, highlight: int | None = None)
 
 def _typed_frame(result: Combination) -> pl.DataFrame:
     roles = result.roles
-    wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *result.columns]
-    frame = nw.from_native(result.frame, eager_only=True).select(name for name in wanted if name).to_polars()
+    wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *roles.time_parts, *result.columns]
+    frame = nw.from_native(result.frame, eager_only=True).select(list(dict.fromkeys(filter(None, wanted)))).to_polars()
     issued = pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null())
     frame = frame.with_columns(pl.when(issued).then(roles.target))  # so that totals, with no forecast, are blank
     named: dict[str, Any] = {role: getattr(roles, role) for role in ("target", "time", "cutoff", "series", "day_first")}
@@ -48,9 +48,11 @@ def _sections(result: Combination, history: History, place: findings.Place) -> I
     if warnings := findings.warnings(result, place, 20):
         yield Section("Check these", notes=warnings)
     text = "Each forecast was made before its outcome was known."
-    text += f" At most {figures.MOST_SERIES} series are shown, the longest first." if roles.series else ""
+    frame = _typed_frame(result)
+    if roles.series and (count := frame[roles.series].drop_nulls().n_unique()) > figures.MOST_SERIES:
+        text += f" These are the {figures.MOST_SERIES} longest of {count:,} series."
     text += " Where windows overlap, the latest forecast is shown." if roles.cutoff else ""
-    yield Section("Forecast and outcome", text, figures.forecast_figure(result, _typed_frame(result)))
+    yield Section("Forecast and outcome", text, figures.forecast_figure(result, frame))
     if len(history.weight_times) > 1:
         text = "The forecast is the weighted mean of the experts" + (", plus the bias." if history.bias.any() else ".")
         text += " The weights of several series, groups or levels are averaged here." if several else ""

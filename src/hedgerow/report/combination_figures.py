@@ -14,6 +14,7 @@ from hedgerow.support.checks import Floats, Integers
 
 MOST_SERIES, MOST_BANDS, MOST_BARS, RECENT = 3, 8, 14, 96
 _STRETCHES = 600
+_FORECAST = "#22b06a"  # ACCENT is too dark to tell from the outcome's line
 
 
 def _extremes(values: Floats) -> Integers:
@@ -45,7 +46,7 @@ def _draw_series(axes: Axes, rows: pl.DataFrame, levels: list[float]) -> None:
     axes.plot(times[kept], outcomes[kept], color=INK, label="outcome", **style)  # type: ignore[arg-type]
     if len(forecasts) % 2:
         kept, name = _extremes(forecasts[pairs]), f"quantile {levels[pairs]:g}" if levels else "combined"
-        axes.plot(times[kept], forecasts[pairs][kept], color=ACCENT, label=name, **style)  # type: ignore[arg-type]
+        axes.plot(times[kept], forecasts[pairs][kept], color=_FORECAST, label=name, **style)  # type: ignore[arg-type]
 
 
 def forecast_figure(result: Combination, frame: pl.DataFrame) -> Figure:

@@ -15,7 +15,7 @@ Place = Callable[[int], str]
 
 TIE = 0.01
 """A gain below this share of the rival's figure is not worth a word."""
-FEW_OUTCOMES = 30
+FEW_OUTCOMES, FAR = 30, 10
 
 
 def by_position(row: int) -> str:
@@ -76,13 +76,13 @@ def verdict(result: Combination) -> tuple[str, bool]:
         text = f"The plain average did as well as the combination: they are within {TIE:.0%} in {name}."
     else:
         text = f"The plain average did better than the combination, whose {name} was {comparison(average)}."
+    own = f", on its own {counted(best.rows, 'row')}" * (best.rows < average.rows)
     if ratio_of(best) < 1 - TIE:
-        text += f" It{' also' if ratio < 1 - TIE else ''} beat the best expert, {best.name}."
-        text = text if ratio < 1 - TIE else text.replace(" It beat", " The combination beat", 1)
+        text += f" {'It also' if ratio < 1 - TIE else 'The combination'} beat the best expert, {best.name}{own}."
     elif ratio_of(best) <= 1 + TIE:
-        text += f" The best expert in hindsight, {best.name}, did as well."
+        text += f" The best expert in hindsight, {best.name}, did as well{own}."
     else:
-        text += f" The best expert in hindsight, {best.name}, did better."
+        text += f" The best expert in hindsight, {best.name}, did better{own}."
     if average.rows < FEW_OUTCOMES:
         text += f" This rests on only {counted(average.rows, 'outcome')}."
     return text, ratio < 1 - TIE
@@ -116,7 +116,8 @@ def coverage_table(result: Combination) -> list[list[str]]:
 
 def role_rows(result: Combination, most: int) -> list[list[str]]:
     roles = result.roles
-    named = {"outcome": roles.target, "time": roles.time or "none, so rows are taken in order", "cutoff": roles.cutoff}
+    time = " + ".join([roles.time, *roles.time_parts]) if roles.time else "none, so rows are taken in order"
+    named = {"outcome": roles.target, "time": time, "cutoff": roles.cutoff}
     named |= {"series": roles.series, "weights by": roles.by, "level": roles.level}
     rows = [[role, column] for role, column in named.items() if column]
     rows.append(["experts", listed(roles.forecast_columns, most)])
@@ -124,6 +125,15 @@ def role_rows(result: Combination, most: int) -> list[list[str]]:
         columns = [column for column, why in roles.ignored.items() if why == reason]
         rows.append(["ignored", f"{listed(columns, most)} ({reason})"])
     return rows
+
+
+def _doubtful_experts(result: Combination, most: int) -> list[str]:
+    """Columns so much worse than the others that they may not be forecasts."""
+    scored = sorted((score for score in result.scores.experts if score.rows >= 10), key=figure_of)
+    typical = figure_of(scored[(len(scored) - 1) // 2]) if scored and not result.suspects else 0
+    if names := [repr(score.name) for score in scored if 0 < FAR * typical < figure_of(score)]:
+        return [f"{listed(names, most)}: over {FAR} times the usual {measure(result)}; if not a forecast, --ignore it"]
+    return []
 
 
 def warnings(result: Combination, place: Place, most: int) -> list[str]:
@@ -135,6 +145,7 @@ def warnings(result: Combination, place: Place, most: int) -> list[str]:
     ]
     if len(result.suspects) > most:
         suspects.append(f"and {counted(len(result.suspects) - most, 'more suspect value')}")
+    suspects += _doubtful_experts(result, most)
     if result.daily is None:
         return suspects
     revised = [

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from hedgerow.support.cells import MISSING, filled_text, refuse_first, refuse_pattern_names
+from hedgerow.support.cells import MISSING, filled_text, name_key, refuse_first, refuse_pattern_names
 
 UNNAMED = "unnamed: {}"
 MOST_COLUMNS = 50_000
@@ -29,11 +29,19 @@ def count_values(row: Sequence[str]) -> int:
     return sum(_VALUE.fullmatch(cell.strip()) is not None for cell in row)
 
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The position of the row of names, below any title, notes or row of group names."""
+def rows_naming(rows: Sequence[Sequence[str]], key: str | None) -> list[int]:
+    """The rows of names that include this one. A name may be a whole number, such as a year, but no other value."""
+    named = [at for at, row in enumerate(rows) if key and name_key(key) in map(name_key, row)]
+    return [at for at in named if not count_values([cell for cell in rows[at] if not cell.strip().isdigit()])]
+
+
+def find_header(rows: Sequence[Sequence[str]], key: str | None = None) -> int:
+    """The position of the row of names, below any title, notes or row of group names. `key` is a name to expect."""
     filled = [len({cell.strip() for cell in row if cell.strip().lower() not in MISSING}) for row in rows]
     if not any(filled):
         raise ValueError("it holds no table")
+    if keyed := [at for at in rows_naming(rows, key) if filled[at] > 1]:
+        return max(keyed, key=lambda at: (filled[at] - count_values(rows[at]), -at))
     widest = max(filled)
     # Of the rows of words that are wider than all above them, the last one before the numbers start.
     wordy = [at for at, row in enumerate(rows) if 2 * filled[at] > widest and not count_values(row)]

@@ -12,21 +12,21 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from hedgerow.support.cells import MISSING, CellError, name_key
 from hedgerow.support.files import PathLike
-from hedgerow.support.layout import UNNAMED, column_names, count_values, find_header, with_numbers
+from hedgerow.support.layout import UNNAMED, column_names, count_values, find_header, rows_naming, with_numbers
 
 MOST_BYTES = 64 * 2**30
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 60
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
-_MISCUT = re.compile(r"^\d+[;\t|]+\s*-?\d+$")
+_SEPARATORS, _ENCODINGS = [",", ";", "\t", "|"], ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 
 _Source = Path | bytes
 _KeepsText = Callable[[str], bool]
@@ -41,6 +41,8 @@ class Table:
     first: int = 1
     """The number that the file's own viewer gives to the first row of data."""
     unit: str = "row"
+    other_sheets: tuple[str, ...] = ()
+    """A workbook's other tables, when no sheet was asked for."""
 
     def numbers(self, rows: list[int]) -> list[int]:
         """The lines or rows of the file that hold these rows of the frame."""
@@ -71,6 +73,7 @@ def open_table(
     path: PathLike,
     *,
     text: Iterable[str] = (),
+    key: str | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -79,7 +82,7 @@ def open_table(
 
     A column of nothing but numbers and empty cells becomes Int64 or Float64, unless it is named in `text`. Any other
     column stays text, dates included: `to_numbers` and `to_times` convert it or name its bad cell. `decimal` is "." or
-    ",", for files that do not settle it.
+    ",", for files that do not settle it. `key`, the name of a column to expect, helps to find the sheet and the header.
     """
     piped = os.fspath(path) == "-"
     name = "standard input" if piped else os.fspath(path)
@@ -100,10 +103,11 @@ def open_table(
         if magic == b"ARROW1":
             return Table(frame=pl.read_ipc(_head(source, -1)), name=name)
         if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            table, cells, exact = _read_workbook(source, name, sheet)
+            table, cells, exact = _read_workbook(source, name, sheet, key)
             separator = ","
         else:
-            table, separator = _read_text(source, name, encoding, decimal, lambda column: name_key(column) in labels)
+            source = _as_utf8(source, encoding)
+            table, separator = _read_text(source, name, key, decimal, lambda column: name_key(column) in labels)
             cells, exact = table.frame.select(pl.col(pl.String)), None
     except (ValueError, LookupError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{name}: {str(error).splitlines()[0]}") from None
@@ -112,7 +116,7 @@ def open_table(
         frame = table.frame.with_columns(with_numbers(cells, decimal, separator, exact))
     frame = frame.with_columns(_trimmed(column) for column in frame if column.dtype == pl.String)
     spare = [cell.name for at, cell in enumerate(frame) if cell.name == UNNAMED.format(at) and not cell.count()]
-    return Table(frame=frame.drop(spare), name=table.name, first=table.first, unit=table.unit)
+    return replace(table, frame=frame.drop(spare))
 
 
 def _trimmed(text: pl.Series) -> pl.Series:
@@ -120,41 +124,50 @@ def _trimmed(text: pl.Series) -> pl.Series:
     return text.replace("", None) if (text == "").any() else text
 
 
+def _opened(source: _Source) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
 def _head(source: _Source, size: int) -> bytes:
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    with _opened(source) as file:
         return file.read(size)
 
 
-def _read_workbook(source: _Source, name: str, sheet: str | None) -> tuple[Table, pl.DataFrame, dict[str, pl.Series]]:
-    """The sheet asked for, or else the first that holds a table."""
+def _read_workbook(
+    source: _Source, name: str, sheet: str | None, key: str | None
+) -> tuple[Table, pl.DataFrame, dict[str, pl.Series]]:
+    """The sheet asked for, or else the first that holds a table, with a column called `key` if any has one."""
     import fastexcel
 
     try:
         book = fastexcel.read_excel(_head(source, -1))
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"it has no sheet {sheet!r}; its sheets are {', '.join(map(repr, book.sheet_names))}")
+        heads = {}
         for title in book.sheet_names if sheet is None else [sheet]:
-            loaded = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
-            cells = loaded.to_polars()
-            rows = [[cell or "" for cell in row] for row in cells.head(_HEAD_ROWS).rows()]
+            loaded = book.load_sheet(title, header_row=None, skip_rows=0, n_rows=_HEAD_ROWS, dtypes="string")
+            rows = [[cell or "" for cell in row] for row in loaded.to_polars().rows()]
             if sheet is not None or (loaded.visible == "visible" and any(count_values(row) > 1 for row in rows)):
-                break
-        else:
+                heads[title] = rows
+        if not heads:
             raise ValueError("no sheet holds a table of numbers")
+        title, *others = [title for title, rows in heads.items() if rows_naming(rows, key)] or heads
+        rows, cells = heads[title], book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string").to_polars()
         # As text, numbers are rounded to nine places.
         numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except fastexcel.FastExcelError as error:
         raise ValueError(f"it cannot be read as a workbook: {error}") from None
-    header = find_header(rows)
+    header = find_header(rows, key)
     cells.columns = numbers.columns = column_names(rows[header])
     cells, numbers = cells.slice(header + 1), numbers.slice(header + 1)
+    cells = cells.with_columns(pl.all().str.strip_prefix("1899-12-31 "))  # the day given to a clock with no date
     exact = {}
     for text, number in zip(cells, numbers, strict=True):
         stored = text.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$").fill_null(False)
         exact[text.name] = number.set(~stored, None)
     typed = pl.DataFrame(text.set(exact[text.name].is_not_null(), None) for text in cells)
     name = f"{name}, sheet {title!r}" if len(book.sheet_names) > 1 else name
-    return Table(frame=cells, name=name, first=header + 2), typed, exact
+    return Table(frame=cells, name=name, first=header + 2, other_sheets=tuple(others)), typed, exact
 
 
 def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
@@ -169,55 +182,57 @@ def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[lis
             raise ValueError(f"line {line + 1} has a stray or unclosed quotation mark ({error})") from None
 
 
-def _fit(rows: list[list[str]]) -> tuple[int, int]:
-    """How well a separator split some rows. A cell such as 5;6 shows that it cut at decimal commas."""
-    miscut = sum(_MISCUT.search(cell) is not None for row in rows for cell in row)
-    return sum(map(count_values, rows)) - 2 * miscut, sum(map(len, rows))
+def _as_utf8(source: _Source, encoding: str | None) -> _Source:
+    if encoding is None:
+        with _opened(source) as file:
+            blocks = iter(lambda: file.read(2**16), b"")
+            sample = next((block for block in blocks if not block.isascii() or b"\0" in block), None)
+        if sample is None:
+            return source
+        import chardet
+
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise ValueError("it is not a table in a known format; if it is text, name its encoding with --encoding")
+    return source if encoding.lower() in ("utf-8", "utf-8-sig") else _head(source, -1).decode(encoding).encode()
+
+
+def _separator(head: str) -> str:
+    lines = "\n".join(line[:500] for line in head.splitlines()[:_HEAD_ROWS])
+    if not any(mark in lines for mark in _SEPARATORS[1:]):  # spares the library's slow import
+        return ","
+    from clevercsv import Detector
+
+    dialect = Detector().detect(lines, delimiters=_SEPARATORS, method="consistency")
+    return (dialect and dialect.delimiter) or max(_SEPARATORS, key=lines.count)
 
 
 def _read_text(
-    source: _Source, name: str, encoding: str | None, decimal: str | None, keeps_text: _KeepsText
+    source: _Source, name: str, key: str | None, decimal: str | None, keeps_text: _KeepsText
 ) -> tuple[Table, str]:
-    """Delimited text, and its separator."""
-    if encoding is None and b"\0" not in _head(source, 4):
-        with contextlib.suppress(UnicodeError, pl.exceptions.PolarsError):
-            return _read_delimited(source, name, decimal, keeps_text)
-    data = _head(source, -1)
-    if encoding is None:
-        from charset_normalizer import from_bytes
-
-        guess = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
-        if guess is None:
-            raise ValueError("it is not a table in a known format; if it is text, name its encoding with --encoding")
-        encoding = guess.encoding
-    return _read_delimited(data.decode(encoding), name, decimal, keeps_text)
-
-
-def _read_delimited(source: _Source | str, name: str, decimal: str | None, keeps_text: _KeepsText) -> tuple[Table, str]:
-    """Polars reads well-formed UTF-8. Text that it has refused comes back as `str`, for a slower and kinder parser."""
-    if isinstance(source, str):
-        head = source[:_HEAD_BYTES]
-    else:
-        start = _head(source, _HEAD_BYTES)
-        head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode()
-    head = head.removeprefix("\ufeff")
-    samples = {mark: list(itertools.islice(_rows(head, mark), _HEAD_ROWS)) for mark in "\t;|,"}
-    separator = max(samples, key=lambda mark: _fit([row for row, _ in samples[mark]]))
-    rows = [row for row, _ in samples[separator]]
-    header = find_header(rows)
-    names, skipped = column_names(rows[header]), samples[separator][header][1]
-    if isinstance(source, str):
-        frame = _parse_slowly(source.removeprefix("\ufeff"), separator, header, names)
-    else:
-        options: dict[str, Any] = {"separator": separator, "skip_lines": skipped, "missing_columns": "insert"}
-        options |= {"has_header": False, "glob": False, "eol_char": "\n" if "\n" in head else "\r"}
-        body = rows[header + 1 :]
-        # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
-        points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
-        commas = any("," in cell and count_values([cell]) for row in body for cell in row)
-        plain = decimal == "." or (decimal is None and points and not commas)
+    """Delimited UTF-8, and its separator."""
+    start = _head(source, _HEAD_BYTES)
+    head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode("utf-8-sig")
+    separator = _separator(head)
+    sample = list(itertools.islice(_rows(head, separator), _HEAD_ROWS))
+    rows = [row for row, _ in sample]
+    header = find_header(rows, key)
+    body, skipped = rows[header + 1 :], sample[header][1]
+    # R leaves out the name of its column of row numbers.
+    spare = [row[0] for row in body[:3] if any(row[len(rows[header]) :])]
+    counted = spare in (["1", "2", "3"], ["0", "1", "2"])
+    names = column_names([""] * counted + rows[header])
+    options: dict[str, Any] = {"separator": separator, "skip_lines": skipped, "missing_columns": "insert"}
+    options |= {"has_header": False, "glob": False, "eol_char": "\n" if "\n" in head else "\r"}
+    # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
+    points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
+    commas = any("," in cell and count_values([cell]) for row in body for cell in row)
+    plain = decimal == "." or (decimal is None and points and not commas)
+    try:
         parsed = _parse_numbers(source, names, body, keeps_text, options) if plain else None
         frame = pl.read_csv(source, schema=dict.fromkeys(names, pl.String), **options) if parsed is None else parsed
+    except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
+        frame = _parse_slowly(_head(source, -1).decode("utf-8-sig"), separator, header, names)
     return Table(frame=frame, name=name, first=skipped + 1, unit="line"), separator
 
 
