@@ -141,7 +141,7 @@ def test_removing_the_losers_keeps_what_was_learnt(kind, potential):
 def test_an_automatic_clip_forgets_with_the_discount():
     router, rounds = hr.EXP4(2, 2, clip="auto", discount=0.999, seed=0), 200_000
     router.run(np.tile([0, 1], (rounds, 1)), coins([0.3, 0.7], rounds))
-    assert router.expert_probabilities()[0] > 0.8  # a scale that kept growing would leave 0.55
+    assert router.expert_probabilities()[0] > 0.8  # a scale that kept growing would leave about a half
     scale = router.scale
     router.add(2), router.remove(2)
     assert router.scale == pytest.approx(scale)
@@ -182,3 +182,10 @@ def test_a_subclass_is_handed_back_like_any_other_part(tmp_path):
         hr.load(path, parts=dict)
     loaded = hr.load(path, parts=Counting)
     assert (loaded.choose(), loaded.calls) == (bandit.choose(), 2)
+
+
+def test_rounding_at_a_near_tie_does_not_put_the_bound_below_the_regret():
+    for experts in range(2, 40):
+        learner = hr.Experts(experts, potential="logbarrier", scale=1.0)
+        learner.update(np.eye(experts)[0] * 1e-17)
+        assert learner.certificate().regret <= learner.certificate().bound < 1e-12

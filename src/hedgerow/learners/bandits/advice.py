@@ -11,6 +11,7 @@ from hedgerow.learners.bandits.advice_kernels import first_fault
 from hedgerow.learners.roster import Roster
 from hedgerow.support.checks import Floats, as_floats
 
+_FLOAT = np.dtype(np.float64)
 _TOLERANCE = 1e-4  # on the sum of a distribution, which single precision or printing may have rounded
 
 
@@ -24,16 +25,16 @@ def as_advice(advice: Any, experts: Roster, arms: Roster) -> Floats:
         advice = _from_frame(advice, experts, arms)
     elif type(advice) is not list:
         advice = experts.in_order(advice, "advice")
-    if isinstance(advice, np.ndarray) and advice.ndim == 2:
+    if type(advice) is not list and isinstance(advice, np.ndarray) and advice.ndim == 2:
         table = np.array(as_floats(advice, "advice", (len(experts), len(arms))))
     else:
         if type(advice) is not list and (isinstance(advice, str) or not isinstance(advice, Iterable)):
             raise ValueError(f"advice must give an arm or a distribution for each expert, not {advice!r}")
-        entries, positions = list(advice), arms.positions
+        entries = advice if type(advice) is list else list(advice)
         if len(entries) != len(experts.names):
             raise ValueError(f"advice has {len(entries)} entries for {len(experts)} experts")
         try:
-            return _from_positions(np.array([positions[entry] for entry in entries], np.float64), arms)
+            return _from_positions(np.fromiter(map(arms.positions.__getitem__, entries), _FLOAT, len(entries)), arms)
         except (KeyError, TypeError):
             table = np.array([_distribution(entry, arms) for entry in entries])
     return _checked(table, experts, arms)
