@@ -116,6 +116,13 @@ def test_every_potential_keeps_its_guarantee_along_the_curve(potential):
     assert (frame["low"] <= frame["guarantee"]).all()
 
 
+@pytest.mark.parametrize("scale", [1e-100, 1e-9, 1e-3, 1e9, 1e100])
+@pytest.mark.parametrize("estimator", ["reduced-variance", "importance", "implicit", "resampling"])
+def test_extreme_scales_stay_finite(scale, estimator):
+    learner = hr.Bandit(5, scale=scale, estimator=estimator)
+    assert hr.simulate(learner, NAMES, rounds=1000, seeds=8).frame["regret"].is_finite().all()
+
+
 def test_the_interval_is_students():
     result = hr.simulate("exp3", "stochastic", rounds=200, seeds=10, confidence=0.9)
     regrets, row = result.runs["regret"], result.summary.row(0, named=True)

@@ -6,6 +6,7 @@ taken for every lane before the next begins, and the lanes overlap.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,13 @@ from hedgerow.potentials import regularizer_kernels as power
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
 from hedgerow.support.pointers import address_of, floats_at
+from hedgerow.support.vector_math import greater
 
 EXACT, RANDOM, ADAPTIVE = range(3)
-_PASSED = ("chance", "share", "loss", "inverse", "own", "limit", "least", "rate", "nu", "m0", "m1", "m2", "m3")
-LANE = np.dtype(
-    (np.record, [("learner", "u8"), ("nature", "u8"), ("total", "f8"), ("arm", "i8"), *((x, "f8") for x in _PASSED)])
-)
+_PASSED = ("chance", "share", "loss", "inverse", "own", "limit", "surprise", "least")
+_PASSED_IN_SOLVER = ("rate", "nu", "m0", "m1", "m2", "m3")
+_FLOATS = [(name, "f8") for name in ("total", *_PASSED, *_PASSED_IN_SOLVER)]
+LANE = np.dtype((np.record, [("learner", "u8"), ("nature", "u8"), ("arm", "i8"), *_FLOATS]))
 """The states of a lane's two random streams, the total of its mean losses, and what one step passes to the next."""
 
 
@@ -78,13 +80,23 @@ def _likeliest(weights: Floats) -> int:
 
 
 @inline
+def _drift(lane: Any, scale: float) -> float:
+    """A guess at how much more than the learner's loss the solver's level will rise. It spares most second steps.
+
+    The played arm's probability p becomes p / (1 + x)², and all arms take up the difference, at the rate Σ pᵢ^(3/2).
+    """
+    x = lane.surprise * math.sqrt(lane.share) / scale
+    return float(lane.share * (0.5 * scale * x * (2 + x) / ((1 + x) ** 2 * greater(lane.m1, 1e-3)) - lane.surprise))
+
+
+@inline
 def _close_square_root(lanes: Any, states: Any, tables: Floats, taught: Any) -> None:
     """`close_round` for Tsallis at α = 1/2, whose solver is most of the default bandit's round."""
     reach = floats_at(states[0].parameters, 2)[1]
     for at in taught:
         lane, state = lanes[at], states[at]
         state.own = shifted_sum(state.own, state.least, lane.own)
-        state.level += lane.own - state.least
+        state.level += lane.own + _drift(lane, state.scale) - state.least
         state.least = lane.least
         lane.rate, lane.nu = power.first_guess(0.5, reach, lane.least, 1 / state.scale, state.level)
     for at in taught:
@@ -132,6 +144,7 @@ def _learn(
             write_baselines(tables[at], books[at], flags, lanes[at].limit)
         for at in taught:
             lane = lanes[at]
+            lane.surprise = (lane.loss - tables[at, SCRATCH, lane.arm]) * lane.inverse
             given = (lane.arm, lane.share, lane.loss, lane.inverse, lane.own)
             lane.own = write_estimates(states[at], tables[at], books[at], flags, *given)
         for at in taught:
