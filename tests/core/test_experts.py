@@ -220,6 +220,10 @@ def test_bad_options_are_named(options):
         hr.Experts(2, **options)
 
 
+def test_single_precision_options_are_plain_numbers():
+    assert hr.Experts(2, scale=np.float32(2), discount=np.float16(0.5)).scale == 2
+
+
 def test_state_does_not_grow_and_weights_are_kept_only_on_request():
     learner = hr.Experts(5)
     size = len(pickle.dumps(learner))

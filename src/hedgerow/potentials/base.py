@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -52,7 +51,6 @@ class Solver(NamedTuple):
     keeps_alive: Any = None
 
 
-@dataclass(frozen=True)
 class Potential(Storable, abc.ABC):
     """A smoothed minimum Ψ of the cumulative losses, with Ψ(0) = 0. Its gradient is the distribution to play."""
 

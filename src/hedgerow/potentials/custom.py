@@ -28,7 +28,6 @@ class _UsersPotential(Potential):
     """It never changes and equals only itself, so copies of a learner share it and its solvers."""
 
     _users_own = True
-    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -78,7 +77,7 @@ class Noise(_UsersPotential, Perturbation):
         self._panels(2)  # refuse now what cannot be integrated
 
     def _restore(self) -> None:
-        vars(self)["_panels"] = functools.lru_cache(256)(self._law.panels)
+        self._panels = functools.lru_cache(256)(self._law.panels)
 
     def __repr__(self) -> str:
         return f"Noise({self._law.name}{f', hazard={self._hazard:g}' * (self._hazard < math.inf)})"

@@ -17,7 +17,7 @@ Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
 
 LARGEST = 1e100
 """No input may be larger in size, so that sums of squares stay finite."""
-_REAL = (float, int, np.bool_, numbers.Real)  # the abstract class is slow to test, so it comes last
+_REAL = (float, int, numbers.Real)  # the abstract class is slow to test, so it comes last
 
 
 def as_floats(values: ArrayLike, name: str, shape: tuple[int | None, ...]) -> Floats:
@@ -70,8 +70,9 @@ def as_number(
     most: float = LARGEST,
 ) -> float:  # fmt: skip
     """A finite float within the given open (`above`, `below`) and closed (`least`, `most`) limits."""
-    if isinstance(value, _REAL) and above < value < below and least <= value <= most:  # type: ignore[operator]
-        return float(value)
+    number = value.item() if isinstance(value, np.generic) else value  # the limits overflow single precision
+    if isinstance(number, _REAL) and above < number < below and least <= number <= most:  # type: ignore[operator]
+        return float(number)
     limits = (("above", above), ("at least", least), ("below", below), ("at most", most))
     stated = " and ".join(f"{word} {limit:g}" for word, limit in limits if abs(limit) < LARGEST)
     raise ValueError(f"{name} must be a finite number {stated or f'of size at most {LARGEST:g}'}, not {value!r}")

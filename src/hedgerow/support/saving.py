@@ -46,7 +46,9 @@ class Storable:
             _CLASSES[cls.__name__] = cls
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._transient}
+        found: Any = super().__getstate__()
+        attributes = {**(found[0] or {}), **found[1]} if isinstance(found, tuple) else found or {}  # with slots or not
+        return {name: value for name, value in sorted(attributes.items()) if name not in self._transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

@@ -51,6 +51,7 @@ class Bandit(BanditBase):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
+    __slots__ = ("_draw", "_intact", "_learn")
     _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
 
     def __init__(

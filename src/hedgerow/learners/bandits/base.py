@@ -53,6 +53,8 @@ class BanditBase(Saveable, abc.ABC):
     Each member has a serial number, which is never reused, so a ticket outlives changes to the members.
     """
 
+    # What every step reads. Other attributes become slower once the learner has been saved or copied.
+    __slots__ = ("_arms", "_era", "_high", "_lock", "_low", "_next_id", "_oldest", "_pending")
     _transient: ClassVar[tuple[str, ...]] = ("_lock",)
 
     def __init__(
@@ -105,7 +107,7 @@ class BanditBase(Saveable, abc.ABC):
     def _restore(self) -> None:
         if self._evidence.shape != (len(self._leader), EVIDENCE) or len(self._serials) != len(self._leader):
             raise ValueError("its arrays do not fit together")
-        self._lock = vars(self).get("_lock") or threading.RLock()  # an undo must keep the lock that it holds
+        self._lock = getattr(self, "_lock", None) or threading.RLock()  # an undo must keep the lock that it holds
         interface, book = self._generator.bit_generator.ctypes, self._books[0]
         book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
 
