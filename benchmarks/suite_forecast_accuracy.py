@@ -1,7 +1,7 @@
 """The accuracy of forecast combination on real tables, against results of R's opera 1.2.0 and of profoc.
 
 The data folder holds `forecasts/NAME.csv`, `panels/temp_pnw.csv`, `opera/rmse.json` and opera's predictions in
-`opera/NAME.csv`. Without `--data` this suite has no rows.
+`opera/NAME.csv`. Without `--data` only the tables of `real_tables` are measured, against our own `mlpol`.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 import polars as pl
+import real_tables
 from harness import Row
 
 import hedgerow as hr
@@ -49,10 +50,33 @@ def typo_damages(frame, clean):
             yield float(np.sqrt(squares[later].mean() / clean_squares[later].mean()))
 
 
+def shipped_rows() -> Iterator[Row]:
+    to_mlpol, to_average, damages, alarms = {}, {}, [], 0
+    for name, frame in real_tables.tables():
+        result = hr.combine(frame)
+        ours, alarms = result.scores.combined.rmse, alarms + len(result.suspects)
+        to_mlpol[name] = ours / hr.combine(frame, method="mlpol").scores.combined.rmse
+        to_average[name] = ours / result.scores.average.rmse
+        if frame.height > 4 * RECOVERY_ROUNDS:
+            damages += typo_damages(frame, result)
+    tables = f"{len(to_mlpol)} tables from packages"
+    for peer, shares, most in (("mlpol", to_mlpol, 1 / 1.02), ("plain average", to_average, None)):
+        worst = max(shares, key=shares.get)
+        yield Row(f"{tables}, geometric mean", geometric_mean(shares.values()), peer, 1, 1, "of its RMSE")
+        yield Row("their median", median(shares.values()), peer, 1, 1, "of its RMSE")
+        yield Row(f"their worst ({worst})", shares[worst], peer, 1, most, "of its RMSE")
+    yield Row(f"worst of {len(damages)} typos in them", max(damages), "no typo", 1, 1 / 1.05, "of its RMSE")
+    yield Row("those typos that cost over 5%", sum(damage > 1.05 for damage in damages), unit="typos")
+    yield Row("values wrongly pointed out in them", alarms, unit="values")
+
+
 def rows() -> Iterator[Row]:
-    if "HEDGEROW_DATA" not in os.environ:
-        return
-    data = Path(os.environ["HEDGEROW_DATA"])
+    if "HEDGEROW_DATA" in os.environ:
+        yield from published_rows(Path(os.environ["HEDGEROW_DATA"]))
+    yield from shipped_rows()
+
+
+def published_rows(data) -> Iterator[Row]:
     shares, damages, differences = {}, [], []
     for name, theirs in json.loads((data / "opera/rmse.json").read_text()).items():
         frame = read(data / f"forecasts/{name}.csv")

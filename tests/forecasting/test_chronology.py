@@ -94,3 +94,7 @@ def test_an_hour_that_local_clocks_repeat_never_sees_its_second_pass():
 def test_a_forecasts_origin_is_its_cutoff():
     roles = prepare(VALUES.with_columns(due=DAYS, issue_date=DAYS - timedelta(days=7))).roles
     assert (roles.time, roles.cutoff) == ("due", "issue_date")
+
+
+def test_a_clock_that_is_not_the_rows_own_is_left_alone():
+    assert times(VALUES.with_columns(date=DAYS, sunrise=pl.lit("06:30"))) == DAYS.to_list()

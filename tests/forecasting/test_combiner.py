@@ -36,14 +36,14 @@ class SlowMLpol:
 
     def predict(self, x):
         awake, spread = ~np.isnan(x), self.variances + self.largest
-        weights = (np.maximum(self.regrets + self.doubt * np.sqrt(spread), 0) / (spread + 1e-300))[awake]
+        weights = (np.maximum(self.regrets + self.doubt * np.sqrt(spread + 1e-300), 0) / (spread + 1e-300))[awake]
         return np.average(x[awake], weights=weights if weights.any() else None) if awake.any() else math.nan
 
-    def learn(self, x, prediction, slope):
+    def learn(self, x, prediction, slope, error=math.inf):
         gains = np.nan_to_num(slope * (prediction - x))
         self.regrets = self.discount * self.regrets + gains
         self.variances = self.discount * self.variances + gains**2
-        self.largest = max(self.discount * self.largest, (gains**2).max())
+        self.largest = max(self.discount * self.largest, min((gains**2).max(), (slope * error) ** 2))
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -65,7 +65,7 @@ def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
     combiner, issued = hr.Combiner(7), []
     bases, top = (
         [SlowMLpol(7, discount) for discount in (1, 0.99, 0.9)],
-        SlowMLpol(8, doubt=np.array([1, 1, 0, 1, 0, 0, 0, 0])),
+        SlowMLpol(8, doubt=np.array([2, 1, 0, 0.5, 0, 0, 0, 0])),
     )
     biases, rounds, discounts, corrected = np.zeros(4), np.zeros(4), np.array([1, 0.9, 0.1, 0.9]), [0, 0, 0, 3]
     for t, x in enumerate(forecasts):
@@ -78,8 +78,9 @@ def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
             (members, prediction), y = issued[s], outcomes[s]
             combiner.update(forecasts[s], y, prediction)
             for base, own in zip(bases, members, strict=False):
-                base.learn(forecasts[s], own, 2 * (own - y))
-            top.learn(members, prediction, 2 * (prediction - y) * (np.ptp(members) > 1e-9))  # rounding is no lesson
+                base.learn(forecasts[s], own, 2 * (own - y), own - y)
+            error = (prediction - y) * (np.ptp(members) > 1e-9)  # rounding is no lesson
+            top.learn(members, prediction, 2 * error, error)
             rounds = discounts * rounds + 1
             biases += (y - members[corrected] - biases) / (rounds + discounts)
 
@@ -146,6 +147,40 @@ def test_known_answers(method):
     perfect = hr.Combiner(2, method=method)
     assert (perfect.run(np.full((50, 2), 5), np.full(50, 5)).predictions == 5).all()
     assert perfect.weights() == pytest.approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_row_with_no_outcome_or_no_forecasts_teaches_nothing(method):
+    forecasts, outcomes = stream(60)
+    whole, gapped = hr.Combiner(4, method=method), hr.Combiner(4, method=method)
+    expected = whole.run(forecasts, outcomes).predictions
+    gapped.run(forecasts[:30], outcomes[:30])
+    gapped.update([1, 2, 3, 4], None)
+    gapped.run([[1, 2, 3, 4], [math.nan] * 4], [math.nan, 7])
+    np.testing.assert_array_equal(gapped.run(forecasts[30:], outcomes[30:]).predictions, expected[30:])
+    assert gapped.certificate().bound == pytest.approx(whole.certificate().bound)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_poor_expert_does_not_wake_as_the_leader(method):
+    forecasts, outcomes = stream(10_600, experts=5)
+    forecasts[:, 4] += np.random.default_rng(1).normal(0, 10, len(outcomes))
+    forecasts[300:10_300, 4] = np.nan
+    assert hr.Combiner(5, method=method).run(forecasts, outcomes, keep_weights=True).weights[10_300:, 4].mean() < 0.05
+
+
+def test_pinball_with_no_level_is_the_median():
+    runs = [hr.Combiner(4, loss).run(*stream()) for loss in ("pinball", "pinball_0.5", "absolute")]
+    np.testing.assert_array_equal(runs[0].predictions, runs[1].predictions)
+    np.testing.assert_allclose(2 * runs[0].losses, runs[2].losses, atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "pinball_0.9"])
+def test_rounding_does_not_pick_the_side_of_a_kink(loss):
+    generator = np.random.default_rng(0)
+    counts = generator.poisson(generator.exponential(0.7, (600, 1)), (600, 4)).astype(float)
+    runs = [hr.Combiner(3, loss).run(u * counts[:, 1:], u * counts[:, 0]).predictions / u for u in (1, 1e-9, 0.3)]
+    np.testing.assert_allclose(runs[1:], [runs[0]] * 2, atol=1e-6)
 
 
 def test_regret_is_negative_for_a_forecaster_who_beats_every_expert():

@@ -41,6 +41,42 @@ def test_a_wild_forecast_is_left_out_of_its_own_row():
     assert hr.Combiner(4).run(forecasts, outcomes).predictions[100] == pytest.approx(outcomes[100], abs=5)
 
 
+def test_a_typo_is_left_out_beside_an_expert_that_has_broken():
+    forecasts, outcomes = stream(experts=5)
+    forecasts[60:, 0] = -500
+    forecasts[100, 1] *= 1000
+    combiner = hr.Combiner(5)
+    assert not combiner.run(forecasts, outcomes, keep_weights=True).weights[100, :2].any()
+
+
+def test_two_experts_that_merely_disagree_are_both_heeded():
+    forecasts, outcomes = stream(experts=2)
+    combiner = hr.Combiner(2)
+    combiner.run(forecasts + 500, outcomes + 500)
+    last = outcomes[-1] + 500
+    assert combiner.weights([last, last - 100]).all()
+    assert combiner.weights([last, last * 1000])[1] == combiner.weights([last, 0])[1] == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hopeless_expert_does_not_set_the_pace(seed):
+    """The mean of a growing series falls ever further behind, too gradually to be taken for a typo."""
+    generator = np.random.default_rng(seed)
+    outcomes = 100 * np.exp(np.cumsum(generator.normal(0.008, 0.006, 400)))
+    good = outcomes[:, None] * generator.normal(1, 0.006, (400, 3))
+    forecasts = np.column_stack([good, np.cumsum(outcomes) / np.arange(1, 401)])
+    with_it, without = (hr.Combiner(x.shape[1]).run(x, outcomes).predictions for x in (forecasts, good))
+    assert rmse(with_it, outcomes) < 1.25 * rmse(without, outcomes)
+
+
+def test_the_first_forecast_may_be_mistyped_beside_tiny_errors():
+    forecasts, outcomes = (values + 1e4 for values in stream(experts=2))
+    typed = forecasts.copy()
+    typed[0, 0] *= 1000
+    clean, hurt = (rmse(hr.Combiner(2).run(x, outcomes).predictions[20:], outcomes[20:]) for x in (forecasts, typed))
+    assert hurt <= 1.05 * clean
+
+
 def test_a_real_change_of_scale_is_learnt():
     forecasts, outcomes = stream(300)
     outcomes[150:] += 1000

@@ -7,6 +7,9 @@
 
 Each member learns from the forecast that it issued, so under delay a short memory gets no credit for outcomes that
 it could not have used. Memories count distinct times, not rows.
+
+MLpol's B, the largest squared gain, is taken only over distances within the learner's own error. Otherwise one poor
+rival would set the pace for all, and would keep a weight that is small but, times its distance, ruinous.
 """
 
 from __future__ import annotations
@@ -25,8 +28,10 @@ MEMBERS, AVERAGE, FIRST_CORRECTED = 8, 3, 4
 DISCOUNTS = (1.0, 0.99, 0.9)
 BIAS_DISCOUNTS = (1.0, 0.9, 0.1, 0.9)
 BIAS_BASES = (0, 0, 0, AVERAGE)
-BENEFIT_OF_DOUBT = (1.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0)
-"""The steady members keep some weight until they trail by a standard deviation. The others must first get ahead."""
+BENEFIT_OF_DOUBT = (2.0, 1.0, 0.0, 0.5, 0.0, 0.0, 0.0, 0.0)
+"""A steady member keeps some weight until it trails by this many standard deviations. The rest must get ahead."""
+TIE = 1e-13
+"""An error below this share of the values counts as none, or else rounding would pick the side of a loss's kink."""
 
 # Where each quantity starts in a group's scalars.
 LARGEST = GUARD_SCALARS
@@ -44,7 +49,9 @@ LOW, HIGH, NOTES = MEMBERS, MEMBERS + 1, MEMBERS + 2
 @inline
 def _member_weight(state: Floats, member: int) -> float:
     variance = state[MEMBER_VARIANCES + member] + state[MEMBER_LARGEST]
-    return weight_of(state[MEMBER_REGRETS + member] + BENEFIT_OF_DOUBT[member] * math.sqrt(variance), variance, 0.0)
+    return weight_of(
+        state[MEMBER_REGRETS + member] + BENEFIT_OF_DOUBT[member] * math.sqrt(variance + TINY), variance, 0.0
+    )
 
 
 @inline
@@ -81,11 +88,7 @@ def _issue(x: Floats, lanes: Floats, state: Floats, loss: int, note: Floats) -> 
     for member in range(MEMBERS):
         weight = _member_weight(state, member)
         total, mixed = total + weight, mixed + weight * (note[member] - note[0])
-    if total <= 0:
-        mixed, total = 0.0, MEMBERS
-        for member in range(MEMBERS):
-            mixed += note[member] - note[0]
-    return lesser(greater(note[0] + mixed / total, low), high)
+    return lesser(greater(note[0] + (mixed / total if total > 0 else 0.0), low), high)
 
 
 @inline
@@ -94,7 +97,7 @@ def _explain(x: Floats, lanes: Floats, state: Floats, note: Floats, weights: Flo
     for member in range(MEMBERS):
         total += _member_weight(state, member)
     for member in range(MEMBERS):
-        share = _member_weight(state, member) / total if total > 0 else 1 / MEMBERS
+        share = _member_weight(state, member) / total if total > 0 else 0.0 if member else 1.0
         base = member if member < FIRST_CORRECTED else BIAS_BASES[member - FIRST_CORRECTED]
         lane = 0 if base == AVERAGE else base
         largest = math.inf if base == AVERAGE else state[LARGEST + base]  # no weight at all means equal weights
@@ -102,8 +105,10 @@ def _explain(x: Floats, lanes: Floats, state: Floats, note: Floats, weights: Flo
 
 
 @inline
-def _steady_slope(loss: int, level: float, forecast: float, outcome: float, rounds: float) -> float:
+def _steady_slope(loss: int, level: float, forecast: float, outcome: float, rounds: float, tie: float) -> float:
     """The slope, kept from the poles of the log and percentage losses, where one round would drown all others."""
+    if abs(forecast - outcome) <= tie:
+        return 0.0
     if loss == LOG:
         margin = 1 / (rounds + 2)
         return (forecast - outcome) / (max(forecast, margin) * max(1 - forecast, margin))
@@ -113,7 +118,7 @@ def _steady_slope(loss: int, level: float, forecast: float, outcome: float, roun
 
 @inline
 def _learn_biases(
-    outcome: float, note: Floats, trust: float, tied: bool, state: Floats, loss: int, level: float
+    outcome: float, note: Floats, trust: float, tied: bool, state: Floats, loss: int, level: float, tie: float
 ) -> None:
     """Track the errors' mean, or under the piecewise linear losses their quantile."""
     by_mean = loss in (SQUARE, LOG)
@@ -124,7 +129,7 @@ def _learn_biases(
         if not by_mean:
             if k == 0:
                 state[TYPICAL_ERROR] += trust * (abs(pull) - state[TYPICAL_ERROR]) / min(rounds + 1, 10.0)
-            side = level if pull > 0 else level - 1 if pull < 0 else 0.0
+            side = level if pull > tie else level - 1 if pull < -tie else 0.0
             pull = state[TYPICAL_ERROR] * side / math.sqrt(level * (1 - level))
         state[BIASES + k] += trust * pull / (rounds + BIAS_DISCOUNTS[k])
 
@@ -137,22 +142,24 @@ def _learn(
     low, high = note[LOW], note[HIGH]
     trust = trust_in(x, low, high, prediction, outcome, tied, state)
     trust = 1.0 if loss == LOG else trust
+    tie = TIE * (abs(low) + abs(high) + state[TYPICAL_ERROR])
     for k in range(len(DISCOUNTS)):
         issued, discount = note[k], 1.0 if tied else DISCOUNTS[k]
-        slope = trust * _steady_slope(loss, level, issued, outcome, state[TRUSTED])
+        slope = trust * _steady_slope(loss, level, issued, outcome, state[TRUSTED], tie)
         regrets, variances = lanes[2 * k], lanes[2 * k + 1]
         for i in range(len(x)):
             gain = slope * (issued - x[i] if (x[i] >= low) & (x[i] <= high) else 0.0)
             regrets[i] = discount * regrets[i] + gain
             variances[i] = discount * variances[i] + gain * gain
-        largest = slope * greater(issued - low, high - issued)
+        largest = slope * lesser(greater(issued - low, high - issued), abs(issued - outcome))
         state[LARGEST + k] = greater(discount * state[LARGEST + k], largest * largest)
 
-    slope = trust * _steady_slope(loss, level, prediction, outcome, state[TRUSTED])
+    slope = trust * _steady_slope(loss, level, prediction, outcome, state[TRUSTED], tie)
     regrets, variances = state[MEMBER_REGRETS:MEMBER_VARIANCES], state[MEMBER_VARIANCES:MEMBER_LARGEST]
     largest = learn_gains(note[:MEMBERS], prediction, slope, regrets, variances)
+    largest = lesser(largest, (slope * (prediction - outcome)) ** 2)
     state[MEMBER_LARGEST] = greater(state[MEMBER_LARGEST], largest)
-    _learn_biases(outcome, note, trust, tied, state, loss, level)
+    _learn_biases(outcome, note, trust, tied, state, loss, level, tie)
 
 
 @lean_kernel

@@ -16,13 +16,14 @@ _MINUTE = 60_000_000
 _MINUTES_IN = {"week": 7 * 1440, "day": 1440, "hour": 60, "minute": 1}
 _RANGES = {"quarter": (1, 4), "month": (1, 12), "week": (0, 53), "day": (1, 31), "hour": (0, 25), "minute": (0, 59)}
 _FINER = {"year": ("month", "quarter", "week"), "month": ("day",), "day": ("clock", "hour"), "hour": ("minute",)}
+_CLOCK_NAMES = r"time|clock|hour|^h[er]$|slot|start|interval|period|zeit|heure|hora"
 _SPREADSHEET_EPOCH, _SERIALS = datetime(1899, 12, 30), (20_000, 80_000)
 
 
 def _unit(column: pl.Series) -> str | None:
     """The part of the calendar that a column counts, if its name and its cells agree on one."""
     if holds_clocks(column):
-        return "clock"
+        return "clock" if re.search(_CLOCK_NAMES, name_key(column.name)) else None
     unit = calendar_unit(column.name)
     if unit is None or holds_dates(column):
         return None
@@ -70,7 +71,8 @@ def _joined(time: pl.Series, parts: Mapping[str, pl.Series]) -> pl.Series:
         else:
             counts, (low, high) = _counts(column, unit), _RANGES[unit]
             steps = counts.set(~counts.is_between(low, high).fill_null(False), None).cast(pl.Int64)
-        refuse_first(steps.is_null() & time.is_not_null(), column, f"{{}} is no {unit}; correct it, or use --ignore")
+        cells = column.cast(pl.String).fill_null("")
+        refuse_first(steps.is_null() & time.is_not_null(), cells, f"{{}} is no {unit}; correct it, or use --ignore")
         if unit in ("month", "quarter"):
             time = time.dt.offset_by(((steps - 1) * (1 if unit == "month" else 3)).cast(pl.String) + "mo")
         elif unit == "clock":

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from hedgerow.forecasting.events import ISSUE, KINDS, LEARN
 from hedgerow.forecasting.ledger import Ledger, refusal_finder
 from hedgerow.forecasting.mixers import NO_ROWS, Batch, Mixers, as_loss, why_refused
+from hedgerow.forecasting.tallies import ROUNDS_AWAKE
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.roster import Members, Name, Roster
 from hedgerow.support.checks import Floats, as_floats
@@ -32,7 +33,7 @@ class Combiner(Saveable):
 
     Args:
         experts: A count or a list of names. Dicts, pandas Series and frames are matched by name.
-        loss: "square", "absolute", "percentage", "log", or "pinball_0.9" for any one level.
+        loss: "square", "absolute", "percentage", "log", "pinball" (the median), or "pinball_0.9" for any level.
         method: "auto", "mlpol", or any potential.
 
     Example:
@@ -92,7 +93,7 @@ class Combiner(Saveable):
         self._load(forecasts)
         self._mixers.step(_ISSUE, self._row)
         prediction: float = self._row.predictions.item()
-        if self._mixers.note_width and prediction == prediction:
+        if self._mixers.method == "auto" and prediction == prediction:
             self._awaited[prediction, zlib.crc32(self._forecasts.data)] = self._row.notes.tolist()[0]
             if len(self._awaited) > MOST_AWAITED:
                 self._awaited.popitem(last=False)
@@ -119,6 +120,8 @@ class Combiner(Saveable):
                 return
             if math.isnan(issued):
                 raise ValueError("prediction is NaN; pass the forecast that was issued for this row, or None")
+            if issued != row.predictions[0] and not math.isnan(row.outcomes[0]):
+                self._mixers.forfeit_guarantee(0)
             row.predictions[0] = issued
             row.notes[0] = self._awaited.pop((issued, zlib.crc32(self._forecasts.data)), row.notes[0])
             self._mixers.step(_LEARN, row)
@@ -163,6 +166,8 @@ class Combiner(Saveable):
     def remove(self, expert: Name) -> None:
         """Drop an expert, from the certificate too. To keep it there, give it NaN forecasts instead."""
         position = self._roster.remove(expert)
+        if self._ledger.sums[0, ROUNDS_AWAKE, position]:
+            self._mixers.forfeit_guarantee(0)
         self._rearrange(np.delete(np.arange(len(self._roster) + 1), position))
 
     def _rearrange(self, sources: Any) -> None:
@@ -172,4 +177,4 @@ class Combiner(Saveable):
 
     def certificate(self) -> Certificate:
         """The regret so far, and the bound max_i Σ_t slope(ŷ_t, y_t) · (ŷ_t − x_{t,i}) that convexity gives."""
-        return self._ledger.certificate(self._mixers.loss)
+        return self._ledger.certificate(self._mixers)

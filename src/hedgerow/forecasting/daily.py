@@ -109,11 +109,11 @@ def _as_text(labels: pl.Series) -> pl.Series:
 def _keyed(entries: Entries, memory: DailyMemory, settings: Settings) -> pl.DataFrame:
     """The table's keys on the clock, with their groups and outcomes. The memory makes room for them."""
     keys = entries.keys.with_columns(_as_text(labels) for labels in entries.keys if labels.name in ("series", "by"))
-    keys = clocked(keys, settings.delay, memory.steps)
+    keys = clocked(keys, settings.delay, settings.pool, memory.steps)
     if isinstance(settings.delay, int) and settings.delay:
         recent = pl.int_range(pl.len()).reverse() <= settings.delay + 1
-        steps = time_steps(keys, memory.steps)
-        memory.steps = steps.filter(recent.over("series") if "series" in keys.columns else recent)
+        steps = time_steps(keys, settings.pool, memory.steps)
+        memory.steps = steps.filter(recent.over("series") if "series" in steps.columns else recent)
     labels, groups = grouped(keys, settings.pool, memory.labels)
     memory.make_room(entries.experts, labels, levels_of(labels, settings.level))
     return keys.with_columns(group=groups, outcome=pl.Series(entries.outcomes, nan_to_null=True))
@@ -183,11 +183,11 @@ class _Day:
         )
         return suspects_among(entries, self.order[news[self.order]], batch.groups, self.memory.ledger, roles)
 
-    def latest_weights(self) -> tuple[Floats, Floats]:
-        """The weights and biases of a copy that has also learnt the outcomes held back."""
+    def caught_up(self) -> Mixers:
+        """A copy of the learners that has also learnt the outcomes held back."""
         ahead = self.memory.mixers.part(slice(None))
         ahead.play(self._events(self.order[:0], self.has_outcome & ~self._due()), self.batch)
-        return ahead.explain(self.memory.latest)
+        return ahead
 
 
 def _unissued(keys: pl.DataFrame) -> pl.DataFrame:
@@ -221,11 +221,12 @@ def run_day(
     suspects = day.suspects(keys, roles)
     file.write(memory, day.keys.filter(day.arrived).select(before.columns))
 
-    weights, bias = day.latest_weights()
+    mixers = day.caught_up()
+    weights, bias = mixers.explain(memory.latest)
     return shown, Findings(
         experts=tuple(memory.experts),
         labels=pl.DataFrame() if memory.labels is None else memory.labels,
-        levels=memory.mixers.levels,
+        mixers=mixers,
         ledger=memory.ledger,
         weights=weights,
         bias=bias,

@@ -57,14 +57,16 @@ def _split(counts: pl.DataFrame, series: str, workers: int) -> list[pl.Series]:
 
 
 def _merged(parts: list[Findings]) -> Findings:
-    ledger = Ledger(0, 0)
+    ledger, mixers = Ledger(0, 0), parts[0].mixers.part(slice(0))
+    for name in ("lanes", "scalars", "levels"):
+        setattr(mixers, name, np.concatenate([getattr(part.mixers, name) for part in parts]))
     ledger.sums = np.concatenate([part.ledger.sums for part in parts])
     ledger.totals = np.concatenate([part.ledger.totals for part in parts])
     products = [part.products for part in parts if part.products is not None]
     return Findings(
         experts=parts[0].experts,
         labels=pl.concat([part.labels for part in parts]),
-        levels=np.concatenate([part.levels for part in parts]),
+        mixers=mixers,
         ledger=ledger,
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),

@@ -42,7 +42,7 @@ class Findings:
 
     experts: tuple[str, ...]
     labels: pl.DataFrame
-    levels: Floats
+    mixers: Mixers
     ledger: Ledger
     weights: Floats
     bias: Floats
@@ -65,6 +65,8 @@ class Run:
 
     def count(self, ledger: Ledger, rows: Integers, issued: Floats) -> History | None:
         batch, watched = self.batch._replace(predictions=issued), self._watched_rows
+        if issued is not self.batch.predictions:  # quantiles that were uncrossed are not the learners' own
+            self.mixers.forfeit_guarantee(batch.groups[rows[issued[rows] != self.batch.predictions[rows]]])
         if self.times is None:
             ledger.add(rows, batch, self.mixers)
             return None
@@ -85,7 +87,7 @@ def _is_delayed(events: Integers) -> bool:
 
 def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor | None) -> tuple[Floats, Findings]:
     """Combine a whole table from a blank start. Return the forecasts issued, and the findings."""
-    keys = clocked(entries.keys, settings.delay)
+    keys = clocked(entries.keys, settings.delay, settings.pool)
     labels, groups = grouped(keys, settings.pool)
     mixers = Mixers(settings.method, settings.loss, len(entries.experts), levels_of(labels, settings.level))
     scored = entries.has_forecast & ~np.isnan(entries.outcomes)
@@ -105,7 +107,7 @@ def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Exec
     return issued, Findings(
         experts=entries.experts,
         labels=labels,
-        levels=mixers.levels,
+        mixers=mixers,
         ledger=ledger,
         weights=weights,
         bias=bias,
@@ -147,7 +149,7 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
         roles=roles,
         loss=settings.loss,
         method=method_name(settings.method),
-        certificate=findings.ledger.certificate(settings.loss),
+        certificate=findings.ledger.certificate(findings.mixers),
         weights=Weights(
             groups=pl.DataFrame({str(titles[labels.name]): labels for labels in findings.labels}),
             experts=tuple(names),
@@ -155,7 +157,7 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
             bias=findings.bias,
         ),
         scores=_scores(findings, settings.loss, names),
-        coverage=findings.ledger.coverage(findings.levels) if settings.loss == "pinball" else {},
+        coverage=findings.ledger.coverage(findings.mixers.levels) if settings.loss == "pinball" else {},
         suspects=tuple(findings.suspects),
         daily=findings.daily,
         history=history,

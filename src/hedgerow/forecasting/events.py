@@ -18,6 +18,9 @@ from hedgerow.support.jit import lean_kernel
 ISSUE, LEARN, LEARN_TIED = range(3)
 """An event is `KINDS * row + kind`. A tied outcome has the same time as the one learnt before it."""
 KINDS = 4
+LEARNT, UNPROVEN = -2, -1
+"""The last scalars of a method with a guarantee: how many outcomes it has learnt, which is also its one note, and
+whether anything has happened that the proof excludes."""
 
 
 @lean_kernel

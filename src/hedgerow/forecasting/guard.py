@@ -48,13 +48,23 @@ def _runners_up(forecasts: Floats, low: float, high: float) -> tuple[float, floa
 
 @inline
 def screen(forecasts: Floats, low: float, high: float, guard: Floats) -> tuple[float, float]:
-    """Narrow the forecasts' range so as to leave out one that stands far from all the others."""
-    if high - low <= FENCE * guard[PEAK]:
-        return low, high
+    """Narrow the forecasts' range so as to leave out, one by one, those that stand far from all the others."""
+    while high - low > FENCE * guard[PEAK]:
+        least, most = _without_wildest(forecasts, low, high, guard)
+        if least == low and most == high:
+            break
+        low, high = least, most
+    return low, high
+
+
+@inline
+def _without_wildest(forecasts: Floats, low: float, high: float, guard: Floats) -> tuple[float, float]:
     second_least, second_most = _runners_up(forecasts, low, high)
     if second_least > second_most:  # of two forecasts, only the last outcome can tell which is wild
         nearer = low if abs(low - guard[LAST]) < abs(high - guard[LAST]) else high
-        if guard[TRUSTED] > 0 and guard[PEAK] > 0 and high - low > FENCE * abs(nearer - guard[LAST]):
+        # That is weak evidence, so the gap must also dwarf one of the two values, or else the errors.
+        usual = max(abs(nearer - guard[LAST]), min(abs(low), abs(high), FENCE**2 * guard[PEAK]))
+        if guard[TRUSTED] > 0 and guard[PEAK] > 0 and high - low > FENCE * usual:
             return nearer, nearer
         return low, high
     usual = guard[PEAK] if guard[PEAK] > 0 else 10 * max(abs(second_least), abs(second_most))
@@ -91,7 +101,7 @@ def _judge(size: float, yardstick: float, gauge: Floats) -> float:
     reach, trust = GROWTH * yardstick, 1.0
     if size > reach:
         # Both factors of a gain can be as large as the distance, so the cube makes the wildest rounds count least.
-        trust = max((reach / size) ** 3, 1e-12)
+        trust = max((reach / size) ** 3, 1e-24)
         size = min(size, reach * GROWTH ** min(gauge[STREAK] ** 2, 100.0)) if reach > 0 else size
     gauge[PEAK] = greater(gauge[PEAK], size)
     return trust

@@ -6,15 +6,16 @@ import numpy as np
 
 from hedgerow.forecasting.entries import Entries, column_of
 from hedgerow.forecasting.ledger import Ledger
+from hedgerow.forecasting.mixers import CELLS_PER_CALL
 from hedgerow.forecasting.result import Suspect
 from hedgerow.forecasting.roles import Roles
-from hedgerow.forecasting.tallies import MOST_SUSPECTS, mark_suspects
+from hedgerow.forecasting.tallies import MOST_SUSPECTS, add_products, mark_suspects
 from hedgerow.support.checks import Floats, Integers
 
 MOST_MIXED = 200
 """The best fixed mixture is sought among at most this many experts; its cost grows as their square."""
 MOST_LISTED = 1000
-_CELLS_PER_BLOCK = 1 << 16
+_ROWS_PER_BLOCK = 224  # a power of two would map every expert's errors to the same lines of the cache
 
 
 def suspects_among(entries: Entries, rows: Integers, groups: Integers, ledger: Ledger, roles: Roles) -> list[Suspect]:
@@ -38,16 +39,13 @@ def error_products(entries: Entries) -> Floats | None:
     experts = len(entries.experts)
     if experts > MOST_MIXED:
         return None
-    products, size = np.zeros((experts, experts)), _CELLS_PER_BLOCK // experts
-    scored = entries.has_forecast & ~np.isnan(entries.outcomes)
-    for first in range(0, len(scored), size):
-        block = slice(first, first + size)
-        errors = entries.forecasts[block] - entries.outcomes[block, None]
-        errors[~scored[block]] = 0.0
-        products += errors.T @ errors
+    products, errors = np.zeros((experts, experts)), np.empty((experts, _ROWS_PER_BLOCK))
+    rows, size = np.flatnonzero(entries.has_forecast & ~np.isnan(entries.outcomes)), CELLS_PER_CALL // experts
+    for first in range(0, len(rows), size):
+        add_products(rows[first : first + size], entries.forecasts, entries.outcomes, errors, products)
         if np.isnan(products.trace()):
             return None
-    return products
+    return products + np.tril(products, -1).T
 
 
 def best_mixture(products: Floats) -> Floats:

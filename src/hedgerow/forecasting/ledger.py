@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.forecasting import tallies
+from hedgerow.forecasting.guarantees import penalty_and_guarantees
 from hedgerow.forecasting.mixers import CELLS_PER_CALL, NO_ROWS, Batch, Mixers, rearranged
 from hedgerow.forecasting.result import Score, Scores
 from hedgerow.forecasting.tallies import (
@@ -90,17 +91,42 @@ class Ledger(Storable):
         )
         return regret, bound
 
-    def certificate(self, loss: str) -> Certificate:
+    def _guarantee(self, each: Floats | None, bound: float) -> float | None:
+        if each is None:
+            return None
+        compared = np.max(self.sums[:, LOSS_BESIDE] + self.sums[:, EXPERT_LOSS], axis=1, initial=0.0)
+        guarantee = float(np.sum(each + 2 * ROUNDING * (each + compared)))
+        # The proofs are for exact arithmetic. They say nothing where the experts differ by no more than rounding.
+        return guarantee if bound <= guarantee < math.inf else None
+
+    def certificate(self, mixers: Mixers) -> Certificate:
+        """For learners that have learnt exactly the rows counted here."""
         regret, bound = self.regret_and_bound()
+        penalty, each = penalty_and_guarantees(mixers)
+        guarantee = self._guarantee(each, bound)
         claim = (
-            f"Measured after the fact, in total {loss} loss, on the forecasts as issued. The regret is against the "
-            "best expert, each on its own rows. The bound also covers every fixed mixture of the experts that have "
-            "no gaps. It promises nothing about future rows."
+            f"Measured after the fact, in total {mixers.loss} loss, on the forecasts as issued. The regret is against "
+            "the best expert, each on its own rows. The bound also covers every fixed mixture of the experts that "
+            "have no gaps. "
         )
+        if guarantee is not None:
+            claim += "The guarantee holds in advance, for all data whose rounds have gradients of these sizes."
+        elif mixers.method == "auto":
+            claim += "It promises nothing about future rows; the other methods have a guarantee in advance."
+        else:
+            claim += (
+                "It promises nothing about future rows. A guarantee needs each outcome before the next forecast, "
+                "the learner's own forecasts, and no change of experts."
+            )
         if len(self.totals) > 1:
-            claim += f" Both are sums over {len(self.totals):,} groups of rows, each with its own best."
-        rounds = int(self.totals[:, ROUNDS].sum())
-        return Certificate(rounds=rounds, regret=regret, penalty=0.0, stability=bound, guarantee=None, claim=claim)
+            claim += f" All are sums over {len(self.totals):,} groups of rows, each with its own best."
+        stability = bound - penalty
+        while penalty + stability < bound:  # the sum must not be rounded down
+            stability = math.nextafter(stability, math.inf)
+        return Certificate(
+            rounds=int(self.totals[:, ROUNDS].sum()), regret=regret, penalty=penalty, stability=stability,
+            guarantee=guarantee, claim=claim,
+        )  # fmt: skip
 
     def scores(self, loss: str, experts: Sequence[str]) -> Scores:
         totals, sums = self.totals.sum(axis=0), self.sums.sum(axis=0)

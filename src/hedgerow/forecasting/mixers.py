@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgerow.forecasting import auto, mlpol
-from hedgerow.forecasting.events import ISSUE, KINDS
+from hedgerow.forecasting.events import ISSUE, KINDS, UNPROVEN
 from hedgerow.forecasting.losses import LARGEST_VALUE, LOG, LOSSES, PERCENTAGE
 from hedgerow.support.checks import Floats, Integers, as_number, one_of
 from hedgerow.support.jit import bind
@@ -125,6 +125,11 @@ class Mixers(Storable):
         self.scalars = rearranged(self.scalars, len(levels), np.arange(self.scalars.shape[1]), axis=1)
         self.levels = np.array(levels, dtype=np.float64)
         self._restore()
+
+    def forfeit_guarantee(self, groups: Integers | int) -> None:
+        """Note that these groups did something that the proof of a guarantee excludes."""
+        if self.method != "auto":
+            self.scalars[groups, UNPROVEN] = 1.0
 
     def part(self, groups: slice) -> Mixers:
         """An independent copy of some of the groups."""

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 
-from hedgerow.forecasting.events import ISSUE, KINDS
+from hedgerow.forecasting.events import ISSUE, KINDS, LEARNT, UNPROVEN
 from hedgerow.forecasting.losses import slope_of
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
 from hedgerow.support.vector_math import greater
 
-LANES, SCALARS, NOTES = 2, 1, 0
+LARGEST, FIRST_LARGEST, JUMPS = range(3)
+"""B, its first positive value, and how often it has more than doubled."""
+LANES, SCALARS, NOTES = 2, 5, 1
 TINY = 1e-300
 
 
@@ -72,8 +74,8 @@ def play(
     """Play the events; see `hedgerow.forecasting.events`."""
     for step in range(len(events)):
         row = events[step] // KINDS
-        group, x = groups[row], forecasts[row]
-        regrets, variances, largest = lanes[group, 0], lanes[group, 1], scalars[group, 0]
+        group, x, noted = groups[row], forecasts[row], min(row, len(notes) - 1)
+        regrets, variances, largest = lanes[group, 0], lanes[group, 1], scalars[group, LARGEST]
         if events[step] % KINDS == ISSUE:
             total = mixed = 0.0
             for i in range(len(x)):
@@ -81,10 +83,17 @@ def play(
                 total += weight if x[i] == x[i] else 0.0
                 mixed += weight * (x[i] if x[i] == x[i] else 0.0)
             predictions[row] = mixed / total if total > 0 else plain_average(x)
+            notes[noted, 0] = scalars[group, LEARNT]
             if len(explained):
                 add_shares(x, -math.inf, math.inf, regrets, variances, largest, 1.0, explained[step])
         elif not (math.isnan(predictions[row]) or math.isnan(outcomes[row])):
             slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
             square = learn_gains(x, predictions[row], slope, regrets, variances)
             if square > largest:  # seldom, so that the next round need not wait for it
-                scalars[group, 0] = square
+                scalars[group, LARGEST] = square
+                scalars[group, JUMPS] += square > 2 * largest
+                if largest == 0:
+                    scalars[group, FIRST_LARGEST] = square
+            if notes[noted, 0] != scalars[group, LEARNT]:
+                scalars[group, UNPROVEN] = 1.0
+            scalars[group, LEARNT] += 1

@@ -58,10 +58,11 @@ def off_clock(times: pl.Series, keys: pl.DataFrame) -> pl.Series:
     return times.cast(keys.schema["time"])
 
 
-def clocked(keys: pl.DataFrame, delay: int | str, earlier: pl.DataFrame | None = None) -> pl.DataFrame:
+def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFrame | None = None) -> pl.DataFrame:
     """Put "time" and "cutoff" on the clock, and add "known": the latest time whose outcome the entry may use.
 
-    A delay in steps counts the distinct times of each series, with those in `earlier` (from `time_steps`).
+    A delay in steps counts the distinct times of each series, with those in `earlier` (from `time_steps`). Pooled
+    series count them together, so that their one learner's clock never runs backwards.
     """
     kind, has_cutoffs = clock_kind(keys), "cutoff" in keys.columns
     start = keys["cutoff" if has_cutoffs else "time"]
@@ -75,15 +76,15 @@ def clocked(keys: pl.DataFrame, delay: int | str, earlier: pl.DataFrame | None =
     keys = keys.with_columns(**clocks, known=_on_clock(start, kind) - (not has_cutoffs))
     if isinstance(delay, str) or not delay:
         return keys
-    steps = time_steps(keys, earlier)
+    steps = time_steps(keys, pool, earlier)
     known = pl.col("time").shift(delay + 1, fill_value=NEVER)
-    lookup = steps.with_columns(known=known.over("series") if "series" in keys.columns else known)
+    lookup = steps.with_columns(known=known.over("series") if "series" in steps.columns else known)
     return keys.drop("known").join(lookup, on=steps.columns, how="left", maintain_order="left")
 
 
-def time_steps(keys: pl.DataFrame, earlier: pl.DataFrame | None) -> pl.DataFrame:
-    """The distinct times of each series, in order."""
-    steps = keys.select(name for name in ("series", "time") if name in keys.columns)
+def time_steps(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None) -> pl.DataFrame:
+    """The distinct times of each series, or of the pool, in order."""
+    steps = keys.select(["series", "time"] if "series" in keys.columns and not pool else "time")
     return (steps if earlier is None else pl.concat([earlier, steps])).unique().sort("time")
 
 
@@ -92,16 +93,21 @@ def grouped(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None = None)
     names = [name for name in ("series", "by", "level") if name in keys.columns and not (pool and name == "series")]
     if not names:
         return pl.DataFrame(), np.zeros(keys.height, np.int64)
-    own, runs = keys.select(names), None
-    if (changes := own.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))).sum().item() < own.height / 4:
-        # The rows come series by series, so one row of each run is enough to look up.
-        own, runs = own.filter(changes.to_series()), changes.to_series().cum_sum().to_numpy() - 1
+    # Only the first row with each label is looked up. Where rows come series by series, finding it needs no hashing.
+    own = keys.select(names)
+    leads = own.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
+    if leads.sum() < own.height / 4:
+        own, places = own.filter(leads), leads.cum_sum().to_numpy() - 1
+    else:
+        firsts = own.with_row_index().select(pl.first("index").over(names)).to_series().to_numpy()
+        is_first = firsts == np.arange(own.height, dtype=firsts.dtype)
+        own, places = own.filter(is_first), is_first.cumsum().take(firsts) - 1
     labels = own.unique().sort(names)
     if earlier is not None:
         labels = pl.concat([earlier, labels]).unique(maintain_order=True)
     found = own.join(labels.with_row_index("group"), on=names, how="left", maintain_order="left")
     groups = found["group"].to_numpy().astype(np.int64)
-    return labels, groups if runs is None else groups[runs]
+    return labels, groups.take(places)
 
 
 def levels_of(labels: pl.DataFrame, level: float) -> Floats:

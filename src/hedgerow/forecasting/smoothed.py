@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hedgerow.forecasting import smoothed_kernels as kernels
-from hedgerow.learners.leader_kernels import STATE
+from hedgerow.forecasting.smoothed_kernels import STATE
 from hedgerow.potentials.base import Potential, Solver, solver_for
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.jit import bind
@@ -15,14 +15,14 @@ from hedgerow.support.pointers import python_address_of, raise_failure
 class Smoothed:
     """Plays events with a potential, preparing its solver for each number of experts when that is first met."""
 
-    LANES, SCALARS, NOTES = kernels.LANES, STATE.itemsize // 8, 0
+    LANES, SCALARS, NOTES = kernels.LANES, STATE.itemsize // 8, 1
 
     def __init__(self, potential: Potential, experts: int) -> None:
         self._potential = potential
         self._solvers = np.zeros(experts + 1, kernels.SOLVER)
         self._kept_alive: list[Solver] = []
         whole, real, table = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
-        example = (whole, whole, table, real, real, np.empty((0, 0, 0)), np.empty(0, STATE), real, 0, table)
+        example = (whole, whole, table, real, real, table, np.empty((0, 0, 0)), np.empty(0, STATE), real, 0, table)
         self._play = bind(kernels.play, *example, self._solvers)
 
     def play(
@@ -30,7 +30,7 @@ class Smoothed:
         notes: Floats, lanes: Floats, scalars: Floats, levels: Floats, loss: int, explained: Floats,
     ) -> None:  # fmt: skip
         """Play the events; see `hedgerow.forecasting.events`."""
-        arrays = (groups, forecasts, outcomes, predictions, lanes, scalars.ravel().view(STATE), levels)
+        arrays = (groups, forecasts, outcomes, predictions, notes, lanes, scalars.ravel().view(STATE), levels)
         backups = [(array, array.copy()) for array in (lanes, scalars) if self._potential._users_own]
         while len(events):
             played, needed = self._play(events, *arrays, loss, explained, self._solvers)

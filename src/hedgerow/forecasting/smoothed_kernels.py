@@ -15,6 +15,7 @@ from hedgerow.forecasting.events import ISSUE, KINDS
 from hedgerow.forecasting.guard import extremes
 from hedgerow.forecasting.losses import slope_of
 from hedgerow.forecasting.mlpol import add_shares, plain_average
+from hedgerow.learners import leader_kernels
 from hedgerow.learners.leader_kernels import (
     LEAST_SCALE,
     LOSSES,
@@ -35,6 +36,10 @@ from hedgerow.support.jit import inline, kernel
 KEPT_LOSSES, KEPT_WEIGHTS, KNOWN, LANES = range(4)
 SOLVER = np.dtype((np.record, [("address", "i8"), ("parameters", "i8"), ("per_gap", "f8")]))
 FAILED = -1
+RANGES = ("largest_range", "ranges", "squared_ranges")
+_TALLIES = ("excess", *RANGES, "learnt", "unproven")
+STATE = np.dtype((np.record, leader_kernels.STATE.descr + [(name, "f8") for name in _TALLIES]))
+"""A leader's state, then what its guarantee is evaluated at. The excess is its loss above each round's least."""
 
 
 @inline
@@ -70,6 +75,8 @@ def _learn(
         if not lanes[KNOWN, members[k]]:
             table[LOSSES, k], lanes[KNOWN, members[k]], joined = state.own, 1.0, True
     if joined:
+        if state.learnt:
+            state.unproven = 1.0
         state.least, state.scale = least_of(table[LOSSES]), max(state.scale, LEAST_SCALE)
         state.hold = state.discount = 1.0
         retune(state, state.height)
@@ -77,6 +84,12 @@ def _learn(
     for k in range(table.shape[1]):  # less the learner's own loss, which is also what a sleeper is charged
         forecast = x[members[k]]
         table[SCRATCH, k] = slope * (forecast - prediction) if forecast == forecast else 0.0
+    low, high = extremes(table[SCRATCH])
+    state.excess -= low
+    state.largest_range = max(state.largest_range, high - low)
+    state.ranges += high - low
+    state.squared_ranges += (high - low) ** 2
+    state.learnt += 1
     charge(state, table, table[SCRATCH], 0.0)
     for k in range(table.shape[1]):
         lanes[KEPT_LOSSES, members[k]], lanes[KEPT_WEIGHTS, members[k]] = table[LOSSES, k], table[WEIGHTS, k]
@@ -84,8 +97,8 @@ def _learn(
 
 @kernel
 def play(
-    events: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, lanes: Floats,
-    states: Any, levels: Floats, loss: int, explained: Floats, solvers: Any,
+    events: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, notes: Floats,
+    lanes: Floats, states: Any, levels: Floats, loss: int, explained: Floats, solvers: Any,
 ) -> tuple[int, int]:  # fmt: skip
     """Play events until one needs an empty entry of `solvers`, which is indexed by the number of experts.
 
@@ -99,7 +112,7 @@ def play(
         if learning and (math.isnan(predictions[row]) or math.isnan(outcomes[row])):
             continue
         group, x, count = groups[row], forecasts[row], 0
-        state = states[group]
+        state, note = states[group], notes[min(row, len(notes) - 1)]
         for i in range(experts):
             members[count] = i
             count += _is_member(lanes[group], x, i, learning)
@@ -113,9 +126,12 @@ def play(
         state.solver, state.parameters = solvers[count].address, solvers[count].parameters
         if learning:
             state.per_gap = solvers[count].per_gap
+            if note[0] != state.learnt:
+                state.unproven = 1.0
             slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
             _learn(state, table, members, x, lanes[group], predictions[row], slope)
         else:
+            note[0] = state.learnt
             predictions[row] = _issue(
                 state, table, members, x, awake, explained[step] if len(explained) else unexplained
             )
