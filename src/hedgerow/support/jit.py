@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
@@ -23,6 +24,7 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "rea
 _INLINE = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from hedgerow((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
+_bound: dict[Any, Any] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -52,7 +54,18 @@ def bind(function: Function, *example: Any) -> Function:
     """
     if numba.config.DISABLE_JIT:
         return function
-    return cast(Function, cast(Any, function).compile(tuple(numba.typeof(value) for value in example)))
+    # Working out Numba's types takes far longer than the rest of making a learner.
+    key = (function, *map(_kind, example))
+    if key not in _bound:
+        _bound[key] = cast(Any, function).compile(tuple(numba.typeof(value) for value in example))
+    return cast(Function, _bound[key])
+
+
+def _kind(value: Any) -> Any:
+    """All that decides a value's Numba type."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else getattr(value, "dtype", type(value))
 
 
 def read_only(array: Any) -> Any:

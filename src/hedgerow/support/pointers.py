@@ -101,7 +101,7 @@ def _address_of(typing: Any, data: Any) -> Any:
 
 def python_floats_at(address: int, count: int) -> Floats:
     """The array that starts at an address. Its owner must outlive it."""
-    return np.frombuffer((ctypes.c_double * int(count)).from_address(int(address)))
+    return np.ctypeslib.as_array((ctypes.c_double * int(count)).from_address(int(address)))
 
 
 def python_callback_address(callback: Any) -> int:

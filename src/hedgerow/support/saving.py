@@ -48,7 +48,7 @@ class Storable:
     def __getstate__(self) -> dict[str, Any]:
         found: Any = super().__getstate__()
         attributes = {**(found[0] or {}), **found[1]} if isinstance(found, tuple) else found or {}  # with slots or not
-        return {name: value for name, value in sorted(attributes.items()) if name not in self._transient}
+        return {name: value for name, value in attributes.items() if name not in self._transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

@@ -60,7 +60,7 @@ def raised(p: float, power: float) -> float:
 def inverse_probability(book: Book, probability: float, scale: float) -> float:
     """The estimator's stand-in for 1 / probability."""
     if book.estimator == IMPLICIT:
-        return 1 / (probability + book.hazard / (2 * scale) * raised(probability, book.power))
+        return float(1 / (probability + book.hazard / (2 * scale) * raised(probability, book.power)))
     if book.estimator == RESAMPLING:
         # Redrawing until the arm comes up again takes a geometric number of draws, so draw that number.
         draws = np.floor(math.log1p(-uniform(book)) / math.log1p(-lesser(probability, 1.0))) + 1
@@ -74,7 +74,7 @@ def baseline_limit(book: Book, scale: float, arms: int) -> float:
 
     A baseline can make an estimate negative. The limit keeps that from more than doubling the round's gap.
     """
-    return greater(1 - arms * book.floor, 0.0) * scale / (book.hazard * (1 + book.power))
+    return float(greater(1 - arms * book.floor, 0.0) * scale / (book.hazard * (1 + book.power)))
 
 
 @inline

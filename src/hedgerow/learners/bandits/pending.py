@@ -60,6 +60,7 @@ def unpack(packed: dict[str, Any]) -> dict[int, Ticket]:
     pending: dict[int, Ticket] = {}
     start = 0
     for (id, arm, era, length), chances in zip(packed["counts"].tolist(), packed["chances"].tolist(), strict=True):
-        pending[id] = (arm, *chances, era, None if length < 0 else packed["notes"][start : start + length].copy())
+        notes = None if length < 0 else packed["notes"][start : start + length].copy()
+        pending[id] = (arm, chances[0], chances[1], era, notes)
         start += max(length, 0)
     return pending
