@@ -288,3 +288,12 @@ def test_a_workbook_keeps_old_dates_and_long_ids(run):
     run("in.csv", "--out", "out.xlsx")
     written = read_table("out.xlsx", text=["id"])
     assert (written["time"][0][:10], written["id"][0]) == (old["time"][0], str(10**17 + 1))
+
+
+def test_a_narrow_terminal_keeps_rows_whole(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "50")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    printed = re.sub("\x1b\\[[0-9;]*m", "", run("in.csv", "--quantiles", "0.1,0.3,0.5,0.7,0.9"))
+    assert max(map(len, printed.splitlines())) <= 50
+    assert re.search(r"best expert +[\d.]+ +\S+ (lower|higher)\n", printed)
+    assert re.search(r"quantile +0\.9\n +share +[\d.]+%\n", printed)

@@ -105,6 +105,8 @@ def test_a_workbook_keeps_every_digit_and_its_own_row_numbers(tmp_path):
 
 def test_text_with_a_thousands_point_in_a_workbook_is_not_read_as_a_fraction(tmp_path):
     path = workbook(tmp_path / "book.xlsx", {"Data": [["y", "a"], ["2.317,55", 1], ["1.081", 2]]})
+    assert read_table(path)["y"].to_list() == [2317.55, 1081]
+    path = workbook(tmp_path / "book.xlsx", {"Data": [["y", "a"], ["2.317,55", 1], ["1.081", 2], [1500, 3]]})
     with pytest.raises(ValueError, match=r"row 3, column 'y'.*thousands point"):
         read_table(path)
 
@@ -293,3 +295,12 @@ def test_r_leaves_its_row_numbers_out_of_the_header(saved):
 def test_the_only_accent_may_come_late(saved, encoding, name):
     content = "town,y\n" + "Bern,1\n" * 20_000 + f"{name},2\n"
     assert read_table(saved(content.encode(encoding))).row(-1) == (name, 2)
+
+
+def test_a_workbook_whose_text_could_have_thousands_points_needs_the_flag(tmp_path):
+    path = workbook(tmp_path / "book.xlsx", {"Data": [["Title"], ["y", "a"], ["2.214", 1995], ["2.160", 1985]]})
+    with pytest.raises(ValueError, match=r"row 3, column 'y'.*--decimal"):
+        read_table(path)
+    assert read_table(path, decimal=",").rows() == [(2214, 1995), (2160, 1985)]
+    stored = workbook(tmp_path / "book.xlsx", {"Data": [["Title"], ["y", "a"], [2.214, 1], ["#N/A", 2], [2.161, 3]]})
+    assert read_table(stored)["y"].to_list() == [2.214, None, 2.161]

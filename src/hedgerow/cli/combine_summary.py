@@ -17,7 +17,7 @@ from hedgerow.support.cells import to_numbers
 from hedgerow.support.tables import Table
 from hedgerow.support.text import counted, number, printable
 
-_MOST_EXPERTS, _MOST_ROWS, _BAR = 8, 5, 24
+_MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
 
 
 def print_json(result: Combination, table: Table) -> None:
@@ -115,6 +115,8 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
         printer.line(daily)
     if scores := findings.score_table(result):
         printer.gap()
+        if printer.width < _NARROW:  # the verdict names the best expert, and the certificate counts the outcomes
+            scores = [[name.partition(":")[0], figure, gain] for name, _, figure, gain in scores]
         printer.table(scores[1:], header=scores[0], highlight=0)
     printer.gap()
     verdict, good = findings.verdict(result)
@@ -123,7 +125,10 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
         _print_weights(printer, result.weights)
     if scores and (coverage := findings.coverage_table(result)):
         printer.heading("Coverage", "the share of outcomes at or below each quantile")
-        printer.line("   ".join(f"{level}: {share}" for level, share in coverage[1:]))
+        across = max(1, (printer.width - 12) // 8)
+        for first in range(1, len(coverage), across):
+            levels, shares = zip(*coverage[first : first + across], strict=True)
+            printer.table([["share", *(f"{share:>6}" for share in shares)]], header=["quantile", *levels])
     if in_memory := isinstance(result.frame, pl.DataFrame):
         _print_waiting(printer, result)
     if scores:

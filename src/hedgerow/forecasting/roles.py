@@ -201,7 +201,7 @@ def _summarises(values: pl.DataFrame, row: int, rest: pl.Series) -> bool:
             if len(others) < 4:
                 return False
             if "sum" in fits and abs(others.sum() - cell) <= 1e-4 * abs(cell):
-                fits["sum"] += np.count_nonzero(others) > 2
+                fits["sum"] += int(np.count_nonzero(others) > 2)
             else:
                 fits.pop("sum", None)
             if "mean" in fits and abs(others.mean() - cell) <= 2e-3 * others.std() and len(others) >= 10:

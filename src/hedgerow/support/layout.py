@@ -73,7 +73,7 @@ def _tidied(column: pl.Series) -> pl.Series:
     return text.str.replace("−", "-", literal=True) if text.str.contains("−", literal=True).any() else text
 
 
-def _decimal_mark(cells: pl.DataFrame, separator: str) -> str:
+def _decimal_mark(cells: pl.DataFrame, separator: str | None) -> str:
     """The mark that most cells need. If all fit both, as 1.234 does, the separator may speak for one."""
     votes, unclear = {".": 0, ",": 0}, []
     for column in cells:
@@ -94,7 +94,7 @@ def _decimal_mark(cells: pl.DataFrame, separator: str) -> str:
         doubtful |= separator != ";"
     else:
         doubtful = (doubtful and separator != ",") or (separator == ";" and cells.height < 10)
-        doubtful |= any(other != mark for _, other in unclear)
+        doubtful |= separator is None or any(other != mark for _, other in unclear)
     if doubtful:
         text = _tidied(column)
         problem = "the mark in {} could be a decimal or separate thousands; pass --decimal point or --decimal comma"
@@ -113,7 +113,7 @@ def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
 
 
 def with_numbers(
-    cells: pl.DataFrame, mark: str | None, separator: str, exact: Mapping[str, pl.Series] | None = None
+    cells: pl.DataFrame, mark: str | None, separator: str | None, exact: Mapping[str, pl.Series] | None = None
 ) -> list[pl.Series]:
     """Each column of text as numbers, if it holds nothing else. `exact` has cells that a workbook stores as numbers."""
     mark = mark or _decimal_mark(cells, separator)

@@ -26,6 +26,7 @@ MOST_BYTES = 64 * 2**30
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 60
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
+_MAY_BE_GROUPED = r"^-?(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"
 _SEPARATORS, _ENCODINGS = [",", ";", "\t", "|"], ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 
 _Source = Path | bytes
@@ -86,6 +87,7 @@ def open_table(
     """
     piped = os.fspath(path) == "-"
     name = "standard input" if piped else os.fspath(path)
+    separator: str | None
     labels = set(map(name_key, text))
     source: _Source = sys.stdin.buffer.read() if piped else Path(path)
     try:
@@ -104,7 +106,7 @@ def open_table(
             return Table(frame=pl.read_ipc(_head(source, -1)), name=name)
         if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             table, cells, exact = _read_workbook(source, name, sheet, key)
-            separator = ","
+            separator = None
         else:
             source = _as_utf8(source, encoding)
             table, separator = _read_text(source, name, key, decimal, lambda column: name_key(column) in labels)
@@ -153,17 +155,22 @@ def _read_workbook(
             raise ValueError("no sheet holds a table of numbers")
         title, *others = [title for title, rows in heads.items() if rows_naming(rows, key)] or heads
         rows, cells = heads[title], book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        header = find_header(rows, key)
         # As text, numbers are rounded to nine places.
-        numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        loaded = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float")
+        numbers, places = loaded.to_polars(), loaded.selected_columns
     except fastexcel.FastExcelError as error:
         raise ValueError(f"it cannot be read as a workbook: {error}") from None
-    header = find_header(rows, key)
     cells.columns = numbers.columns = column_names(rows[header])
     cells, numbers = cells.slice(header + 1), numbers.slice(header + 1)
     cells = cells.with_columns(pl.all().str.strip_prefix("1899-12-31 "))  # the day given to a clock with no date
     exact = {}
-    for text, number in zip(cells, numbers, strict=True):
+    for text, number, place in zip(cells, numbers, places, strict=True):
         stored = text.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$").fill_null(False)
+        digits = text.filter(stored)
+        if digits.str.contains(".", literal=True).any() and digits.str.contains(_MAY_BE_GROUPED).all():
+            column = book.load_sheet(title, header_row=None, skip_rows=header + 1, use_columns=[place.absolute_index])
+            stored &= column.selected_columns[0].dtype != "string"
         exact[text.name] = number.set(~stored, None)
     typed = pl.DataFrame(text.set(exact[text.name].is_not_null(), None) for text in cells)
     name = f"{name}, sheet {title!r}" if len(book.sheet_names) > 1 else name

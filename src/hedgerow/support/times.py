@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from datetime import UTC, date, datetime, timedelta, timezone
 
@@ -10,7 +11,7 @@ from dateutil import parser
 
 from hedgerow.support.cells import CellError, filled_text, is_text, refuse_first, to_numbers
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d(:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?)?)?")
 _DAY_AND_CLOCK = r"(?i)^(.*?\d),?[ T_]+(\d\d?:\d\d[\d:.,]*[a-z ]*(?:[-+][\d:]+)?)$"
 _DAY_OR_MONTH = re.compile(r"([a-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d{2,4}\b", re.IGNORECASE)
 _QUARTER_OR_WEEK = [
@@ -90,7 +91,9 @@ def _spread(cells: pl.Series, read: dict[str, datetime | None]) -> tuple[pl.Seri
     zoned = [bool(time and time.tzinfo) for time in read.values()]
     times = [time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time for time in read.values()]
     codes = cells.cast(pl.Enum(list(read))).to_physical()
-    return pl.Series(cells.name, times, pl.Datetime("us")).gather(codes), pl.Series(zoned, dtype=bool).gather(codes)
+    return pl.Series(cells.name, times, pl.Datetime("us")).gather(codes), pl.Series(zoned, dtype=pl.Boolean).gather(
+        codes
+    )
 
 
 def to_clocks(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -121,7 +124,8 @@ def _days(text: pl.Series, day_first: bool | None) -> tuple[pl.Series, pl.Series
 
 
 def _dates(text: pl.Series, day_first: bool | None) -> pl.Series:
-    day, clock = text.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
+    spaced = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
+    day, clock = spaced.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
     times, zoned = _days(day.fill_null(text).alias(text.name), day_first)
     if clock.count():
         since_midnight, zoned_clock = to_clocks(clock.fill_null("00:00"))
@@ -137,7 +141,8 @@ def _iso_times(text: pl.Series) -> pl.Series | None:
     """The quick way, for a column that is all in the ISO form of its first cell."""
     if not text.count() or not (first := _ISO.fullmatch(text.drop_nulls()[0])):
         return None
-    form = "%Y-%m-%d" + f"{first[1]}%H:%M:%S" * bool(first[1]) + "%.f" * bool(first[2]) + "%#z" * bool(first[3])
+    pieces = (f"{first[1]}%H:%M", ":%S", "%.f", "%#z")
+    form = "%Y-%m-%d" + "".join(itertools.compress(pieces, first.groups()))
     times = text.str.to_datetime(form, time_unit="us", strict=False, cache=False)
     return times if times.count() == text.count() and text.str.contains(r"^\d{4}").all() else None
 
