@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -83,13 +84,33 @@ def test_against_the_formulas_however_the_log_is_cut(monkeypatch, options, name,
 
 def test_the_default_model_uses_only_earlier_rows():
     log = [{**row, "q_a": 0, "q_b": 0, "q_c": 0} for row in rich_log(12)]
-    mean = np.average([row["reward"] for row in log[:8]], weights=[1, 2] * 4)
-    for arm in "ab":
-        seen = [(1 / (1 - row["pdrop"]), row["reward"]) for row in log[:8] if row["arm"] == arm]
-        for t, row in enumerate(log):
-            fitted = (sum(f * r for f, r in seen) + mean) / (sum(f for f, _ in seen) + 1)
-            row[f"q_{arm}"] = log[0]["reward"] if t < 8 else fitted
-    assert hr.evaluate(log, "a").doubly_robust.value == pytest.approx(slow_estimates(log, lambda row: {"a": 1})[2])
+    for t, row in enumerate(log[1:], 1):
+        seen = [(1 / (1 - old["pdrop"]), old["reward"], old["arm"]) for old in log[: 1 if t < 9 else 9]]
+        mean = sum(f * r for f, r, _ in seen) / sum(f for f, _, _ in seen)
+        for arm in "ab":
+            own = [(f, r) for f, r, played in seen if played == arm]
+            row[f"q_{arm}"] = (sum(f * r for f, r in own) + mean) / (sum(f for f, _ in own) + 1)
+    assert hr.evaluate(log, "a").doubly_robust.value == pytest.approx(slow_estimates(log[1:], lambda row: {"a": 1})[2])
+
+
+@pytest.mark.parametrize("predictions", [None, {1: "q"}, {0: "q", 1: "q"}])
+def test_the_doubly_robust_estimate_is_exactly_unbiased(predictions):
+    """Averaged over every log of three rows that a policy which reacts to its last arm can make."""
+    mean = 0
+    for arms in itertools.product((0, 1), repeat=3):
+        chances = [0.7 if arm == last else 0.3 for last, arm in zip((0, *arms), arms, strict=False)]
+        log = {"arm": arms, "probability": chances, "reward": [5.0 * arm + 2 for arm in arms], "q": [1] * 3}
+        result = hr.evaluate({**log, "available": ["[0, 1]"] * 3}, 0, predictions=predictions)
+        mean += np.prod(chances) * result.doubly_robust.value
+    assert mean == pytest.approx(2)
+
+
+def test_logs_in_memory_with_more_than_the_columns_needed():
+    arrays = {name: np.array(KNOWN[key]) for name, key in zip(("action", "pscore", "reward"), KNOWN, strict=True)}
+    feedback = {"n_rounds": 4, **arrays, "position": None, "context": np.zeros((4, 3)), "action_context": np.eye(2)}
+    for log in (feedback, pd.DataFrame(KNOWN).assign(context=[{"a": 1}, "x", 3, None])):
+        assert hr.evaluate(log, 0).ips.value == pytest.approx(0.625)
+    assert "holds no lists" in hr.evaluate({**KNOWN, "available": ["0;1"] * 4}).notes[0]
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
@@ -244,3 +265,10 @@ def test_the_command(tmp_path):
     assert answer["estimates"]["policy"]["doubly_robust"]["low"] == pytest.approx(expected.doubly_robust.low)
     assert "over 300 decisions" in run()
     assert json.loads(run("--replay", "tsallis", "--seed", "0", "--json"))["rounds"] > 0
+
+
+def test_a_store_knows_the_arms_that_it_never_played(store):
+    bandit = store.create("one", hr.Bandit(5))
+    bandit.update(bandit.choose(), reward=1)
+    assert sorted(it.matches for it in hr.evaluate(bandit).values()) == [0, 0, 0, 0, 1]
+    assert hr.evaluate(bandit, "uniform").ips.value == pytest.approx(1)

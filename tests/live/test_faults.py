@@ -1,6 +1,8 @@
+import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -96,3 +98,40 @@ def test_a_write_that_the_system_refuses_loses_nothing(tmp_path):
     *ids, message = printed.splitlines()
     assert "full" in message
     assert hr.Store(tmp_path / "store.db")["one"].choose().id == len(ids) > 0
+
+
+FORKED_IN_BATCH = """
+import os, sys
+import hedgerow as hr
+
+store = hr.Store(sys.argv[1])
+bandit = store.create("one", hr.Bandit(2))
+with store.batch():
+    store._database.read("PRAGMA cache_size = 1")  # so that the open transaction reaches the shared log
+    for _ in range(300):
+        bandit.choose()
+    if not os.fork():
+        for call in (bandit.choose, lambda: list(store), lambda: hr.Store(store.path)):
+            try:
+                call()
+            except hr.StoreError as error:
+                print(error)
+        sys.exit()
+    assert os.wait()[1] == 0
+    bandit.choose()
+"""
+
+
+def test_a_child_forked_within_a_batch_is_refused_and_harms_nothing(tmp_path):
+    """Its calls would join a transaction that only its parent can commit, and so be acknowledged and lost."""
+    command = [sys.executable, "-c", FORKED_IN_BATCH, tmp_path / "store.db"]
+    assert subprocess.check_output(command, text=True, timeout=300).count("forked within a batch") == 3
+    assert hr.Store(tmp_path / "store.db").log("one")["id"].to_list() == list(range(301))
+
+
+def test_a_spawned_worker_is_handed_a_stored_bandit(store):
+    bandit = store.create("one", hr.Bandit(2))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        decision = pool.submit(bandit.choose, request_id="r").result(300)
+    assert bandit.choose(request_id="r") == decision
+    assert bandit.update(decision, reward=1)

@@ -31,6 +31,11 @@ FILES = {
     "plain": CSV,
     "open bandit": CSV.replace("arm,probability,reward", "item_id,propensity_score,click"),
     "open bandit, renamed": CSV.replace("arm,probability", "action,pscore"),
+    "open bandit, as its manual has it": CSV.replace("arm,probability,reward", "item_id,action_prob,click"),
+    "pandas lists": CSV.replace("\n", ",\"['1', '2']\"\n").replace("\"['1', '2']\"", "available", 1),
+    "json array": json.dumps([{"arm": a, "reward": r, "prob": p, "id": 10**50} for a, r, p in DECISIONS], indent=2),
+    "vw, tags with colons": "1 2 | x\n" + "".join(f"{a}:{c}:{p} '12:30 | x\n" for a, c, p in DECISIONS),
+    "dsjson, capitals": "\n".join(event(*it).replace("_cost", "_Cost").replace("_prob", "_Prob") for it in DECISIONS),
     "european": "Run 7\n\n" + CSV.replace(",", ";").replace(".", ",").replace("\n", "\r\n") + ";;\r\n",
     "bars": CSV.replace(",", "|"),
     "pending": CSV + "2,0.5,\n",
@@ -97,6 +102,8 @@ def test_a_shared_line_is_no_action_and_pdrop_is_a_weight(tmp_path):
         (event(1, 0, 0.5) + "\n" + event(1, 0, 0.5)[:50], "line 2: it is not JSON"),
         (event(1, 0, 0.5, pdrop=1), "line 1, column 'pdrop'"),
         (event(1, 0, 0.5, _labelIndex=1), "line 1: .*_labelIndex"),
+        ('{"_outcomes": [{"_label_cost": 0, "_a": [0], "_p": [1]}]}', "line 1: .*several slots"),
+        ('[{"arm": 1, "prob": 1, "cost": 0}, {"arm": 1, "prob": 0}]', "record 2, column 'prob'"),
         (event(1, "x", 0.5), "line 1: .*_label_cost"),
         (event(1, 0, 0.5, a=[2, 3]), "line 1, column 'arm': .*not among those available"),
     ],
@@ -167,3 +174,10 @@ def test_standard_input_and_the_error_line():
     assert done.returncode == 1
     assert done.stderr.startswith("error: standard input, line 6, column 'probability'")
     assert done.stderr.count("\n") == 1
+
+
+def test_json_lines_may_lack_a_field_for_long_and_have_one_called_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "PART_ROWS", 32)
+    rows = [{"arm": 1, "prob": 1, "reward": 1, "line": "red"}] + [{"arm": 1, "prob": 1}] * 5
+    result = hr.evaluate(written(tmp_path, "\n".join(map(json.dumps, rows))), where={"line": "red"})
+    assert (result.rows, result.skipped) == (1, 5)

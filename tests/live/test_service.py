@@ -25,8 +25,9 @@ JSON = {"Content-Type": "application/json"}
 
 
 @contextmanager
-def serving(store, **options):
-    server = uvicorn.Server(uvicorn.Config(create_app(store, **options), port=0, log_config=None, ws="none"))
+def serving(store, root_path="", **options):
+    app = create_app(store, **options)
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none", root_path=root_path))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
@@ -110,6 +111,8 @@ def test_refusals_name_the_cause_and_change_nothing(client, store):
         ("/one/feedback/batch", '{"feedback": [{"id": 0, "loss": 1}, {"id": 9, "loss": 1}]}', 404, "id 9"),
         ("/one/choose", '{"allowed": []}', 422, "allowed is empty"),
         ("/none/choose", "{}", 404, "unknown learner 'none'"),
+        ("", '{"name": "..", "arms": 2}', 422, "no URL can spell"),
+        ("", '{"name": "two", "arms": ["a", 1.5]}', 422, r"^arms\.1: [^;]*string, or [^;]*integer$"),
         ("", '{"name": "one", "arms": 2}', 409, "already exists"),
         ("", '{"name": "two", "arms": 1000000000}', 422, "10000"),
         ("", '{"name": "two", "arms": 2, "wait": 5}', 422, "wait requires missing"),
@@ -207,12 +210,13 @@ def test_without_a_token_no_web_page_can_drive_it(client, store):
         assert client.post("/learners/one/choose", headers=headers).status_code == 200
 
 
-def test_a_token_is_required_once_set(store):
-    with serving(store, token="s3cret") as client:
+@pytest.mark.parametrize("root_path", ["", "/behind/a/proxy"])
+def test_a_token_is_required_once_set(store, root_path):
+    with serving(store, root_path, token="s3cret") as client:
         for given in ("", "Bearer", "Bearer s3cre", "Basic s3cret"):
             assert client.get("/learners", headers={"Authorization": given}).status_code == 401
         assert client.get("/learners", headers={"Authorization": "Bearer s3cret", "Host": "shop.example"}).json() == []
-        assert client.get("/health").status_code == 200
+        assert client.get("/health").status_code == client.head("/health").status_code == 200
         assert client.get("/openapi.json").json()["security"] == [{"token": []}]
     with pytest.raises(ValueError, match="token must be"):
         create_app(store, token="")
@@ -238,6 +242,19 @@ def test_a_held_database_is_a_503_until_it_is_free(store):
         assert client.post("/learners/one/choose").json()["id"] == 0
 
 
+def test_a_damaged_log_is_a_503(client, store):
+    with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
+        other.execute("UPDATE decisions SET id = 5")
+    answer = client.get("/learners/one/log")
+    assert answer.status_code == 503
+    assert "damaged" in answer.json()["detail"]
+
+
+def test_a_request_id_may_be_a_number(client):
+    client.post("/learners/one/choose", json={"request_id": 1041})
+    assert client.post("/learners/one/feedback", json={"request_id": "1041", "loss": 1}).json()["counted"] == 1
+
+
 def test_a_refusal_does_not_harm_the_requests_that_share_its_commit(client, store):
     def play(number):
         decision = client.post("/learners/one/choose").json()
@@ -251,7 +268,8 @@ def test_a_refusal_does_not_harm_the_requests_that_share_its_commit(client, stor
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C as a signal")
-def test_one_command_starts_it_and_ctrl_c_stops_it(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_one_command_starts_it_and_a_signal_stops_it_cleanly(tmp_path, stop):
     command = [sys.executable, "-m", "hedgerow", "serve", "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "HEDGEROW_TOKEN"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -260,8 +278,9 @@ def test_one_command_starts_it_and_ctrl_c_stops_it(tmp_path):
             address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
             with httpx.Client(base_url=address, trust_env=False, timeout=120) as client:
                 client.post("/learners", json={"name": "one", "arms": 2}).raise_for_status()
-            server.send_signal(signal.SIGINT)
+            server.send_signal(stop)
             assert (server.communicate(timeout=30)[1], server.returncode) == ("", 0)
         finally:
             server.kill()
+    assert not (tmp_path / "hedgerow.db-wal").exists()
     assert list(hr.Store(tmp_path / "hedgerow.db")) == ["one"]

@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -126,6 +127,7 @@ def test_a_clock_set_back_delays_only_the_decisions_made_before(store, clock):
     bandit.choose()
     clock.now -= 1000
     bandit.choose()
+    assert store.log("one")["provisional"].all()
     clock.now += 11
     assert (bandit.pending, bandit.expired) == (1, 1)
 
@@ -153,6 +155,8 @@ def test_a_clock_set_back_delays_only_the_decisions_made_before(store, clock):
         (lambda b: b.store.create("one", hr.Bandit(2)), "already exists"),
         (lambda b: b.store.create("", hr.Bandit(2)), "must be text"),
         (lambda b: b.store.create("two", hr.Bandit([1, "1"])), "look the same"),
+        (lambda b: b.store.create("two", hr.Bandit(2, missing=0)), "missing needs wait"),
+        (lambda b: b.choose(request_id=True), "must be text"),
         (lambda b: b.store.create("two", "bandit"), "not a str"),
         (lambda b: b.store.export("one", b.store.path), "the store itself"),
     ],
@@ -343,8 +347,51 @@ def test_a_store_of_each_version_resumes(fixtures, tmp_path, version):
         for name, advice in (("plain", []), ("advised", [["b", "c"]])):
             learner, log = store[name], store.log(name)
             assert (learner.arms, learner.decisions, learner.pending) == (["b", "c", "d"], 12, 2)
+            assert log["reward"].to_list() == [t % 3 / 2 for t in range(2, 12)] + [None] * 2
+            assert log["available"][1] == '["b", "c"]'
+            # The snapshot still means what the events do.
+            assert learner.probabilities(*advice) == pytest.approx(learner.rebuild().probabilities(*advice))
             assert learner.choose(*advice, request_id="r11") == log.select("id", "arm", "probability").row(11)
             assert learner.update(request_id="r11", reward=1)
             assert learner.choose(*advice).id == 12
             assert learner.certificate().rounds == 11
             assert learner.certificate().loss == pytest.approx(log["loss"].sum())
+        timed = store["timed"]
+        assert (timed.arms, timed.wait, timed.bounds, timed.expired, timed.pending) == ([1, 2], 60, (0, 10), 5, 0)
+        assert store.log("timed")["reward"].to_list() == [2, 1, 2, 3, 2, 5, 2, 7, 2, 9]
+        assert timed.probabilities() == pytest.approx(timed.rebuild().probabilities())
+
+
+def test_a_later_release_upgrades_the_file_under_a_running_worker(store):
+    bandit = store.create("one", hr.Bandit(ARMS))
+    sql(store.path, "PRAGMA user_version = 99")
+    with pytest.raises(hr.StoreError, match="upgrade hedgerow"):
+        bandit.choose()
+    assert not sql(store.path, "SELECT * FROM events")
+
+
+@pytest.mark.parametrize("given", [1041, np.int64(1041), uuid.UUID(int=7)])
+def test_a_request_id_may_be_a_number_or_a_uuid(store, given):
+    bandit = store.create("one", hr.Bandit(ARMS))
+    assert bandit.choose(request_id=given) == bandit.choose(request_id=str(given))
+    assert bandit.update(request_id=given, reward=1)
+    with pytest.raises(hr.UnknownDecision, match=f"request_id '{given}' already has"):
+        bandit.update(request_id=str(given), reward=0)
+
+
+def test_a_backup_is_whole_or_absent_and_waits_for_no_writer(store, tmp_path):
+    bandit, folder = store.create("one", hr.Bandit(ARMS)), tmp_path / "backups"
+    folder.mkdir()
+    store.path.chmod(0o600)
+    with ThreadPoolExecutor(1) as pool, store.batch():
+        bandit.choose()
+        pool.submit(store.backup, folder / "good.db").result(60)
+    with hr.Store(shutil.copy(folder / "good.db", tmp_path)) as copy:
+        assert copy["one"].decisions == 0
+    assert (folder / "good.db").stat().st_mode == store.path.stat().st_mode
+    store.close()
+    content = store.path.read_bytes()
+    store.path.write_bytes(content[: 4 * 4096].ljust(len(content), b"\0"))
+    with pytest.raises(hr.StoreError, match="damaged"):
+        store.backup(folder / "bad.db")
+    assert [path.name for path in folder.iterdir()] == ["good.db"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -44,6 +45,8 @@ def serve(
         raise ValueError(f"cannot listen on {printable(host)}, port {port}: {cause}") from None
     # Connections inherit this. Without it, each answer waits for the client's delayed acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Uvicorn raises the signal again once it has stopped. As Ctrl-C, it lets the store close and fold its -wal file in.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listener, Store(file) as store, contextlib.suppress(KeyboardInterrupt):
         app = create_app(store, token=token, most_bytes=max_body)
         for name in store:  # so that no request waits for a learner to be compiled

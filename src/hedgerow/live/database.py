@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import sqlite3
 import threading
@@ -117,12 +118,21 @@ class Database:
                     self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
         elif application != APPLICATION_ID:
             raise StoreError(f"{self.name} is not a hedgerow store")
-        elif version > SCHEMA_VERSION:
+        else:
+            self._check_version(version)
+            if create:
+                self.read("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting
+
+    def _check_version(self, version: int) -> None:
+        if version > SCHEMA_VERSION:
             raise StoreError(f"{self.name} has schema version {version}; upgrade hedgerow to open it")
-        elif create:
-            self.read("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting
+
+    def _check_fork(self) -> None:
+        if self.path in _forked_in_batch:
+            raise StoreError(f"{self.name} cannot be used by a process that was forked within a batch; fork outside it")
 
     def _connect(self) -> sqlite3.Connection:
+        self._check_fork()
         address = f"{self.path.as_uri()}?mode={self._mode}"
         connection = sqlite3.connect(address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False)
         try:
@@ -185,6 +195,7 @@ class Database:
 
     def _begin(self) -> None:
         me, arrival = threading.get_ident(), time.monotonic()
+        self._check_fork()
         if _writers.get(self.path) == me:
             raise StoreError(f"{self.name} is in a batch of another Store in this thread; use that Store")
         self._threads.enter()
@@ -195,6 +206,7 @@ class Database:
             raise StoreError(f"{self.name} cannot be locked ({error})") from None
         _writers[self.path] = me
         self.run("BEGIN IMMEDIATE", since=arrival)
+        self._check_version(self.run("PRAGMA user_version")[0][0])  # a later release may have upgraded the file since
         self._changes = self._alive().total_changes
 
     def _commit(self) -> None:
@@ -218,6 +230,8 @@ class Database:
         self._threads.leave()
 
     def _alive(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._check_fork()
         if not (self._connection and self._connection.in_transaction):  # SQLite gives up on a full disk, for one
             raise StoreError(f"{self.name} could not be written, and the whole batch was undone; the disk may be full")
         return self._connection
@@ -231,7 +245,7 @@ class Database:
             yield
         except BaseException as error:
             self.rollbacks += changes != connection.total_changes
-            if not isinstance(error, GeneratorExit) and connection.in_transaction:
+            if not isinstance(error, GeneratorExit) and self._connection and connection.in_transaction:
                 self.run("ROLLBACK TO part")
                 self.run("RELEASE part")
             raise
@@ -253,9 +267,17 @@ class Database:
 
     __del__ = _disconnect
 
+    def _abandon(self) -> None:
+        """In a child, never touch the parent's open transaction: even closing it would write to their shared memory."""
+        _forked_in_batch.add(self.path)
+        connection, self._connection = self._connection, None
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+        self._disconnect()  # the parent keeps the file locks, and they no longer outlive it
+
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
 _writers: dict[Path, int] = {}
+_forked_in_batch: set[Path] = set()
 _registry_lock, _paused = threading.Lock(), contextlib.ExitStack()
 
 
@@ -275,5 +297,12 @@ def _after_fork() -> None:
     _paused.pop_all().close()
 
 
+def _after_fork_in_child() -> None:
+    for database in _databases:
+        if database.path in _writers:
+            database._abandon()
+    _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

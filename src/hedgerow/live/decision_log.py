@@ -22,6 +22,7 @@ _STORED = {
 }  # fmt: skip
 _COLUMNS = ", ".join(_STORED).replace("arm", "CAST(arm AS TEXT)")
 _ROWS = f"SELECT {_COLUMNS} FROM decisions WHERE learner = ? AND id >= ? AND id < ? ORDER BY id"
+_CHANGES = "SELECT step, arm, joined FROM arm_changes WHERE learner = ? ORDER BY step, rowid"
 _FORMULA = f"'*{FORMULA}"
 
 
@@ -37,11 +38,12 @@ class DecisionLog:
         self._overdue, self._provisional = -1.0, self._end
         if wait is not None:
             self._overdue = time.time() - wait
-            waiting = "SELECT id FROM pending WHERE learner = ? AND time >= ? ORDER BY time LIMIT 1"
-            self._provisional = (read(waiting, (key, self._overdue)) or [[self._end]])[0][0]
-        self._changes = read("SELECT step, arm, joined FROM arm_changes WHERE learner = ? ORDER BY rowid", (key,))
-        self._ever = {arm for _, arm, _ in self._changes}
-        self._arm_type = pl.Int64 if all(isinstance(arm, int) for arm in self._ever) else pl.String
+            waiting = "SELECT coalesce(min(id), ?) FROM pending WHERE learner = ? AND time >= ?"
+            self._provisional = read(waiting, (self._end, key, self._overdue))[0][0]
+        self._changes = read(_CHANGES, (key,))
+        self.arms = {arm for _, arm, _ in self._changes}
+        """Every arm that the learner has had."""
+        self._arm_type = pl.Int64 if all(isinstance(arm, int) for arm in self.arms) else pl.String
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """At least one frame."""
@@ -55,9 +57,9 @@ class DecisionLog:
                     arms[arm] = None
                 else:
                     arms.pop(arm, None)
-            return None if len(arms) == len(self._ever) else json.dumps(list(arms))
+            return None if len(arms) == len(self.arms) else json.dumps(list(arms))
 
-        size = min(_PAGE, 16 + 2**21 // max(len(self._ever), 1))  # each row may list the arms
+        size = min(_PAGE, 16 + 2**21 // max(len(self.arms), 1))  # each row may list the arms
         for first in range(self._start, max(self._end, self._start + 1), size):
             last = max(first, min(first + size, self._end))
             rows = self._database.read(_ROWS, (self._key, first, last))

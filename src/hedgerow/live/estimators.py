@@ -74,13 +74,19 @@ class Tally:
 
     def __init__(self) -> None:
         self._sums, self._heaviest = np.zeros((len(_SUMS), 1)), np.zeros(1)
+        self._unmodelled = self._sums.copy()
 
     def grow(self, policies: int) -> None:
         """Newcomers take the history of policy 0, which matches no row."""
         more = policies - len(self._heaviest)
         if more:
-            self._sums = np.hstack([self._sums, np.repeat(self._sums[:, :1], more, axis=1)])
-            self._heaviest = np.append(self._heaviest, np.zeros(more))
+            columns = np.pad(np.arange(len(self._heaviest)), (0, more))
+            self._sums, self._unmodelled = self._sums[:, columns], self._unmodelled[:, columns]
+            self._heaviest = self._heaviest[columns]
+
+    def begin_model(self) -> None:
+        """Mark the rows so far as those that a fitted model could not predict."""
+        self._unmodelled = self._sums.copy()
 
     def add_base(self, sums: Any) -> None:
         """Add the sums of f, f², f v, f² v and f² v², with a column per policy."""
@@ -97,9 +103,12 @@ class Tally:
 
     def estimate(
         self, policy: int, *, total: float, centre: float, outcomes: tuple[float, float], limits: tuple[float, float],
-        confidence: float,
+        confidence: float, fitted: bool,
     ) -> Estimate:  # fmt: skip
-        """`total` is Σ f over the log, `outcomes` is their range, and no interval reaches beyond `limits`."""
+        """`total` is Σ f over the log, `outcomes` is their range, and no interval reaches beyond `limits`.
+
+        If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
+        """
         s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
         z, heaviest = float(ndtri((1 + confidence) / 2)), float(self._heaviest[policy])
 
@@ -125,8 +134,9 @@ class Tally:
         ips = ratio(s["wr"] + centre * s["w"], raw_squares, s["wrf"] + centre * s["wf"], s["f"], s["ff"], 0.0, 0.0)
         # IPS counts what the log failed to explore as 0, and its own spread cannot show that.
         ips = Interval(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
-        squares = s["ffvv"] + 2 * s["efv"] + s["ee"]
-        robust = ratio(s["fv"] + s["e"], squares, s["ffv"] + s["ef"], s["f"], s["ff"], centre, None)
+        m = dict(zip(_SUMS, (self._sums[:, policy] - fitted * self._unmodelled[:, policy]).tolist(), strict=True))
+        squares = m["ffvv"] + 2 * m["efv"] + m["ee"]
+        robust = ratio(m["fv"] + m["e"], squares, m["ffv"] + m["ef"], m["f"], m["ff"], centre, None)
         mean_weight = s["w"] / s["f"] if s["f"] else math.nan
         if mean_weight < 1:  # this share of the estimate rests on the model alone
             robust = Interval(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import ipaddress
 import re
+from urllib.parse import quote
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -28,7 +29,7 @@ class Gate:
         self._app, self._token, self._most_bytes = app, token, most_bytes
 
     def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
-        public = scope["path"] in _PUBLIC
+        public = scope["path"].removeprefix(scope.get("root_path", "")) in _PUBLIC
         if self._token is not None:
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
             if public or (scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token.encode())):
@@ -68,5 +69,5 @@ class Gate:
             return unread.pop() if unread else await receive()
 
         # Routes see the path still encoded, so that a name may hold a slash.
-        path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else scope["path"]
+        path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else quote(scope["path"])
         return await self._app({**scope, "path": path}, replay, send)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +15,8 @@ import polars as pl
 from scipy import sparse
 
 from hedgerow.live.decision_log import from_csv
-from hedgerow.live.sources import Records, Source
+from hedgerow.live.sources import Page, Records, Source
+from hedgerow.live.vowpal import LINE
 from hedgerow.support.cells import CellError, is_text, name_key, refuse_first, to_numbers
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.tables import Table
@@ -21,11 +24,12 @@ from hedgerow.support.text import counted
 
 ALIASES = {
     "arm": ("arm", "action", "item_id"),
-    "probability": ("probability", "propensity_score", "pscore", "propensity", "prob"),
+    "probability": ("probability", "propensity_score", "pscore", "action_prob", "propensity", "prob"),
     "reward": ("reward", "click"),
     "loss": ("loss", "cost"),
 }
 MOST_ARMS, LEAST_PROBABILITY, LARGEST_OUTCOME = 100_000, 1e-30, 1e50
+_LISTS = (pl.List, pl.Array)
 OTHER = 0
 """The slot of every arm that has not appeared yet."""
 
@@ -87,6 +91,7 @@ class Log:
         """Those of `number_columns` that must be probabilities with a sum of 1."""
         self.choice_columns: Sequence[str] = ()
         self._met: set[str] = set()
+        self._ignored_available = False
         self.rows = 0
         self.skipped: Counter[str] = Counter()
         self.low, self.high, self.least_probability = np.inf, -np.inf, np.inf
@@ -131,7 +136,9 @@ class Log:
                 raise ValueError(f"the arm {arm!r} is not in {self.name}, whose arms are {listing(self.arms)}")
 
     def notes(self) -> list[str]:
-        return [f"Left out: {counted(count, 'row')} {cause}." for cause, count in self.skipped.items() if count]
+        notes = [f"Left out: {counted(count, 'row')} {cause}." for cause, count in self.skipped.items() if count]
+        ignored = 'The column available holds no lists such as ["a", "b"], so every arm is taken to be available.'
+        return notes + [ignored] * self._ignored_available
 
     def _read(self, table: Table) -> Rows | None:
         frame = table.frame
@@ -141,7 +148,7 @@ class Log:
             for name in names:
                 if name in frame.columns or name_key(name) in titles:
                     return frame[name if name in frame.columns else titles[name_key(name)]]
-            listed = ", ".join(map(repr, frame.columns[:12]))
+            listed = ", ".join(map(repr, [title for title in frame.columns[:12] if title != LINE]))
             raise CellError(f"it has no column {' or '.join(map(repr, names))}{hint}; its columns are {listed}")
 
         def role(name: str, *others: str) -> pl.Series:
@@ -153,9 +160,7 @@ class Log:
         escaped = "provisional" in titles and table.unit == "line" and not isinstance(table, Records)
         arms, chances = role("arm"), to_numbers(role("probability"))
         outcomes = role(self.outcome, *ALIASES["loss"])
-        if (
-            isinstance(table, Records) and outcomes.dtype.is_float()
-        ):  # these formats have no empty cells, so NaN is an error
+        if isinstance(table, Records) and outcomes.dtype.is_float():  # here NaN does not stand for an empty cell
             refuse_first(outcomes.is_nan(), outcomes, "{} is not a number")
         outcomes = to_numbers(outcomes)
         refuse_first((chances <= 0) | (chances > 1), chances, "a probability must be above 0 and at most 1, not {}")
@@ -189,10 +194,16 @@ class Log:
             refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
             counts = 1 / (1 - dropped.to_numpy()[kept])
         slots = self._slots_of(arms, used, escaped, self._meet)
+        if isinstance(table, Page) and frame["available"].filter(used).has_nulls():
+            for arm in table.arms:
+                self._meet(as_text(arm))
         choices = {name: self._slots_of(column(name), used, escaped, self.slot) for name in self.choice_columns}
         # Only a list of arms is meant: other logs may use the word for something else.
         listed = column("available") if "available" in titles else None
-        menus, menu = self._menus(listed if listed is not None and _holds_lists(listed) else None, used)
+        if listed is not None and not _holds_lists(listed):
+            self._ignored_available |= bool(listed.count())
+            listed = None
+        menus, menu = self._menus(listed, used)
         if menus.shape[0] > 1:
             absent = np.zeros(len(frame), dtype=np.bool_)
             absent[kept] = np.asarray(menus[menu, slots]).ravel() == 0
@@ -231,17 +242,14 @@ class Log:
         """Row 0 of the matrix has every arm."""
         members, menu = [], np.zeros(int(used.sum()), dtype=np.int64)
         if listed is not None:
-            if listed.dtype == pl.List:
+            if listed.dtype in _LISTS:
                 listed = pl.Series(
                     listed.name, [x if x is None else json.dumps(x) for x in listed.to_list()], pl.String
                 )
             listed = listed.cast(pl.String).replace("", None)
             distinct = listed.filter(used).drop_nulls().unique(maintain_order=True)
             for text in distinct:
-                try:
-                    arms = json.loads(text)
-                except (ValueError, RecursionError):
-                    arms = None
+                arms = _parse_list(text)
                 if not isinstance(arms, list):
                     refuse_first(listed == text, listed, "{} is not a JSON list of arms")
                 members.append(sorted({self._meet(as_text(arm)) for arm in arms}))
@@ -253,8 +261,16 @@ class Log:
         return sparse.csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), len(self.slots))), menu
 
 
+def _parse_list(text: str) -> Any:
+    """JSON, or a list as pandas writes one to CSV."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return None
+
+
 def _holds_lists(column: pl.Series) -> bool:
-    return column.dtype == pl.List or (is_text(column) and bool(column.cast(pl.String).str.starts_with("[").any()))
+    return column.dtype in _LISTS or (is_text(column) and bool(column.cast(pl.String).str.starts_with("[").any()))
 
 
 def _flags(column: pl.Series) -> pl.Series:

@@ -72,7 +72,7 @@ class Situation(Message):
 class Question(Situation):
     model_config = ConfigDict(json_schema_extra={"examples": [{"request_id": "order-1041"}]})
 
-    request_id: Annotated[Label | None, Field(description="Your own id. A repeat gets the same decision.")] = None
+    request_id: Annotated[Label | int | None, Field(description="Your own id. A repeat gets the same decision.")] = None
 
 
 class Feedback(Message):
@@ -81,11 +81,11 @@ class Feedback(Message):
     model_config = ConfigDict(json_schema_extra={"examples": [{"id": 0, "reward": 1}]})
 
     id: int | None = None
-    request_id: Label | None = None
+    request_id: Label | int | None = None
     loss: float | None = None
     reward: float | None = None
 
-    def row(self) -> tuple[int | None, str | None, float | None, float | None]:
+    def row(self) -> tuple[int | None, str | int | None, float | None, float | None]:
         return self.id, self.request_id, self.loss, self.reward
 
 

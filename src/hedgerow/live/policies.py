@@ -12,17 +12,18 @@ from hedgerow.live.estimators import Estimate, Tally
 from hedgerow.live.logs import OTHER, Log, Rows
 from hedgerow.support.checks import Floats
 
-_FIRST_FIT, _LONGEST_FIT = 8, 2**14
+_SHORTEST_FIT, _LONGEST_FIT = 8, 2**14
 
 
 class _RunningMeans:
     """The default model: each arm's mean over earlier rows. No row informs its own prediction, so it adds no bias.
 
-    It is refitted at fixed row numbers, so the result does not depend on how the file was cut into parts.
+    The first row has no earlier one. It is a part of its own, which the doubly robust estimate leaves out.
+    The model is refitted at fixed row numbers, so the result does not depend on how the file was cut.
     """
 
     def __init__(self) -> None:
-        self._seen, self._next_fit = 0, _FIRST_FIT
+        self._seen, self._next_fit = 0, 1
         self._totals, self._counts, self.means = np.zeros(1), np.zeros(1), np.zeros(1)
 
     def stretches(self, rows: Rows, centre: float) -> Iterator[Rows]:
@@ -38,7 +39,7 @@ class _RunningMeans:
             self._counts += np.bincount(part.arms, part.counts, len(self.means))
             if self._seen == self._next_fit:
                 self.means = (self._totals + self._totals.sum() / self._counts.sum()) / (self._counts + 1)
-                self._next_fit += min(self._seen // 2, _LONGEST_FIT)
+                self._next_fit += min(max(self._seen // 2, _SHORTEST_FIT), _LONGEST_FIT)
 
 
 class Pass:
@@ -56,14 +57,19 @@ class Pass:
         log.distribution = [share for share in self._shares.values() if isinstance(share, str)]
         log.number_columns = [*log.distribution, *(predictions or {}).values()]
         log.choice_columns = [] if column is None else [column]
+        add, begun = self._add_arms if shares is None and column is None else self._add_policy, False
         for rows in log:
             if not self._total:
                 self._centre = float(rows.outcomes[0])
             self._total += float(rows.counts.sum())
             earned += float((rows.counts * rows.outcomes).sum())
             for part in self._model.stretches(rows, self._centre):
-                (self._add_arms if shares is None and column is None else self._add_policy)(part)
+                add(part)
+                if not begun:
+                    self._tally.begin_model()
+                    begun = True
         self.logged = earned / self._total
+        self._fitted = not set(log.arms) <= set(predictions or ())
 
     def _by_slot(self, by_arm: Mapping[str, Any], rows: Rows, rest: Floats, less: float = 0.0) -> Floats:
         """Rows × slots from columns of the log, with `rest` for the arms that have none."""
@@ -124,8 +130,9 @@ class Pass:
         signs = (0.0 if log.low >= 0 < log.high else -math.inf, 0.0 if log.high <= 0 > log.low else math.inf)
         limits = log.bounds or (outcomes if outcomes in ((0, 1), (-1, 0)) else signs)
         return self._tally.estimate(
-            policy, total=self._total, centre=self._centre, outcomes=outcomes, limits=limits, confidence=confidence
-        )
+            policy, total=self._total, centre=self._centre, outcomes=outcomes, limits=limits, confidence=confidence,
+            fitted=self._fitted,
+        )  # fmt: skip
 
 
 def _base_terms(f: Floats, value: Floats) -> tuple[Floats, ...]:

@@ -1,6 +1,7 @@
 """A store over HTTP."""
 
 import asyncio
+import itertools
 import re
 from collections.abc import Callable
 from importlib.metadata import version
@@ -29,6 +30,7 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": messages.Problem, "description": "The request was refused, and nothing changed."},
     503: {"model": messages.Problem, "description": "The database is full, damaged or held by another program."},
 }
+_TYPE = re.compile(r"str|int|float|Tuning|constrained-\w+|[\w-]+\[.*\]")
 _LEARNER = "/learners/{name}"
 
 
@@ -38,16 +40,23 @@ def _json(content: Any, status: int = 200) -> Response:
 
 async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        status, detail = 422, "; ".join(map(_complaint, error.errors()[:4]))
+        status, detail = 422, _complaints(error.errors()[:50])
     else:
         status, detail = next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
     return _json({"detail": printable(detail, 1000)}, status)
 
 
-def _complaint(error: Any) -> str:
-    if error["type"] == "json_invalid":
-        return f"the body is not JSON: {error['ctx']['error']} at character {error['loc'][-1]}"
-    return f"{'.'.join(map(str, error['loc'][1:] or error['loc']))}: {error['msg']}"
+def _complaints(errors: Any) -> str:
+    """Pydantic complains once for each type that a field may have, and names the type. The deepest fits best."""
+    places: dict[str, list[str]] = {}
+    for error in errors:
+        if error["type"] == "json_invalid":
+            return f"the body is not JSON: {error['ctx']['error']} at character {error['loc'][-1]}"
+        field, *path = map(str, error["loc"][1:] or error["loc"])
+        place = ".".join([field, *itertools.filterfalse(_TYPE.fullmatch, path)])
+        places.setdefault(place, []).append(error["msg"])
+    deepest = [place for place in places if not any(other.startswith(place + ".") for other in places)]
+    return "; ".join(f"{place}: {', or '.join(dict.fromkeys(places[place]))}" for place in deepest[:4])
 
 
 def _describe(learner: StoredBandit) -> dict[str, Any]:
@@ -203,10 +212,11 @@ def _add_store(app: FastAPI, store: Store, commit: Committer) -> None:
         """Every decision from id `start` on, with its probability and feedback."""
         log, file = store.pages(unquote(name), start), quote(f"{unquote(name)}.{format}", safe="")
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{file}", "X-Content-Type-Options": "nosniff"}
-        if format == "csv":
-            return StreamingResponse(log.as_csv(), headers=headers, media_type="text/csv")
-        return StreamingResponse(log.as_json_lines(), headers=headers, media_type="application/x-ndjson")
+        pages, kind = (log.as_csv(), "text/csv") if format == "csv" else (log.as_json_lines(), "application/x-ndjson")
+        # Read while a failure can still set the status. A later one can only break the connection.
+        return StreamingResponse(itertools.chain([next(pages)], pages), headers=headers, media_type=kind)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def check_health() -> dict[str, str]:
         """Whether the database can be read, and locked for writing."""

@@ -31,8 +31,11 @@ from hedgerow.support.tables import Table, open_table
 
 FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
 PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**18, 2**26
+_MOST_REMEMBERED = 1000
 _READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
 _WHOLE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"ARROW1", b"PAR1")
+_UNLABELLED = re.compile(r"\s*(\d+ +)*('\S*\s*)?\|")
+_JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 _LABELLED = re.compile(r"\s*(shared\s*\||(\d+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
 
 Source: TypeAlias = Callable[[], Iterable[Table]]
@@ -43,7 +46,14 @@ class Records(Table):
     """Rows that carry their own line numbers."""
 
     def numbers(self, rows: Any) -> list[int]:
-        return self.frame["line"].gather(rows).to_list()
+        return self.frame[vowpal.LINE].gather(rows).to_list()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Page(Table):
+    """Decisions from a store, which also knows the arms that were never played."""
+
+    arms: list[str]
 
 
 @contextlib.contextmanager
@@ -95,16 +105,28 @@ def _from_store(log: Any, name: str | None, stack: contextlib.ExitStack) -> Sour
             raise ValueError(f"name the learner to evaluate; the store has {', '.join(map(repr, log)) or 'none'}")
         (name,) = log
     pages, title = log.pages(name), f"the log of {name!r}"
-    return lambda: (Table(frame=page, name=title, first=_first_id(page), unit="decision") for page in pages)
+    arms = sorted(map(str, pages.arms))
+    return lambda: (Page(frame=page, name=title, first=_first_id(page), unit="decision", arms=arms) for page in pages)
 
 
 def _as_frame(log: Any) -> pl.DataFrame:
     try:
+        if isinstance(log, dict):  # Open Bandit Pipeline's has matrices too, and not all have a row per decision
+            log = {name: cells for name, cells in log.items() if getattr(cells, "ndim", 1) <= 1}
         if isinstance(log, dict | list):
             return pl.DataFrame(log, strict=False, infer_schema_length=None)
-        return pl.DataFrame(nw.from_native(log, eager_only=True).to_polars())
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        frame = nw.from_native(log, eager_only=True)
+        return pl.DataFrame([_as_column(frame.get_column(name)).alias(str(name)) for name in frame.columns])
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise ValueError(f"the log cannot be read as a table ({str(error).splitlines()[0]})") from None
+
+
+def _as_column(cells: nw.Series[Any]) -> pl.Series:
+    """A pandas column of mixed objects, such as contexts, becomes text. It matters only if it is used."""
+    try:
+        return cells.to_polars()
+    except (TypeError, ValueError, OverflowError):
+        return pl.Series([str(cell) for cell in cells.to_list()]).set(pl.Series(cells.is_null().to_list()), None)
 
 
 def _read_frame(frame: pl.DataFrame) -> Iterator[Table]:
@@ -135,10 +157,13 @@ def _read_file(path: Path, title: str, format: str | None, reading: dict[str, An
                 return
             wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             encoding = reading.get("encoding") or ("utf-16" if wide else "utf-8-sig")
-            format = format or _format_of(head.decode(encoding, "replace").splitlines())
+            start = head.decode(encoding, "replace")
+            format = format or _format_of(start.splitlines())
             # Bytes that are not UTF-8 pass through, for `open_table` to make sense of.
             text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
-            if format == "table":
+            if _JSON_ARRAY.match(start):
+                yield _read_json_array(text, title)
+            elif format == "table":
                 yield from _read_delimited(text, title, {**reading, "encoding": None})
             else:
                 yield from _read_records(text, title, format)
@@ -149,8 +174,8 @@ def _read_file(path: Path, title: str, format: str | None, reading: dict[str, An
 def _format_of(head: list[str]) -> str:
     first = next((line for line in head if line.strip()), "")
     if first.lstrip().startswith("{"):
-        return "dsjson" if any(re.search(r'"_(label|skipLearn)', line) for line in head) else "jsonl"
-    if _LABELLED.match(first) or (first.lstrip().startswith("|") and any(map(_LABELLED.match, head))):
+        return "dsjson" if any(re.search(r'"_(label|skipLearn|outcomes)', line) for line in head) else "jsonl"
+    if _LABELLED.match(first) or (_UNLABELLED.match(first) and any(map(_LABELLED.match, head))):
         return "vw-multiline" if vowpal.is_multiline(head) else "vw"
     return "table"
 
@@ -201,22 +226,40 @@ def _numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:
         yield number, line
 
 
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """With what no column of numbers or text could hold as JSON text."""
+    return {
+        key: json.dumps(x) if isinstance(x, list | dict) or (isinstance(x, int) and x.bit_length() > 63) else x
+        for key, x in row.items()
+    }
+
+
+def _read_json_array(text: TextIO, title: str) -> Table:
+    try:
+        rows = [_flat(row) for row in json.load(text)]
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{title}: it is not a JSON array of objects ({error})") from None
+    return Table(frame=pl.DataFrame(rows, infer_schema_length=None), name=title, unit="record")
+
+
 def _json_rows(lines: vowpal.Lines) -> Iterator[dict[str, Any]]:
     for number, line in lines:
         try:
             if not line.isspace():
-                row = {key: json.dumps(x) if isinstance(x, list | dict) else x for key, x in json.loads(line).items()}
-                yield {**row, "line": number}
+                yield {**_flat(json.loads(line)), vowpal.LINE: number}
         except (ValueError, AttributeError, RecursionError):
             raise ValueError(f"line {number}: it is not a JSON object") from None
 
 
 def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
     records: Iterator[Any] = _READERS.get(format, _json_rows)(_numbered_lines(text))
+    blanks: dict[str, None] = {}
     try:
         while rows := list(itertools.islice(records, PART_ROWS // 16)):
             if format == "jsonl":
+                rows[0] = blanks | rows[0]  # a field stays a column through a stretch of lines that lack it
                 frame = pl.DataFrame(rows, infer_schema_length=None)
+                blanks = dict.fromkeys(frame.columns[:_MOST_REMEMBERED])
             else:
                 frame = pl.DataFrame(rows, vowpal.RECORD, orient="row")
             yield Records(frame=frame, name=title, unit="line")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -104,6 +105,8 @@ class Store:
         With `exist_ok`, a learner that already has this name is returned as it is, so every worker can make this call.
         """
         name, state, run = as_label(name, "a learner's name"), _state_of(learner), self._database.run
+        if name in (".", ".."):
+            raise ValueError(f"a learner cannot be called {name!r}, which no URL can spell")
         missing = learner.missing
         silence = (None, None) if missing is None or missing == "drop" else outcome_of(learner, None, missing)[1:]
 
@@ -180,10 +183,13 @@ class Store:
             file.writelines(self.pages(name).as_csv())
 
     def backup(self, path: PathLike) -> None:
-        """Write a consistent copy of the store to a new file, while it is in use."""
+        """Copy what is committed to a new file, whole or not at all, while the store is in use."""
         if Path(path).exists() or not Path(path).parent.is_dir():
             raise ValueError(f"a backup needs a new name in a folder that exists, not {path}")
-        self._database.read("VACUUM INTO ?", (str(Path(path).resolve()),))
+        # Its own connection holds no thread up. SQLite leaves a partial copy behind, and may not flush a whole one.
+        with contextlib.closing(Database(self.path, self._timeout, False)) as source, atomic_write(path) as draft:
+            shutil.copymode(self.path, draft.name)
+            source.read("VACUUM INTO ?", (draft.name,))
 
 
 def _state_of(learner: Any) -> bytes:
@@ -194,6 +200,8 @@ def _state_of(learner: Any) -> bytes:
             f"the learner has {learner.pending:,} pending decisions, which the store's log could not account for; "
             "give their feedback first"
         )
+    if learner.wait is None and learner.missing not in (None, "drop"):
+        raise ValueError("in a store, missing needs wait: the seconds after which silence counts as that reward")
     check_names(learner.arms, "arm")
     check_names(getattr(learner, "experts", []), "expert")
     state = to_bytes(learner)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import json
 import time
+import uuid
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,7 @@ from hedgerow.support.text import printable
 if TYPE_CHECKING:
     from hedgerow.live.store import Store
 
+RequestId: TypeAlias = str | int | uuid.UUID
 LONGEST_NAME = 1000
 _EXPIRED_AT_ONCE = 500  # so that the first call after an outage does not hold everyone up
 _DECISION = "SELECT id, arm, probability, time, status, loss, reward FROM decisions WHERE learner = ? AND "
@@ -58,6 +60,12 @@ def as_label(text: Any, what: str) -> str:
     return str(text)
 
 
+def _as_request_id(given: Any) -> str:
+    """A whole number or a UUID stands for its text."""
+    spelt = isinstance(given, int | np.integer | uuid.UUID) and not isinstance(given, bool)
+    return as_label(str(given) if spelt else given, "request_id")
+
+
 def check_names(names: Iterable[Any], noun: str) -> None:
     """Names must stay apart in a file or a URL, where 1, "1" and " 1" look alike."""
     seen: dict[str, Any] = {}
@@ -84,8 +92,9 @@ class StoredBandit:
         return f"{self.store!r}[{self.name!r}]"
 
     def choose(
-        self, *given: Any, advice: Any = None, allowed: Iterable[Any] | None = None, request_id: str | None = None
-    ) -> Decision:
+        self, *given: Any, advice: Any = None, allowed: Iterable[Any] | None = None,
+        request_id: RequestId | None = None,
+    ) -> Decision:  # fmt: skip
         """`choose(allowed)` for a bandit, or `choose(advice, allowed)` for one with experts.
 
         A repeat of a `request_id` of your own returns the first call's decision, so a retry is safe.
@@ -94,9 +103,9 @@ class StoredBandit:
             self.name, lambda it: self._choose(it, _bind(it, given, advice, allowed), request_id)
         )
 
-    def _choose(self, replica: Replica, arguments: tuple[Any, Any], request_id: str | None) -> Decision:
+    def _choose(self, replica: Replica, arguments: tuple[Any, Any], request_id: RequestId | None) -> Decision:
         if request_id is not None:
-            request_id = as_label(request_id, "request_id")
+            request_id = _as_request_id(request_id)
             for row in self._run(_DECISION + "request_id = ?", (replica.key, request_id)):
                 return Decision(*row[:3])
         question, now = replica.question(*arguments), time.time()
@@ -113,7 +122,7 @@ class StoredBandit:
 
     def update(
         self, decision: int | Decision | None = None, loss: float | None = None, *, reward: float | None = None,
-        request_id: str | None = None,
+        request_id: RequestId | None = None,
     ) -> bool:  # fmt: skip
         """Give the loss or the reward of a decision, by its id or its `request_id`.
 
@@ -135,7 +144,7 @@ class StoredBandit:
         )
         return sum(self.update_each(zip(ids, blank, *columns, strict=True)))
 
-    def update_each(self, feedback: Iterable[tuple[Any, str | None, float | None, float | None]]) -> list[bool]:
+    def update_each(self, feedback: Iterable[tuple[Any, Any, float | None, float | None]]) -> list[bool]:
         """`update_many` for rows of (decision, request_id, loss, reward). Returns whether each was new."""
         rows = list(feedback)
         return self.store._work_on(self.name, lambda replica: self._update(replica, rows))
@@ -146,14 +155,15 @@ class StoredBandit:
         for decision, request_id, loss, reward in rows:
             outcome = outcome_of(learner, loss, reward)
             number, _, _, made, status, *first = self._look_up(replica, decision, request_id)
+            which = f"decision {number}" if request_id is None else f"the decision for request_id {request_id!r}"
             if number in fresh:
                 status, first = "heard", list(fresh[number][1][1:])
             if status == "heard":
                 if first[0] != outcome.loss and first[1] != outcome.reward:
                     said = f"loss {first[0]!r}" if reward is None else f"reward {first[1]!r}"
-                    raise LateFeedback(f"decision {number} already has the {said}, and feedback counts once")
+                    raise LateFeedback(f"{which} already has the {said}, and feedback counts once")
             elif status != "pending" or (learner.wait is not None and made < now - learner.wait):
-                raise LateFeedback(f"decision {number} expired after wait={learner.wait:g} seconds")
+                raise LateFeedback(f"{which} expired after wait={learner.wait:g} seconds")
             else:
                 fresh[number] = made, outcome
             counted.append(status == "pending")
@@ -165,7 +175,7 @@ class StoredBandit:
         if (decision is None) == (request_id is None):
             raise ValueError("give exactly one of a decision's id and its request_id")
         if request_id is not None:
-            for row in self._run(_DECISION + "request_id = ?", (replica.key, as_label(request_id, "request_id"))):
+            for row in self._run(_DECISION + "request_id = ?", (replica.key, _as_request_id(request_id))):
                 return row
             raise UnknownDecision(f"unknown request_id {request_id!r}; give one that was passed to choose")
         number = decision.id if isinstance(decision, Decision) else decision

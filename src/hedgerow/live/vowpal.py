@@ -13,11 +13,19 @@ import polars as pl
 from hedgerow.support.text import printable
 
 Record: TypeAlias = tuple[int, str | None, float | None, float | None, str | None, float | None]
+LINE = "#line"
+"""The column of line numbers, named so that it hides none of the log's own."""
 RECORD = {
-    "line": pl.Int64, "arm": pl.String, "loss": pl.Float64, "probability": pl.Float64, "available": pl.String,
+    LINE: pl.Int64, "arm": pl.String, "loss": pl.Float64, "probability": pl.Float64, "available": pl.String,
     "pdrop": pl.Float64,
 }  # fmt: skip
 Lines: TypeAlias = Iterable[tuple[int, str]]
+# Vowpal Wabbit ignores the case of these, and its own writers differ.
+_SPELLINGS = {
+    "_label_Cost": "_label_cost",
+    "_label_Probability": "_label_probability",
+    "_label_action": "_label_Action",
+}
 
 
 def _unlabelled(number: int) -> Record:
@@ -31,8 +39,9 @@ def _words(number: int, line: str) -> list[str]:
     if not bar and not (words and (words[0] == "shared" or words[0].count(":") == 2)):
         raise ValueError(f"line {number}: expected action:cost:probability | features, not {printable(line, 60)!r}")
     touches = bool(bar) and not head[-1:].isspace()
-    if words and ":" not in words[-1] and words[-1] != "shared" and (touches or words[-1][0] == "'"):
-        words.pop()
+    if words and words[-1] != "shared" and (touches or words[-1][0] == "'"):
+        is_label = ":" in words[-1] and words[-1][0] != "'" and ":" not in "".join(words[:-1])
+        return words if is_label else words[:-1]
     return words
 
 
@@ -111,6 +120,10 @@ def _number(event: dict[str, Any], field: str) -> float:
 
 
 def _from_event(number: int, event: dict[str, Any]) -> Record:
+    if "_outcomes" in event:
+        raise ValueError("it fills several slots, and only single decisions are read")
+    for spelling in _SPELLINGS.keys() & event.keys():
+        event.setdefault(_SPELLINGS[spelling], event[spelling])
     if event.get("_skipLearn") or event.get("_label_cost") is None:
         return _unlabelled(number)
     actions, chances = event.get("a") or [], event.get("p") or []
