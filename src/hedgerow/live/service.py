@@ -8,21 +8,24 @@ from importlib.metadata import version
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote
 
-from fastapi import FastAPI, Query, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse, Response, StreamingResponse
-from pydantic_core import to_json
-
 from hedgerow.learners.bandits.pending import UnknownDecision
-from hedgerow.live import messages
 from hedgerow.live.committer import Committer
 from hedgerow.live.errors import Conflict, StoreError, UnknownLearner
-from hedgerow.live.gate import Gate
-from hedgerow.live.messages import numbered
 from hedgerow.live.store import Store
 from hedgerow.live.stored import StoredBandit
 from hedgerow.support.checks import as_count
+from hedgerow.support.extras import needs_extra
 from hedgerow.support.text import printable
+
+with needs_extra("serve"):
+    from fastapi import FastAPI, Query, Request
+    from fastapi.exceptions import RequestValidationError
+    from fastapi.responses import RedirectResponse, Response, StreamingResponse
+    from pydantic_core import to_json
+
+    from hedgerow.live import messages
+    from hedgerow.live.gate import Gate
+    from hedgerow.live.messages import numbered
 
 MOST_BYTES = 2**20
 _STATUSES = ((StoreError, 503), (Conflict, 409), (UnknownLearner, 404), (UnknownDecision, 404), (ValueError, 422))
