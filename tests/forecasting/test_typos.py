@@ -49,6 +49,14 @@ def test_a_typo_is_left_out_beside_an_expert_that_has_broken():
     assert not combiner.run(forecasts, outcomes, keep_weights=True).weights[100, :2].any()
 
 
+@pytest.mark.parametrize("factors", [(1000, 1000), (1000, 400), (-1000, -400)])
+def test_two_experts_in_other_units_cost_nothing(factors):
+    forecasts, outcomes = stream(experts=5)
+    forecasts[:, 3:] *= factors
+    with_them, without = (hr.Combiner(x.shape[1]).run(x, outcomes).predictions for x in (forecasts, forecasts[:, :3]))
+    assert rmse(with_them[1:], outcomes[1:]) < 1.05 * rmse(without[1:], outcomes[1:])
+
+
 def test_two_experts_that_merely_disagree_are_both_heeded():
     forecasts, outcomes = stream(experts=2)
     combiner = hr.Combiner(2)

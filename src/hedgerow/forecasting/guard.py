@@ -20,7 +20,7 @@ LAST, LOWEST, HIGHEST, TRUSTED, OWN, GUARD_SCALARS = 3, 4, 5, 6, 7, 10
 GROWTH = 3.0
 FADE, OWN_FADE = 0.998, 0.99
 FENCE = 5.0
-"""A forecast this many peaks from all the others is left out of its row."""
+"""Forecasts this many peaks from the majority are left out of their row."""
 
 
 @inline
@@ -48,7 +48,7 @@ def _runners_up(forecasts: Floats, low: float, high: float) -> tuple[float, floa
 
 @inline
 def screen(forecasts: Floats, low: float, high: float, guard: Floats) -> tuple[float, float]:
-    """Narrow the forecasts' range so as to leave out, one by one, those that stand far from all the others."""
+    """Narrow the forecasts' range so as to leave out those that stand far from a majority."""
     while high - low > FENCE * guard[PEAK]:
         least, most = _without_wildest(forecasts, low, high, guard)
         if least == low and most == high:
@@ -58,20 +58,32 @@ def screen(forecasts: Floats, low: float, high: float, guard: Floats) -> tuple[f
 
 
 @inline
+def _cluster(forecasts: Floats, end: float, other_end: float, peak: float) -> tuple[int, float]:
+    """How many forecasts lie between the ends, and where a majority at `end` stops if a wide gap follows it."""
+    low, high, reach = min(end, other_end), max(end, other_end), abs(other_end - end) / (FENCE + 1)
+    count, near, edge, beyond = 0, 0, end, other_end
+    for x in forecasts:
+        if low <= x <= high:
+            count += 1
+            if abs(x - end) <= reach:
+                near, edge = near + 1, x if abs(x - end) > abs(edge - end) else edge
+            elif abs(x - end) < abs(beyond - end):
+                beyond = x
+    usual = max(peak if peak > 0 else 10 * max(abs(end), abs(edge)), abs(edge - end))
+    return count, edge if 2 * near > count and abs(beyond - edge) > FENCE * usual > 0 else other_end
+
+
+@inline
 def _without_wildest(forecasts: Floats, low: float, high: float, guard: Floats) -> tuple[float, float]:
-    second_least, second_most = _runners_up(forecasts, low, high)
-    if second_least > second_most:  # of two forecasts, only the last outcome can tell which is wild
-        nearer = low if abs(low - guard[LAST]) < abs(high - guard[LAST]) else high
-        # That is weak evidence, so the gap must also dwarf one of the two values, or else the errors.
-        usual = max(abs(nearer - guard[LAST]), min(abs(low), abs(high), FENCE**2 * guard[PEAK]))
-        if guard[TRUSTED] > 0 and guard[PEAK] > 0 and high - low > FENCE * usual:
-            return nearer, nearer
-        return low, high
-    usual = guard[PEAK] if guard[PEAK] > 0 else 10 * max(abs(second_least), abs(second_most))
-    if high - second_most > FENCE * max(usual, second_most - low) > 0:
-        return low, second_most
-    if second_least - low > FENCE * max(usual, high - second_least) > 0:
-        return second_least, high
+    count, most = _cluster(forecasts, low, high, guard[PEAK])
+    if count > 2:
+        return (low, most) if most < high else (_cluster(forecasts, high, low, guard[PEAK])[1], high)
+    # Of two forecasts, only the last outcome can tell which is wild. That is weak evidence, so the gap must also
+    # dwarf one of the two values, or else the errors.
+    nearer = low if abs(low - guard[LAST]) < abs(high - guard[LAST]) else high
+    usual = max(abs(nearer - guard[LAST]), min(abs(low), abs(high), FENCE**2 * guard[PEAK]))
+    if guard[TRUSTED] > 0 and guard[PEAK] > 0 and high - low > FENCE * usual:
+        return nearer, nearer
     return low, high
 
 
