@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -21,13 +22,14 @@ def simulate(**options):
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, request):
     """A scheduler and two workers, each a process started as the manual says."""
     processes, file = [], tmp_path / "scheduler.json"
+    settings = os.environ | getattr(request, "param", {})
 
     def start(*arguments):
         command = [sys.executable, "-m", "dask", *arguments, "--scheduler-file", file, *LOOPBACK]
-        processes.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=settings, stderr=subprocess.DEVNULL))
 
     try:
         start("scheduler", "--port", "0")
@@ -40,7 +42,7 @@ def cluster(tmp_path):
         address = json.loads(file.read_text())["address"]
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
-            yield address, client, processes[1:]
+            yield address, client, processes[1:], processes[0]
     finally:
         for process in processes:
             process.kill()
@@ -48,7 +50,7 @@ def cluster(tmp_path):
 
 
 def test_a_worker_killed_mid_run_changes_nothing(cluster, monkeypatch):
-    address, client, workers = cluster
+    address, client, workers, _ = cluster
     expected, killed_at = simulate(), []
 
     def kill_while_both_work(done, total):
@@ -67,3 +69,17 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, monkeypatch):
 def test_any_executor_gives_the_same_result():
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as executor:
         assert simulate(executor=executor).frame.equals(simulate().frame)
+
+
+@pytest.mark.parametrize("cluster", [{"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}], indirect=True)
+def test_work_that_kills_its_worker_and_a_scheduler_that_dies_are_named(cluster):
+    address, _, _, scheduler = cluster
+    with pytest.raises(ConnectionError, match="workers keep dying"):
+        hr.simulate("hedge", hr.Adversary(2, lambda *_: os._exit(1)), seeds=1, scheduler=address)
+
+    def kill(done, total):
+        if done:
+            scheduler.kill()
+
+    with pytest.raises(ConnectionError, match="lost the Dask scheduler"):
+        hr.simulate("hedge", "stochastic", rounds=10**10, seeds=2, scheduler=address, progress=kill)

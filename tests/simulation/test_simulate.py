@@ -1,6 +1,6 @@
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -250,6 +250,7 @@ class Unnormalised(Weights):
         ({"learners": "hedge:scale=best-loss", "environments": "adaptive"}, "no best loss that is known"),
         ({"learners": []}, "at least one learner"),
         ({"learners": ["exp3", "exp3"]}, "two learners are called 'exp3'"),
+        ({"learners": hr.Experts(1), "environments": "alternating"}, "does not fit an environment of 2 arms"),
         ({"learners": 3}, "cannot simulate 3"),
         ({"learners": lambda arms, seed: hr.RegularizedLeader(hr.Ball(arms))}, "cannot simulate RegularizedLeader"),
         ({"learners": lambda arms, seed: played()}, "already played"),
@@ -301,3 +302,89 @@ def test_an_interrupt_ends_a_run_that_would_take_days(learner):
     with pytest.raises(KeyboardInterrupt):
         hr.simulate(learner, "stochastic", rounds=10**12, seeds=2, progress=interrupt)
     assert set(threading.enumerate()) <= before
+
+
+def test_a_function_that_varies_its_learner_by_seed_is_called_for_every_run():
+    scales = []
+
+    def make(arms, seed):
+        scales.append(1 + seed % 1000 / 10)
+        return hr.Hedge(arms, scale=scales[-1])
+
+    result = hr.simulate(make, TABLE, seeds=4)
+    expected = {hr.Hedge(4, scale=scale).run(TABLE).losses.sum() - TABLE.sum(axis=0).min() for scale in scales}
+    assert sorted(result.runs["regret"]) == pytest.approx(sorted(expected)) and len(expected) == 4
+    assert result.summary["guarantee"].item() is None
+    same = final(lambda arms, seed: hr.Bandit(arms, seed=seed), TABLE, seeds=4)
+    assert (same["regret"], same["guarantee"]) == tuple(
+        map(final("bandit", TABLE, seeds=4).get, ("regret", "guarantee"))
+    )
+
+
+def test_whatever_an_audit_takes_with_probabilities_can_be_simulated():
+    class Unseeded(Weights):
+        def __init__(self, arms):
+            super().__init__(arms)
+
+    def weights(totals):
+        return np.exp(-totals / 5) / np.exp(-totals / 5).sum()
+
+    expected = final("hedge:scale=5", "alternating", arms=3, rounds=50)["regret"]
+    assert final(Weights(3), "alternating", rounds=50, seeds=1)["regret"] == pytest.approx(expected)
+    for learner in (Unseeded, weights):
+        assert final(learner, "alternating", arms=3, rounds=50, seeds=1)["regret"] == pytest.approx(expected)
+    for learner, cause in [
+        (lambda arms: Weights(arms), "make.arms, seed"),
+        (hr.Gumbel(), "is a potential"),
+        (hr.BanditWithExperts(4, 3), "needs advice"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            hr.simulate(learner, "alternating", arms=3)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, lambda columns: hr.LossTable(pd.DataFrame(columns))])
+def test_named_experts_take_the_columns_of_their_names(make):
+    learner = hr.Experts(["bad", "good"], prior=[0.99, 0.01], scale=100)
+    assert final(learner, make({"good": [0.0] * 10, "bad": [1.0] * 10}))["regret"] == pytest.approx(9.9, abs=0.01)
+
+
+def test_the_interval_against_an_adversary_allows_for_choosing_the_rival():
+    """Fair coins leave every arm's true regret at 0, yet in any sample some arm looks best."""
+    rng = np.random.default_rng(0)
+
+    class Uniform(Weights):
+        def probabilities(self):
+            return np.full(30, 1 / 30)
+
+    coins = hr.Adversary(30, lambda round, probabilities: rng.integers(2, size=30))
+    with ThreadPoolExecutor(1) as executor:
+        lows = [final(Uniform, coins, rounds=5, seeds=12, points=1, executor=executor)["low"] for _ in range(40)]
+    assert np.mean(np.array(lows) > 0) <= 0.1
+
+
+def test_a_task_that_is_run_twice_gives_the_same_result(monkeypatch):
+    class Twice(Executor):
+        def submit(self, function, *arguments):
+            function(*arguments)
+            future = Future()
+            future.set_result(function(*arguments))
+            return future
+
+    monkeypatch.setattr(scheduling, "REMOTE_SECONDS", 1e-5)
+    options = {"learners": ["exp3", Weights], "environments": "switch", "rounds": 100, "seeds": 2}
+    assert hr.simulate(**options, executor=Twice()).frame.equals(hr.simulate(**options).frame)
+
+
+def test_workers_that_join_later_are_given_work(monkeypatch):
+    class Growing(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            self._max_workers = 8
+            submitted.append(None)
+            return super().submit(*arguments)
+
+    submitted, waiting = [], []
+    monkeypatch.setattr(scheduling, "REMOTE_SECONDS", 0)
+    with Growing(1) as executor:
+        options = {"rounds": 2, "seeds": 40, "executor": executor}
+        hr.simulate(Weights, "switch", progress=lambda done, _: waiting.append(len(submitted) - done // 2), **options)
+    assert max(waiting) == 16

@@ -313,3 +313,20 @@ def test_named_losses_are_matched_by_name():
 def test_bad_input_names_its_cause(learner, options, cause):
     with pytest.raises(ValueError, match=cause):
         hr.audit(learner, **options)
+
+
+@pytest.mark.parametrize(("potential", "level"), [("shannon", 0.05), ("tsallis", 0.1)])
+def test_a_level_stated_for_a_bandit_is_per_unit_of_its_estimates(potential, level):
+    bandit = hr.Bandit(3, potential=potential, scale=20, seed=0)
+    assert hr.audit(bandit, level=level, **QUICK).verdict == "holds"
+    assert hr.audit(bandit, level=level / 2, **QUICK).verdict == "violated"
+    assert hr.audit(bandit, per_norm=False, **QUICK).verdict == "unclaimed"
+
+
+def test_what_an_audit_cannot_use_is_refused():
+    with pytest.raises(ValueError, match="takes advice"):
+        hr.audit(hr.Hedge(3), advice=[[0, 1]])
+    bandit = Weights(0.1)
+    bandit.feedback = "bandit"
+    with pytest.raises(ValueError, match="full-information learner inside"):
+        hr.audit(bandit)

@@ -123,3 +123,14 @@ def test_chromium_draws_the_report_and_names_stay_text(chromium, tmp_path):
     text, *seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dumped, re.DOTALL)[1]))
     assert name in text
     assert seen == [0, [True, True], 0]
+
+
+def test_a_table_is_read_with_the_flags_of_the_other_commands(run):
+    Path("losses.csv").write_text("id;note;a;b\n1;x;0,250;1,000\n2;y;0,500;0,125\n", encoding="utf-16-le")
+    flags = "--losses losses.csv --ignore id,note --decimal comma --encoding utf-16-le"
+    status, printed = run(f"hedge --scale 2 --search 0 --json {flags}")
+    assert status == 0
+    assert json.loads(printed)["regret"] == pytest.approx(
+        hr.audit(hr.Hedge(2, scale=2), [[0.25, 1], [0.5, 0.125]]).regret
+    )
+    assert "name it with --losses" in run("hedge --decimal comma")[0]

@@ -3,6 +3,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -99,3 +100,13 @@ def test_log_probabilities_survive_underflow():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_labelled_distributions_are_matched_by_label():
+    p, q = (pd.Series(list(draws)).value_counts(normalize=True) for draws in ("aaab", "abbbbbcc"))
+    assert hr.max_divergence(p, q) == pytest.approx(math.log(6))
+    assert hr.max_divergence(q, p) == math.inf
+    assert hr.tsallis_max_divergence(dict(p), dict(q), 2) == pytest.approx(8 - 4 / 3)
+    assert hr.max_divergence(np.log(p), np.log(q), log=True) == pytest.approx(math.log(6))
+    with pytest.raises(ValueError, match="listed twice"):
+        hr.max_divergence(pd.Series([0.5, 0.5], ["a", "a"]), q)

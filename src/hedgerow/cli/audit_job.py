@@ -113,10 +113,11 @@ def _losses(table: Table, ignore: list[str], learner: Any = None) -> Floats:
 
 
 def run(
-    recipe: Recipe, file: str | None, ignore: list[str], options: dict[str, Any], report: Path | None, as_json: bool
-) -> Audit:
+    recipe: Recipe, file: str | None, reading: dict[str, Any], ignore: list[str], options: dict[str, Any],
+    report: Path | None, as_json: bool,
+) -> Audit:  # fmt: skip
     Destinations(out=None, report=report, state=None, as_json=as_json).check(file or recipe.name)
-    table = None if file is None else open_table(file)
+    table = None if file is None else open_table(file, **reading)
     losses = None if table is None else _losses(table, ignore)
     if losses is not None:
         rounds, columns = losses.shape

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.cli.combine import _option
-from hedgerow.cli.simulate import AsJson, Out, Quiet, Report, Scheduler, Seed, listed
+from hedgerow.cli.flags import listed, option
+from hedgerow.cli.simulate import AsJson, Out, Quiet, Report, Scheduler, Seed
 
 
 def reproduce(
@@ -15,7 +15,7 @@ def reproduce(
         list[str] | None,
         typer.Argument(metavar="[THEOREM]...", help="Such as 3.6, 4.2, 4.3.2 or lecture-1. Default: all."),
     ] = None,
-    seeds: Annotated[int, _option("Runs", "N", "How many runs each mean is taken over. Default: 16.")] = 16,
+    seeds: Annotated[int, option("Runs", "N", "How many runs each mean is taken over. Default: 16.")] = 16,
     seed: Seed = 0,
     scheduler: Scheduler = None,
     out: Out = None,

@@ -3,58 +3,49 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from hedgerow.cli.combine import _option
+from hedgerow.cli.flags import READING, Decimal, Encoding, Sheet, listed, option, reading_options
 
-_GAME, _RUNS, _OUTPUT, _READING = "What to play", "Runs", "Output", "Reading a table of losses"
+_GAME, _RUNS, _OUTPUT = "What to play", "Runs", "Output"
 _LEARNERS = (
     "hedge, exp3, tsallis-inf, ftl, experts:POTENTIAL or bandit:POTENTIAL, with options as in exp3:scale=tuned. "
     "Default: exp3,tsallis-inf."
 )
 _ENVIRONMENTS = "stochastic, small-loss, drifting, switch (the default four), alternating, adaptive or best-loss:N."
 
-Seed = Annotated[int, _option(_RUNS, "N", "Where all the randomness comes from. Default: 0.")]
-Scheduler = Annotated[str | None, _option(_RUNS, "ADDRESS", "Run on this Dask cluster. Default: all cores.")]
-Quiet = Annotated[bool, _option(_OUTPUT, " ", "Show no progress.", "--quiet")]
-Out = Annotated[
-    Path | None, _option(_OUTPUT, "FILE", "Write the data: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")
-]
-Report = Annotated[Path | None, _option(_OUTPUT, "FILE.html", "Write a report with figures.")]
-AsJson = Annotated[bool, _option(_OUTPUT, " ", "Print the summary as JSON.", "--json")]
-
-
-def listed(values: list[str] | None) -> list[str]:
-    """A repeated flag's values, split at commas."""
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+Seed = Annotated[int, option(_RUNS, "N", "Where all the randomness comes from. Default: 0.")]
+Scheduler = Annotated[str | None, option(_RUNS, "ADDRESS", "Run on this Dask cluster. Default: all cores.")]
+Quiet = Annotated[bool, option(_OUTPUT, " ", "Show no progress.", "--quiet")]
+Out = Annotated[Path | None, option(_OUTPUT, "FILE", "Write the data: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")]
+Report = Annotated[Path | None, option(_OUTPUT, "FILE.html", "Write a report with figures.")]
+AsJson = Annotated[bool, option(_OUTPUT, " ", "Print the summary as JSON.", "--json")]
 
 
 def simulate(
-    learners: Annotated[list[str] | None, _option(_GAME, "NAME,...", _LEARNERS)] = None,
-    environments: Annotated[list[str] | None, _option(_GAME, "NAME,...", _ENVIRONMENTS)] = None,
+    learners: Annotated[list[str] | None, option(_GAME, "NAME,...", _LEARNERS)] = None,
+    environments: Annotated[list[str] | None, option(_GAME, "NAME,...", _ENVIRONMENTS)] = None,
     losses: Annotated[
-        str | None, _option(_GAME, "FILE", "Your own losses: a row for each round and a column for each arm.")
+        str | None, option(_GAME, "FILE", "Your own losses: a row for each round and a column for each arm.")
     ] = None,
-    rounds: Annotated[int | None, _option(_GAME, "N", "Default: 10000, or all the rows of the table.")] = None,
-    arms: Annotated[int | None, _option(_GAME, "N", "For the named environments. Default: 10.")] = None,
-    seeds: Annotated[int, _option(_RUNS, "N", "How many runs each mean is taken over. Default: 20.")] = 20,
+    rounds: Annotated[int | None, option(_GAME, "N", "Default: 10000, or all the rows of the table.")] = None,
+    arms: Annotated[int | None, option(_GAME, "N", "For the named environments. Default: 10.")] = None,
+    seeds: Annotated[int, option(_RUNS, "N", "How many runs each mean is taken over. Default: 20.")] = 20,
     seed: Seed = 0,
     scheduler: Scheduler = None,
-    points: Annotated[int, _option(_OUTPUT, "N", "How many rounds each curve keeps. Default: 100.")] = 100,
-    confidence: Annotated[float, _option(_OUTPUT, "LEVEL", "Of the intervals. Default: 0.95.")] = 0.95,
+    points: Annotated[int, option(_OUTPUT, "N", "How many rounds each curve keeps. Default: 100.")] = 100,
+    confidence: Annotated[float, option(_OUTPUT, "LEVEL", "Of the intervals. Default: 0.95.")] = 0.95,
     out: Out = None,
     report: Report = None,
     as_json: AsJson = False,
     quiet: Quiet = False,
     bounds: Annotated[
-        tuple[float, float], _option(_READING, "LOW HIGH", "The least and the greatest loss. Default: 0 1.")
+        tuple[float, float], option(READING, "LOW HIGH", "The least and the greatest loss. Default: 0 1.")
     ] = (0, 1),
-    ignore: Annotated[list[str] | None, _option(_READING, "COL,...", "Columns that are no arms.")] = None,
-    decimal: Annotated[
-        Literal["point", "comma"] | None, _option(_READING, "point|comma", "How to read a number such as 1,234.")
-    ] = None,
-    sheet: Annotated[str | None, _option(_READING, "NAME", "The sheet. Default: the first with a table.")] = None,
-    encoding: Annotated[str | None, _option(_READING, "NAME", "The text encoding, such as shift_jis.")] = None,
+    ignore: Annotated[list[str] | None, option(READING, "COL,...", "Columns that are no arms.")] = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Play learners against environments over many seeds, and set their regret beside its guarantee.
 
@@ -63,8 +54,7 @@ def simulate(
     from hedgerow.cli import simulate_job as job
 
     to = job.destinations(out, report, as_json, losses)
-    reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "bounds": bounds, "ignore": listed(ignore)}
-    reading["decimal"] = decimal and {"point": ".", "comma": ","}[decimal]
+    reading = {**reading_options(decimal, sheet, encoding), "bounds": bounds, "ignore": listed(ignore)}
     if losses is None and (tuple(bounds) != (0, 1) or ignore or sheet or encoding or decimal):
         raise ValueError(
             "--bounds, --ignore, --sheet, --decimal and --encoding describe a table; name it with --losses"

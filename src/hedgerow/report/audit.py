@@ -21,7 +21,7 @@ def audit_report(audit: Audit, title: str = "Stability audit") -> Page:
     with styled():
         sections = [Section("Stability per round", f"The level is the {audit.measure}.", figure=_levels(audit))]
         if audit.regrets is not None:
-            text = "The look-ahead learner sees each loss one round early. Instability is the price of not doing so."
+            text = "The look-ahead learner sees each loss one round early. The gap to it is the price of instability."
             sections.append(
                 Section("Regret against its bound" if audit.regret_bound else "Regret", text, figure=_regrets(audit))
             )

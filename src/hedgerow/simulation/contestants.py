@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hedgerow.learners.bandits import bounds
 from hedgerow.learners.bandits.bandit import Bandit
+from hedgerow.learners.bandits.with_experts import BanditWithExperts
 from hedgerow.learners.experts import Experts
 from hedgerow.learners.experts_bounds import Seen, fixed_guarantee, self_tuned_guarantee
 from hedgerow.learners.leader_kernels import OFFSETS
 from hedgerow.learners.tuning import Tuned
-from hedgerow.support.checks import Floats, Integers, one_of
+from hedgerow.potentials.base import Potential
+from hedgerow.stability.subjects import Rule
+from hedgerow.support.checks import Floats, Integers, as_floats, one_of
 
 _LEADER_SCALE = 1e-100
 _RECIPES: dict[str, tuple[type, dict[str, Any]]] = {
@@ -72,21 +75,29 @@ def is_factory(given: Any) -> bool:
 class Contestant:
     """A learner that has played no round, and the means to make more of it."""
 
-    def __init__(self, given: Any, arms: int, rounds: int, best_losses: BestLosses) -> None:
+    def __init__(self, given: Any, arms: int, rounds: int, best_losses: BestLosses, seeds: Sequence[int]) -> None:
+        if isinstance(given, str):
+            given = named_learner(given, arms, rounds, best_losses)
+        elif is_factory(given) and not accepts(given, arms, seed=0):
+            given = _without_seed(given, arms)
         self._factory: Callable[..., Any] | None = given if is_factory(given) else None
         self.arms = arms
-        if isinstance(given, str):
-            self.example = named_learner(given, arms, rounds, best_losses)
-            return
-        if self._factory is not None and not _accepts(given, arms, seed=0):
-            raise ValueError(f"a function that makes learners is called as make(arms, seed), unlike {given!r}")
-        self.example = example = given if self._factory is None else self._factory(arms, seed=0)
+        self.example = example = given if self._factory is None else self.new(seeds[0])
+        self.is_built_in = type(example) in (Bandit, Experts)
+        """Whether every run starts as the same learner of ours. A subclass may have changed it, and so is not."""
+        if self.is_built_in and self._factory is not None:
+            design = _design(example)
+            self.is_built_in = all(_design(self.new(seed)) == design for seed in seeds[1:])
+        if isinstance(example, BanditWithExperts):
+            raise ValueError("a BanditWithExperts needs advice, which no environment gives; use its run method")
+        if isinstance(example, Potential):
+            raise ValueError(f"{example!r} is a potential; give Experts or a Bandit made with it")
         if isinstance(example, Bandit | Experts):
             if example.certificate().rounds or getattr(example, "pending", 0) or getattr(example, "expired", 0):
                 raise ValueError(f"{example!r} has already played; a simulation starts from a new learner")
             if len(example.probabilities()) != arms:
                 raise ValueError(f"{example!r} does not fit an environment of {arms} arms")
-        elif not (_accepts(getattr(example, "probabilities", None)) and hasattr(example, "update")):
+        elif not (accepts(getattr(example, "probabilities", None)) and hasattr(example, "update")):
             raise ValueError(
                 f"cannot simulate {example!r}; give Experts, a Bandit, one of the names {', '.join(LEARNERS)}, "
                 "or an object with the methods probabilities() and update(losses)"
@@ -119,7 +130,7 @@ class Contestant:
 
     def _promise(self) -> Callable[[int, float], float | None]:
         learner, arms = self.example, self.arms
-        if type(learner) not in (Bandit, Experts) or learner._leader.state.discount < 1:
+        if not self.is_built_in or learner._leader.state.discount < 1:
             return lambda rounds, best: None
         scale = None if learner._leader.self_tuned else learner.scale
         if isinstance(learner, Bandit):
@@ -136,7 +147,32 @@ class Contestant:
         return promise
 
 
-def _accepts(function: Any, *arguments: Any, **named: Any) -> bool:
+def _without_seed(given: Any, arms: int) -> Any:
+    """A learner from a class that takes only the arms, or from a function of the cumulative losses."""
+    problem = f"a function is called as make(arms, seed), or with the cumulative losses, unlike {given!r}"
+    if not accepts(given, arms):
+        raise ValueError(problem)
+    if inspect.isclass(given):
+        return given(arms)  # type: ignore[call-arg]
+    rule = Rule(given, np.zeros(arms))
+    try:
+        as_floats(rule.probabilities(), "its probabilities", (arms,))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{problem}: {error}") from error
+    return rule
+
+
+def _design(learner: Any) -> Any:
+    """All that a new learner's runs depend on, but for its draws."""
+    if type(learner) not in (Bandit, Experts):
+        return None
+    leader, setting = learner._leader, learner._setting() if isinstance(learner, Bandit) else None
+    scale = None if leader.self_tuned else learner.scale
+    return learner.potential, scale, float(leader.state.discount), leader.table[OFFSETS].tobytes(), setting
+
+
+def accepts(function: Any, *arguments: Any, **named: Any) -> bool:
+    """Whether it can be called with these arguments."""
     try:
         inspect.signature(function).bind(*arguments, **named)
     except TypeError:

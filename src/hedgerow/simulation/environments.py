@@ -127,7 +127,7 @@ class Listed(Oblivious):
 
 
 class LossTable(Listed):
-    """Your own losses, as rounds × arms. Regret is reported in their units.
+    """Your own losses, as rounds × arms. Learners see them mapped to [0, 1], and regret is in your units.
 
     >>> costs = hr.LossTable([[3, 9], [8, 2], [1, 7]], bounds=(0, 10))
     >>> hr.simulate("ftl", costs).summary["regret"].round(6).item()
@@ -143,6 +143,16 @@ class LossTable(Listed):
             row, arm = np.argwhere(~((table >= low) & (table <= high)))[0]
             raise ValueError(f"losses[{row}, {arm}] is {table[row, arm]}, outside the bounds ({low:g}, {high:g})")
         self._table, self._first, self.least, self.unit = table, 0, low, high - low
+        self.columns = [str(name) for name in getattr(losses, "columns", ())]
+
+    def in_order(self, names: Sequence[object]) -> LossTable:
+        """With its columns in the order of a learner's names, if they are the same names."""
+        if names == self.columns or len(names) != self.arms or set(names) != set(self.columns):
+            return self
+        ordered, places = copy.copy(self), {name: at for at, name in enumerate(self.columns)}
+        ordered._table = self._table[:, [places[str(name)] for name in names]]
+        ordered.columns = list(map(str, names))
+        return ordered
 
     def rows(self, start: int, stop: int) -> Floats:
         return (self._table[start - self._first : stop - self._first] - self.least) / self.unit

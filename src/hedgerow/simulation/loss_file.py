@@ -52,7 +52,9 @@ def losses_of(frame: pl.DataFrame, bounds: tuple[float, float] = (0, 1), ignore:
         refuse_first(losses.is_null() & filled, losses, "the loss is missing; every arm needs one in every round")
         outside = f"the loss {{}} is outside the bounds ({low:g}, {high:g}); state wider bounds, or ignore the column"
         refuse_first(~losses.is_between(low, high), losses, outside)
-    return LossTable(table, bounds=bounds)
+    found = LossTable(table, bounds=bounds)
+    found.columns = [column.name for column in arms]
+    return found
 
 
 def _ends_with_totals(table: Floats) -> bool:

@@ -28,6 +28,11 @@ _play_bandits, _play_experts = Direct(kernels.play_bandits), Direct(kernels.play
 _TOLERANCE = 1e-6
 
 
+def learner_seeds(keys: Keys) -> list[int]:
+    """For each run, a seed that any library's generator accepts."""
+    return (keys[:, 0] >> 32).tolist()  # type: ignore[no-any-return]
+
+
 class Totals(NamedTuple):
     """Cumulative losses at some marks."""
 
@@ -106,7 +111,7 @@ class Stepping(Player):
 
     def __init__(self, contestant: Contestant, environment: Environment, keys: Keys) -> None:
         super().__init__(contestant, environment, keys)
-        self._learner, self._nature = contestant.new(int(keys[0, 0] >> 32)), np.random.default_rng(keys[0, 1])
+        self._learner, self._nature = contestant.new(learner_seeds(keys)[0]), np.random.default_rng(keys[0, 1])
         self._draws = np.random.default_rng(keys[0]) if contestant.feedback == "bandit" else None
         # An adversary may remember the run, so each run has its own.
         self._adversary = copy.deepcopy(environment) if isinstance(environment, Adversary) else None
@@ -166,12 +171,12 @@ class Stepping(Player):
 
 
 def player_for(contestant: Contestant, environment: Environment) -> type[Player]:
-    """The quickest player that can do the job. A subclass of a learner may have changed it, and so steps."""
-    compiled = type(contestant.example) in (Bandit, Experts) and getattr(environment, "rule", None) is None
+    """The quickest player that can do the job."""
+    compiled = contestant.is_built_in and getattr(environment, "rule", None) is None
     return Lanes if compiled else Stepping
 
 
 def is_repeatable(contestant: Contestant, environment: Environment) -> bool:
     """Whether every seed gives the same run."""
     chance = environment.is_random or getattr(environment, "rule", None) is not None
-    return type(contestant.example) is Experts and not chance
+    return contestant.is_built_in and isinstance(contestant.example, Experts) and not chance

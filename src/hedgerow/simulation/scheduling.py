@@ -6,6 +6,7 @@ dies takes only a moment's work with it, on any executor and however long the ru
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -68,6 +69,13 @@ def _simulate(task: _Task) -> _Done:
     return _Done(player, totals, time.perf_counter() - began)
 
 
+def _simulate_afresh(task: _Task) -> _Done:
+    """A cluster may run a task twice, so the task must not change what it was given."""
+    task = copy.copy(task)
+    task.player = copy.deepcopy(task.player)
+    return _simulate(task)
+
+
 def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iterator[tuple[Match, slice, _Task]]:
     for match in matches:
         kind, count = player_for(match.contestant, match.environment), len(match.keys)
@@ -79,17 +87,22 @@ def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iter
             yield match, runs, _Task(match, runs, None, 0, span)
 
 
+def _workers(executor: Executor) -> int:
+    return getattr(executor, "_max_workers", None) or workers_of(executor)
+
+
 def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -> None:
     """Fill in every match's totals."""
-    seconds = THREAD_SECONDS if isinstance(executor, ThreadPoolExecutor) else REMOTE_SECONDS
-    workers = getattr(executor, "_max_workers", None) or workers_of(executor)
+    threads = isinstance(executor, ThreadPoolExecutor)
+    work, seconds = (_simulate, THREAD_SECONDS) if threads else (_simulate_afresh, REMOTE_SECONDS)
+    workers, counted = _workers(executor), time.monotonic()
     waiting = _first_tasks(matches, workers, seconds)
     running: dict[Future[_Done], tuple[Match, slice, _Task]] = {}
     played, rounds = 0, sum(len(match.keys) * int(match.marks[-1]) for match in matches)
 
     def fill() -> None:
-        for job in itertools.islice(waiting, 2 * workers - len(running)):
-            running[executor.submit(_simulate, job[2])] = job
+        for job in itertools.islice(waiting, max(2 * workers - len(running), 0)):
+            running[executor.submit(work, job[2])] = job
 
     try:
         fill()
@@ -102,7 +115,9 @@ def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -
                 played += span * len(task.keys)
                 if task.stop < match.marks[-1]:
                     task = _Task(match, runs, done.player, task.stop, span * seconds / max(done.seconds, seconds / 16))
-                    running[executor.submit(_simulate, task)] = match, runs, task
+                    running[executor.submit(work, task)] = match, runs, task
+            if time.monotonic() > counted + REMOTE_SECONDS:  # workers join and leave a cluster
+                workers, counted = _workers(executor), time.monotonic()
             fill()
         progress(played, rounds)
     finally:

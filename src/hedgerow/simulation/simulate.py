@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.simulation.contestants import Contestant, is_factory
+from hedgerow.simulation.contestants import Contestant, accepts, is_factory
 from hedgerow.simulation.environments import MOST_ARMS, Adversary, Environment, LossTable, Oblivious, named_environment
+from hedgerow.simulation.players import learner_seeds
 from hedgerow.simulation.progress import showing
 from hedgerow.simulation.result import Curve, Simulation, mean_and_margin
 from hedgerow.simulation.scheduling import Match, Progress, play_all
@@ -34,7 +35,8 @@ def simulate(
 
     Args:
         learners: One, a list, or a dict by name. Each is a name such as "exp3" or "bandit:frechet:scale=tuned", a new
-            `Experts` or `Bandit`, an object with `probabilities()` and `update(losses)`, or `make(arms, seed)`.
+            `Experts` or `Bandit`, an object with `probabilities()` and `update(losses)`, `make(arms, seed)`, or a
+            function from cumulative losses to probabilities.
         environments: One, a list, or a dict by name. Each is a name such as "drifting" or "best-loss:100", a
             `Bernoulli`, `LossTable` or `Adversary`, or rounds × arms of losses as an array, a frame or a `Path`.
         rounds: 10,000 by default, or all the rows of a table.
@@ -79,8 +81,11 @@ def simulate(
         return best.get(name)
 
     def match(given: Any, name: str) -> Match:
-        contestant = Contestant(given, worlds[name].arms, int(marks[name][-1]), lambda: best_losses(name))
-        return Match(contestant, worlds[name], marks[name], keys)
+        world, length = worlds[name], int(marks[name][-1])
+        contestant = Contestant(given, world.arms, length, lambda: best_losses(name), learner_seeds(keys))
+        if isinstance(world, LossTable) and hasattr(learner := contestant.example, "certificate"):
+            world = world.in_order(getattr(learner, "arms", None) or getattr(learner, "experts", []))
+        return Match(contestant, world, marks[name], keys)
 
     matches = {(learner, name): match(given, name) for name in worlds for learner, given in entrants.items()}
     with open_executor(executor, scheduler) as pool, showing(progress, "Simulating") as report:
@@ -113,9 +118,10 @@ def _name_of(given: Any) -> str:
 
 
 def _arms_of(learners: dict[str, Any]) -> int:
-    objects = (given for given in learners.values() if hasattr(given, "certificate") and not is_factory(given))
-    sizes = (len(getattr(learner, "arms", getattr(learner, "experts", ()))) for learner in objects)
-    return next((size for size in sizes if size > 1), DEFAULT_ARMS)
+    for given in learners.values():
+        if not is_factory(given) and accepts(probabilities := getattr(given, "probabilities", None)):
+            return max(np.size(probabilities()), 2)  # type: ignore[misc]
+    return DEFAULT_ARMS
 
 
 def _as_environment(given: Any, arms: int, rounds: int) -> Environment:
@@ -150,11 +156,14 @@ def _curve(learner: str, environment: str, match: Match, best: Floats | None, se
     unit, (suffered, arm_losses) = match.environment.unit, match.totals
     if best is None:
         # Against an adversary, the guarantees hold for one arm chosen for all runs, not for each run's own best.
-        rivals = arm_losses[:, np.arange(len(match.marks)), arm_losses.mean(axis=0).argmin(axis=1)]
-        regrets, best = suffered - rivals, rivals.mean(axis=0)
+        # These same runs choose it, so the interval must hold for all arms at once.
+        by_arm, shared = suffered[:, :, None] - arm_losses, 1 - (1 - confidence) / match.environment.arms
+        means, margins = mean_and_margin(by_arm, shared, exact=match.is_repeatable)
+        regrets, regret = by_arm[:, np.arange(len(match.marks)), means.argmax(axis=1)], means.max(axis=1)
+        margin, best = (means + margins).max(axis=1) - regret, arm_losses.mean(axis=0).min(axis=1)
     else:
         regrets = unit * (suffered - best)
-    regret, margin = mean_and_margin(regrets, confidence, exact=match.is_repeatable)
+        regret, margin = mean_and_margin(regrets, confidence, exact=match.is_repeatable)
     return Curve(
         learner=learner, environment=environment, feedback=match.contestant.feedback, arms=match.environment.arms,
         rounds=match.marks, regrets=np.broadcast_to(regrets, (seeds, len(regret))), regret=regret, margin=margin,

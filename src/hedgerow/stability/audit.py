@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.learners.bandits.base import BanditBase
+from hedgerow.learners.bandits.with_experts import BanditWithExperts
 from hedgerow.learners.convex.followers import PotentialFollower
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.stability.distributions import audit_bandit, audit_full_information
@@ -40,7 +41,8 @@ def audit(
         level: The claim to test. By default the learner's own: ours know theirs, and yours may set `stability_level`.
         gamma: Above 1, measure the Tsallis max-divergence.
         delta: Above 0, measure the approximate max-divergence.
-        per_norm: Divide by the round's largest loss (Definition 2.2). A `level` is otherwise that of Definition 2.1.
+        per_norm: Divide by the round's largest loss (Definition 2.2). A `level` is otherwise that of Definition 2.1,
+            except for a bandit, whose estimates have no bound: its level is Lemma 4.1's, per unit of loss.
         search: How many steps the search may try.
         samples: For a sampled learner, the draws on each side of the witness.
         confidence: For a sampled learner, the least chance that a true claim is left standing.
@@ -65,12 +67,16 @@ def audit(
     )  # fmt: skip
     if request.delta and (request.gamma or 1) > 1:
         raise ValueError("give a delta above 0 or a gamma above 1; no divergence has both")
+    if advice is not None and not isinstance(learner, BanditWithExperts):
+        raise ValueError("only a BanditWithExperts takes advice")
     if isinstance(learner, BanditBase):
         return audit_bandit(learner, request)
     if isinstance(learner, RegularizedLeader) and isinstance(learner._follower, PotentialFollower):
         return audit_full_information(learner._follower.experts, request, learner)
     if isinstance(learner, type):
         raise ValueError(f"{learner.__name__} is a class; give a learner made from it")
+    if getattr(learner, "feedback", None) == "bandit":
+        raise ValueError("Lemma 4.1 asks the full-information learner inside a bandit to be stable; audit that one")
     if hasattr(learner, "update"):
         if hasattr(learner, "probabilities"):
             return audit_full_information(copy.deepcopy(learner), request, learner)

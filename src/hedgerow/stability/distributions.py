@@ -165,7 +165,13 @@ def audit_bandit(original: BanditBase, request: Request) -> Audit:
     for extreme in (table.min(), table.max()):
         bandit.unit_loss(float(extreme), None)
     fresh = bandit._next_id == 0 and leader.state.discount == 1
+    if request.level is not None and request.per_norm is not False:
+        gamma = request.gamma or (1.0 if request.delta else leader.constants.gamma)
+        request = dataclasses.replace(request, per_norm=True, gamma=gamma)
+    # With no bound on the estimates, the potential makes no claim that is not per unit of loss.
     terms, run = _potential_terms(leader, request, 1.0, 1.0), Run(len(table))
+    if request.level is None and not terms.per_norm:
+        terms = dataclasses.replace(terms, claim=lambda now: None)
     plays = [leader.probabilities()]
     for losses, advice in zip(table, _advice(bandit, request, len(table)), strict=True):
         decision = bandit.choose(*advice)

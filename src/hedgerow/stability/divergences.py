@@ -20,7 +20,7 @@ def max_divergence(p: ArrayLike, q: ArrayLike, delta: float = 0.0, *, log: bool 
     """D∞^δ(p, q): the largest ln((p(B) − δ) / q(B)) over events B with p(B) > δ.
 
     It is infinite if p puts more than δ where q is 0, and can be as low as ln(1 − δ). With `log`, p and q are
-    log-probabilities, so that underflow cannot pass for a zero.
+    log-probabilities, so that underflow cannot pass for a zero. Two dicts or pandas Series are matched by label.
 
     >>> round(hr.max_divergence([0.4, 0.4, 0.2], [0.1, 0.1, 0.8], delta=0.3), 4)
     0.9163
@@ -73,6 +73,8 @@ def as_distribution(values: ArrayLike, name: str, size: int | None = None) -> Fl
 
 @np.errstate(all="ignore")
 def _as_logs(p: ArrayLike, q: ArrayLike, log: bool, delta: float = 0.0) -> tuple[Floats, Floats]:
+    if hasattr(p, "items") and hasattr(q, "items"):
+        p, q = _matched(p, q, -math.inf if log else 0.0)
     checked = _as_log_distribution if log else as_distribution
     first, second = checked(p, "p"), checked(q, "q")
     if len(first) != len(second):
@@ -82,6 +84,15 @@ def _as_logs(p: ArrayLike, q: ArrayLike, log: bool, delta: float = 0.0) -> tuple
     if delta:
         first, second = _contenders(first, second, delta)
     return np.log(first), np.log(second)
+
+
+def _matched(p: Any, q: Any, absent: float) -> tuple[Any, Any]:
+    """Labelled masses in one order. An outcome that a side does not list has no mass there."""
+    first, second = dict(p.items()), dict(q.items())
+    if len(first) < len(p) or len(second) < len(q):
+        raise ValueError("an outcome is listed twice, so p and q cannot be matched by label")
+    outcomes = first | second
+    return [first.get(key, absent) for key in outcomes], [second.get(key, absent) for key in outcomes]
 
 
 def _as_log_distribution(values: ArrayLike, name: str) -> Floats:

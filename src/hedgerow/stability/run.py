@@ -34,11 +34,6 @@ class Request:
     tolerance: float | None
     generator: np.random.Generator
 
-    @property
-    def states_terms(self) -> bool:
-        """Whether the caller asks about another claim or divergence than the learner's own."""
-        return any(value is not None for value in (self.level, self.gamma, self.delta, self.per_norm))
-
     def table(self, default: Arena) -> Floats:
         """The losses to play."""
         if self.losses is None:

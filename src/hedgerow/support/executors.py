@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -46,7 +46,8 @@ def open_executor(executor: Any = None, scheduler: str | None = None) -> Iterato
 def connect(scheduler: str) -> Iterator[Any]:
     """Yield a Dask client, or raise `ConnectionError` within seconds if no scheduler or no worker answers."""
     with needs_extra("dask"):
-        from distributed import Client
+        from distributed import Client, KilledWorker
+        from distributed.comm.core import CommClosedError
 
     try:
         client: Any = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -57,7 +58,15 @@ def connect(scheduler: str) -> Iterator[Any]:
             client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
         except TimeoutError:
             raise ConnectionError(f"the Dask scheduler at {scheduler} has no workers") from None
-        yield client
+        try:
+            yield client
+        except KilledWorker as error:
+            raise ConnectionError(f"the Dask workers keep dying, perhaps for want of memory: {error}") from None
+        except Exception as error:
+            # Without its scheduler, a client cancels its futures and refuses new ones, with errors of many kinds.
+            if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+                raise
+            raise ConnectionError(f"lost the Dask scheduler at {scheduler}") from error
 
 
 def workers_of(executor: Executor) -> int:
