@@ -23,11 +23,11 @@ def _awake_loss(weights: Floats, total: float, losses: Floats, awake: Flags) -> 
         loss = losses[i]
         weighted += weights[i] * (loss if awake[i] else 0.0)
         low, high = lesser(low, loss if awake[i] else np.inf), greater(high, loss if awake[i] else -np.inf)
-    return _mean_within(weighted, total, low, high)
+    return mean_within(weighted, total, low, high)
 
 
 @inline
-def _mean_within(weighted: float, total: float, low: float, high: float) -> float:
+def mean_within(weighted: float, total: float, low: float, high: float) -> float:
     """A weighted mean, kept within its extremes so that rounding makes no gap out of equal losses."""
     mean = weighted / total
     return lesser(greater(mean, low), high) if abs(mean) < np.inf else np.nan  # a NaN leaves the extremes undefined
@@ -83,7 +83,7 @@ def play(
             return t
         if low < -LARGEST or high > LARGEST:
             return t
-        own_losses[t] = own = own if masked else _mean_within(weighted, total, low, high)
+        own_losses[t] = own = own if masked else mean_within(weighted, total, low, high)
         tallies[ROUNDS] += 1
         tallies[EXCESS] += own - low
         tallies[LARGEST_RANGE] = greater(tallies[LARGEST_RANGE], high - low)

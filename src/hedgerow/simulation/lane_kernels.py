@@ -25,7 +25,7 @@ from hedgerow.learners.bandits.arm_kernels import (
 )
 from hedgerow.learners.bandits.estimators import hear
 from hedgerow.learners.bandits.sampling import rebuild
-from hedgerow.learners.experts_kernels import _mean_within
+from hedgerow.learners.experts_kernels import mean_within
 from hedgerow.learners.leader_kernels import (
     LOSSES,
     SCRATCH,
@@ -228,7 +228,7 @@ def play_experts(
                 arm_totals[at, target] += 1
         for at in range(len(lanes)):
             lanes[at].least, weighted, low, high = absorb(states[at], tables[at], tables[at, SCRATCH])
-            lanes[at].own = _mean_within(weighted, states[at].total, low, high)
+            lanes[at].own = mean_within(weighted, states[at].total, low, high)
         for at in range(len(lanes)):
             close_round(states[at], tables[at], lanes[at].least, lanes[at].own)
         if mark < len(marks) and played == marks[mark]:
