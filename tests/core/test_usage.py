@@ -21,7 +21,9 @@ def coins(means, rounds):
 
 
 @pytest.mark.parametrize(
-    "allowed", [FLAGS, {"b": True, "a": np.True_}, pd.Series(FLAGS), pd.Series(["b", "a"]), {"a", "b"}], ids=repr
+    "allowed",
+    [FLAGS, {"b": True, "a": np.True_}, pd.Series(FLAGS), pd.Series(["b", "a"]), {"a", "b"}],
+    ids=lambda given: type(given).__name__,
 )
 def test_a_mask_is_matched_by_name(allowed):
     assert hr.Bandit(list("abc")).probabilities(allowed).tolist() == [0.5, 0.5, 0]
