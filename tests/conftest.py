@@ -23,3 +23,8 @@ def chromium():
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
     return path
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Parallel workers must name each case alike, and compressed bytes hold the time of day."""
+    return argname if isinstance(val, bytes) else None
