@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import cython_special
 
 import hedgerow
+from hedgerow.learners.leader_kernels import shifted_sum
 from hedgerow.support.jit import lean_kernel
-from hedgerow.support.vector_math import fast_exp, fast_log
+from hedgerow.support.vector_math import all_valid, fast_exp, fast_log
 
 PROGRAM = "import hedgerow as hr; print(hr.Shannon().probabilities([0, 1]).round(3))"
 
@@ -78,3 +80,28 @@ def test_the_vectorised_exp_and_log_match_numpy():
     exp_and_log(x, exps, logs)
     assert np.all(np.abs(exps - np.exp(x)) <= (2e-15 + 1e-16 * np.abs(x)) * np.exp(x))
     np.testing.assert_allclose(logs, np.log(exps + 1e-300), rtol=1e-15)
+
+
+@lean_kernel
+def is_valid(values):
+    return all_valid(values)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf, -1.1e100])
+def test_the_fast_math_flags_keep_the_check_in_every_lane(fault):
+    assert is_valid(np.full(67, 1e100))
+    assert not any(is_valid(np.where(np.arange(67) == at, fault, 1.0)) for at in range(67))
+
+
+@lean_kernel
+def shifted_sums(total, shift, addend):
+    return shifted_sum(total, shift, addend), shifted_sum(addend, -total, -total)
+
+
+def test_a_piece_keeps_its_order_inside_a_kernel_that_may_reorder():
+    assert shifted_sums(1e20, 1e20, 1.0) == (1.0, 0.0)
+
+
+@pytest.mark.parametrize("name", ["gammainc", "gammaincc"])
+def test_scipys_functions_have_the_signature_that_kernels_call_them_by(name):
+    assert '"double (double, double, int __pyx_skip_dispatch)"' in repr(cython_special.__pyx_capi__[name])

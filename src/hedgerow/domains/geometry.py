@@ -9,7 +9,7 @@ import math
 
 from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.vector_math import greater, lesser
+from hedgerow.support.vector_math import greater, least_of, lesser
 
 BALL, BOX, SIMPLEX = range(3)
 
@@ -59,7 +59,7 @@ def lead(kind: int, limits: Floats, tilt: Floats, ridge: float, out: Floats) -> 
 
 @inline
 def _lead_simplex(tilt: Floats, ridge: float, out: Floats) -> None:
-    least = _least(tilt)
+    least = least_of(tilt)
     for i in range(len(out)):
         out[i] = (tilt[i] - least) / ridge if tilt[i] > least else 0.0
     # Michelot's iteration: the water level falls until the coordinates under it stop changing.
@@ -74,14 +74,6 @@ def _lead_simplex(tilt: Floats, ridge: float, out: Floats) -> None:
         level, wet = total / count, count
     for i in range(len(out)):
         out[i] = greater(level - out[i], 0.0)
-
-
-@inline
-def _least(vector: Floats) -> float:
-    least: float = vector[0]
-    for value in vector:
-        least = lesser(least, value)
-    return least
 
 
 @lean_kernel
@@ -100,7 +92,7 @@ def extremes(kind: int, limits: Floats, direction: Floats) -> tuple[float, float
     high = direction[0]
     for value in direction:
         high = greater(high, value)
-    return _least(direction), high
+    return least_of(direction), high
 
 
 @lean_kernel

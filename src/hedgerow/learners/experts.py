@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hedgerow.learners import experts_kernels as kernels
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.experts_bounds import Seen, fixed_guarantee, self_tuned_guarantee, tuned_scale
-from hedgerow.learners.leader import ROUNDING, Leader, Measured
+from hedgerow.learners.leader import SLACK, Leader, Measured
 from hedgerow.learners.roster import Members, Name, Roster
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
@@ -204,4 +204,4 @@ class Experts(Saveable):
             guarantee = fixed_guarantee(self.potential, len(self._roster), self.scale, seen)
         if guarantee is None:
             return None, "This potential states no hazard rate, so there is no guarantee in advance."
-        return guarantee * (1 + ROUNDING), "The guarantee holds for all losses with these ranges and this best loss."
+        return guarantee * (1 + SLACK), "The guarantee holds for all losses with these ranges and this best loss."

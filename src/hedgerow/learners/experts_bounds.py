@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from hedgerow.learners.first_order import first_order, tuned_level
 from hedgerow.learners.tuning import Tuned
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Gaussian
@@ -37,7 +38,7 @@ def tuned_scale(potential: Potential, experts: int, tuned: Tuned) -> float:
     reach = potential.penalty(experts, 1.0, experts * rounds)
     scales = [math.sqrt(curvature * rounds / (4 * reach))] if tuned.horizon else []
     if math.isfinite(hazard):
-        scales.append(hazard / math.log1p(math.sqrt(2 * hazard * reach / budget)))
+        scales.append(hazard / tuned_level(hazard * reach, budget))
     else:
         z = math.sqrt(2 * math.log(experts * rounds))
         scales.append(z / 2 + math.sqrt(z * (budget + 1) / (2 * reach)))
@@ -53,10 +54,7 @@ def fixed_guarantee(potential: Potential, experts: int, scale: float, seen: Seen
     penalty = _penalty(potential, experts, scale, seen)
     bound = penalty + curvature * seen.squared_ranges / (4 * scale)
     if seen.largest_range > 0 and math.isfinite(hazard):
-        epsilon = hazard * seen.largest_range / scale
-        # ε / (1 − e^−ε) − 1, without cancellation
-        surplus = epsilon / 2 + epsilon**2 / 12 if epsilon < 1e-3 else -epsilon / math.expm1(-epsilon) - 1
-        bound = min(bound, penalty + surplus * (seen.best_loss + penalty))
+        bound = min(bound, first_order(hazard * seen.largest_range / scale, seen.best_loss, penalty))
     elif seen.largest_range > 0 and isinstance(potential, Gaussian):
         shrink = math.sqrt(2 * math.log(experts * seen.rounds)) * seen.largest_range / (2 * scale)
         if shrink < 1:
@@ -70,11 +68,11 @@ def self_tuned_guarantee(potential: Potential, experts: int, seen: Seen) -> floa
     if reach == 0 or seen.largest_range == 0:
         return 0.0
     width = seen.largest_range
-    gaps = larger_root(width, reach * curvature * seen.squared_ranges / 2)
+    gaps = _larger_root(width, reach * curvature * seen.squared_ranges / 2)
     if math.isfinite(hazard * potential.penalty(experts, 1.0)):
         # The learner's loss is at most best_loss + (2 + offset / M) Δ.
         linear = width * (1 + hazard * (2 * reach + seen.offset))
-        gaps = min(gaps, larger_root(linear, hazard * reach * width * seen.best_loss))
+        gaps = min(gaps, _larger_root(linear, hazard * reach * width * seen.best_loss))
     if not math.isfinite(gaps):
         return None
     return _penalty(potential, experts, gaps / reach, seen) + gaps
@@ -84,6 +82,6 @@ def _penalty(potential: Potential, experts: int, scale: float, seen: Seen) -> fl
     return potential.penalty(experts, scale, seen.ranges + scale * seen.offset_spread) + scale * seen.offset
 
 
-def larger_root(linear: float, constant: float) -> float:
+def _larger_root(linear: float, constant: float) -> float:
     """The largest x with x² ≤ linear · x + constant."""
     return linear / 2 + math.hypot(linear / 2, math.sqrt(constant))

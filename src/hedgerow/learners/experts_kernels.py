@@ -9,7 +9,7 @@ import numpy as np
 from hedgerow.learners.leader_kernels import PLAY, SCRATCH, WEIGHTS, State, absorb, charge, close_round, restrict
 from hedgerow.support.checks import LARGEST, Flags, Floats
 from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.vector_math import greater, lesser
+from hedgerow.support.vector_math import all_valid, greater, lesser
 
 # What the guarantees need, from each round's range: its largest loss less its least.
 ROUNDS, EXCESS, LARGEST_RANGE, RANGES, SQUARED_RANGES = range(5)
@@ -31,14 +31,6 @@ def mean_within(weighted: float, total: float, low: float, high: float) -> float
     """A weighted mean, kept within its extremes so that rounding makes no gap out of equal losses."""
     mean = weighted / total
     return lesser(greater(mean, low), high) if abs(mean) < np.inf else np.nan  # a NaN leaves the extremes undefined
-
-
-@inline
-def _is_valid(losses: Floats) -> bool:
-    faults = 0
-    for i in range(len(losses)):
-        faults += not abs(losses[i]) <= LARGEST
-    return faults == 0
 
 
 @inline
@@ -73,7 +65,7 @@ def play(
             own = _awake_loss(weights, total, row, flags)
             _fill_asleep(row, flags, own, table[SCRATCH])
             row = table[SCRATCH]
-        if t == 0 and not _is_valid(row):
+        if t == 0 and not all_valid(row):
             return t
         if len(kept):
             for i in range(len(weights)):

@@ -17,7 +17,8 @@ from hedgerow.support.pointers import python_address_of, raise_failure
 from hedgerow.support.saving import Storable
 from hedgerow.support.undo import all_or_nothing
 
-ROUNDING = 1e-11  # relative; added to a measured bound, which is an equality once one expert is far ahead
+SLACK = 1e-11
+"""The share by which a bound is widened against rounding, since it is an equality once one expert is far ahead."""
 
 
 class Measured(NamedTuple):
@@ -149,12 +150,12 @@ class Leader(Storable):
         lags = np.minimum(lags + offsets, 1e100)
         penalty = self.scale * (self.potential.penalty(len(self), 1.0, float(lags.mean() - lags.min())) + offset)
         if self.self_tuned and state.discount == 1:
-            stability = float(state.gaps + state.falls + ROUNDING * abs(state.falls))
+            stability = float(state.gaps + state.falls + SLACK * abs(state.falls))
         else:
             stability = regret - self.scale * self.potential.value(lags)
-        if 0 < regret - penalty - stability < ROUNDING * scale * len(self):  # near a tie, the value is all rounding
+        if 0 < regret - penalty - stability < SLACK * scale * len(self):  # near a tie, the value is all rounding
             stability = regret - penalty
-        slack = ROUNDING * (abs(penalty) + abs(stability) + abs(regret))
+        slack = SLACK * (abs(penalty) + abs(stability) + abs(regret))
         return Measured(regret, penalty, stability + slack, offset, float(offsets.mean() - offsets.min()))
 
     @contextlib.contextmanager

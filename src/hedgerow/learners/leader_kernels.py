@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hedgerow.potentials.contract import call_solver, least_of
+from hedgerow.potentials.contract import call_solver
 from hedgerow.support.checks import Flags, Floats
 from hedgerow.support.jit import inline, inline_in_order, lean_kernel
 from hedgerow.support.pointers import address_of
-from hedgerow.support.vector_math import greater, lesser
+from hedgerow.support.vector_math import greater, least_of, lesser
 
 State: TypeAlias = Any
 

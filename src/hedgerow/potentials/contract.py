@@ -8,10 +8,11 @@ for the next call, in the units of the losses, in `memo[LEVEL]`. A total of NaN 
 
 from __future__ import annotations
 
-from hedgerow.support.checks import LARGEST, Floats
+from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline, lean_kernel
 from hedgerow.support.pointers import Routine, address_of
-from hedgerow.support.vector_math import lesser
+from hedgerow.support.vector_math import all_valid, lesser
+from hedgerow.support.vector_math import least_of as least_of
 
 SOLVER = Routine(int, int, int, float, float, int, int, int)
 call_solver = SOLVER.call
@@ -24,21 +25,11 @@ def lag_of(loss: float, least: float, rate: float) -> float:
     return lesser((loss - least) * rate, 1e150)
 
 
-@inline
-def least_of(values: Floats) -> float:
-    """The minimum of values that hold no NaN."""
-    least: float = values[0]
-    for i in range(len(values)):
-        least = lesser(least, values[i])
-    return least
-
-
 @lean_kernel
 def evaluate(solver: int, parameters: Floats, losses: Floats, scale: float, out: Floats, memo: Floats) -> bool:
     """Write the probabilities to `out` and the value to `memo`. False if the losses or the result are not finite."""
-    for loss in losses:
-        if not abs(loss) <= LARGEST:
-            return False
+    if not all_valid(losses):
+        return False
     least, count = least_of(losses), len(losses)
     lags = (address_of(parameters), address_of(losses), count, least, 1 / scale)
     start = memo[LEVEL]

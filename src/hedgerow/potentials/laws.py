@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 
 from hedgerow.support.checks import Floats
@@ -81,7 +82,7 @@ def gaussian(shape: int, points: int, count: int, out: int) -> float:
     return 0.0
 
 
-_call_incomplete_gamma = Routine(float, float, int).call
+_call_incomplete_gamma = Routine(float, float, ctypes.c_int).call  # Cython adds a flag, which these two ignore
 
 
 def gamma(shape: int, points: int, count: int, out: int) -> float:

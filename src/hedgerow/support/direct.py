@@ -1,4 +1,4 @@
-"""Calling a kernel cheaply, with one compiled form for writable and read-only arrays alike."""
+"""`bind` for a module's kernels, put off until the first call so that importing compiles nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from hedgerow.support.jit import bind
 
 
 class Direct:
-    """A kernel that is bound on its first `call`. Every call must pass C-ordered arrays, and the same types."""
+    """A kernel that is bound on its first `call`. Every call must pass C-ordered arrays, and the same types.
+
+    One compiled form serves writable and read-only arrays alike, so nothing stops the kernel from writing to either.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

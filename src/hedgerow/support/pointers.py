@@ -17,16 +17,20 @@ from numba.extending import intrinsic
 from hedgerow.support.checks import Floats
 from hedgerow.support.jit import compile_callback
 
-_KINDS = {int: (numba.int64, ctypes.c_int64), float: (numba.float64, ctypes.c_double)}
+_KINDS: dict[type, tuple[Any, Any]] = {
+    int: (numba.int64, ctypes.c_int64),
+    float: (numba.float64, ctypes.c_double),
+    ctypes.c_int: (numba.intc, ctypes.c_int),
+}
 _failures = threading.local()
 
 
 class Routine:
-    """The calling convention of functions that take these `int` and `float` arguments and return a float."""
+    """The calling convention of functions that take these `int`, `float` and `c_int` arguments and return a float."""
 
     def __init__(self, *arguments: type) -> None:
         self._signature = numba.float64(*(_KINDS[kind][0] for kind in arguments))
-        self._prototype = ctypes.CFUNCTYPE(ctypes.c_double, *(_KINDS[kind][1] for kind in arguments))  # type: ignore[arg-type]
+        self._prototype = ctypes.CFUNCTYPE(ctypes.c_double, *(_KINDS[kind][1] for kind in arguments))
         self.call: Callable[[int, tuple[Any, ...]], float] = (
             self.call_from_python if numba.config.DISABLE_JIT else self._intrinsic()
         )

@@ -10,7 +10,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from hedgerow.support.jit import inline_in_order
+from hedgerow.support.checks import LARGEST, Floats
+from hedgerow.support.jit import inline, inline_in_order
 
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves a rounded, biased exponent in the low bits
 _ROOT_HALF_BITS, _TWO_52_BITS = 0x3FE6A09E667F3BCD, 0x4330000000000000
@@ -29,6 +30,24 @@ def _selector(comparison: str, plain: Callable[[float, float], float]) -> Callab
 
 # The smaller and the larger of two floats, for reductions. Undefined for NaN.
 lesser, greater = _selector("<", min), _selector(">", max)
+
+
+@inline
+def least_of(values: Floats) -> float:
+    """The minimum of values that hold no NaN."""
+    least: float = values[0]
+    for i in range(len(values)):
+        least = lesser(least, values[i])
+    return least
+
+
+@inline
+def all_valid(values: Floats) -> bool:
+    """Whether every value is a number of size at most `LARGEST`."""
+    faults = 0
+    for i in range(len(values)):
+        faults += not abs(values[i]) <= LARGEST
+    return faults == 0
 
 
 @inline_in_order

@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from hedgerow.learners.bandits.arm_kernels import weigh
 from hedgerow.learners.bandits.estimators import (
     EXCUSED,
-    IMPLICIT,
     REDUCED_VARIANCE,
     Book,
     baseline_limit,
     count_decision,
     hear,
-    inverse_probability,
     raised,
     testify,
     uniform,
@@ -141,8 +140,7 @@ def _learn(
     experts, estimates = table.shape[1], table[SCRATCH]
     backed, asleep = notes[HEADER + BACKED * experts :], notes[HEADER + ASLEEP * experts :]
     baselines = notes[HEADER + BASELINE * experts :]  # like `asleep`, empty where the decision had none
-    inverse = inverse_probability(book, probability, state.scale)
-    own = loss * notes[SHARE] * (1 / probability if book.estimator == IMPLICIT else inverse)
+    inverse, own = weigh(state, book, probability, notes[SHARE], loss)
     excess = (loss - notes[ARM_BASELINE]) * inverse
     for i in range(experts):
         estimates[i] = backed[i] * excess

@@ -32,10 +32,9 @@ from hedgerow.learners.leader_kernels import (
     retune,
     shifted_sum,
 )
-from hedgerow.potentials.contract import least_of
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.vector_math import fast_exp, lesser
+from hedgerow.support.vector_math import fast_exp, least_of, lesser
 
 
 @inline

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from hedgerow.domains.actions import ActionSet, Assignments, CompiledActions
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import combinatorial_kernels as kernels
-from hedgerow.learners.convex import guarantees
+from hedgerow.learners.convex.guarantees import IN_EXPECTATION, self_tuned
 from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.rows import as_array, many_rows, one_row
-from hedgerow.learners.convex.runs import chunks
+from hedgerow.learners.first_order import first_order, tuned_level
 from hedgerow.learners.tuning import Scale, Tuned, as_scale
-from hedgerow.support.checks import Floats, Integers, Seed, as_floats, require_finite
+from hedgerow.support.checks import Floats, Integers, Seed, as_floats, chunks_of, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Saveable
 from hedgerow.support.undo import all_or_nothing
@@ -77,7 +77,7 @@ class Combinatorial(Saveable):
         size, horizon = self.actions.size, tuned.horizon or math.inf
         if tuned.best_loss is None or 2 * tuned.best_loss >= size * horizon:
             return size * math.sqrt(horizon / (2 * self._spread))
-        return size / guarantees.tuned_level(size * self._spread, tuned.best_loss)
+        return size / tuned_level(size * self._spread, tuned.best_loss)
 
     def __repr__(self) -> str:
         return f"Combinatorial({self.actions!r}, scale={self.tuning!r}, redraw={self.redraw})"
@@ -142,14 +142,14 @@ class Combinatorial(Saveable):
 
     def _play_compiled(self, actions: CompiledActions, table: Floats, choices: Integers, played: Floats) -> bool:
         state = actions.kind, actions.starts, actions.arcs, self._cumulative, self._totals, self._rule
-        if self.redraw:
-            pieces = self._noise.blocks(self.rounds, len(table))
-        else:
-            pieces = ((rows, self._noise.onward(0)) for rows in chunks(0, len(table), actions.items))
-        return all(
-            _play.call(*state, noise, np.ascontiguousarray(table[rows], np.float64), choices[rows], played[rows])
-            for rows, noise in pieces
-        )
+        for part, rows in chunks_of(table, 50):
+            blocks = (
+                self._noise.blocks(self.rounds, len(rows)) if self.redraw else [(slice(None), self._noise.onward(0))]
+            )
+            for block, noise in blocks:
+                if not _play.call(*state, noise, rows[block], choices[part][block], played[part][block]):
+                    return False
+        return True
 
     def _leader(self, noise: Floats) -> Integers:
         costs = np.empty(len(noise))
@@ -191,7 +191,7 @@ class Combinatorial(Saveable):
         return CombinatorialCertificate(
             rounds=self.rounds, regret=float(self._totals[kernels.LOSS]) - best, penalty=None, stability=None,
             guarantee=self._guarantee(best), best_loss=best, classical_guarantee=classical,
-            claim=f"Regret is that of the actions played, against the best fixed one. {guarantees.IN_EXPECTATION}",
+            claim=f"Regret is that of the actions played, against the best fixed one. {IN_EXPECTATION}",
         )  # fmt: skip
 
     def _guarantee(self, best: float) -> float:
@@ -201,7 +201,6 @@ class Combinatorial(Saveable):
             zero_order = 2 * math.sqrt((self._spread + 1) * squares) + slack
             if not self.redraw:
                 return zero_order
-            return min(zero_order, guarantees.self_tuned((self._spread + 1) * ceiling, best + slack) + slack)
+            return min(zero_order, self_tuned((self._spread + 1) * ceiling, best + slack) + slack)
         penalty = self.scale * self._spread
-        first_order = guarantees.first_order(ceiling / self.scale, best, penalty)
-        return min(penalty + squares / (2 * self.scale), first_order) + slack
+        return min(penalty + squares / (2 * self.scale), first_order(ceiling / self.scale, best, penalty)) + slack

@@ -13,9 +13,9 @@ import numpy as np
 from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.learners.certificate import Certificate
 from hedgerow.learners.convex import regularized_kernels as kernels
+from hedgerow.learners.convex.guarantees import LENIENCY, ROUNDING
 from hedgerow.learners.convex.regularized_kernels import INEXACTNESS, SCALE
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
-from hedgerow.learners.convex.runs import LENIENCY, ROUNDING
 from hedgerow.learners.experts import Experts
 from hedgerow.learners.tuning import Scale, Tuned
 from hedgerow.potentials.base import Potential

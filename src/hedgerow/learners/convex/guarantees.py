@@ -1,23 +1,16 @@
-"""First-order bounds on the expected regret of a perturbed leader. They are proved in docs/optimisation.md."""
+"""What the convex learners' guarantees share. docs/optimisation.md has the proofs."""
 
 from __future__ import annotations
 
 import math
 
+ROUNDING = 1e-12
+"""The share of the losses' total size that a measured bound allows for rounding."""
+LENIENCY = 1 + 1e-6
+"""A stated limit stretches by this factor, so that a vector normalised in single precision passes."""
 IN_EXPECTATION = (
     "The guarantee bounds its mean over the noise, for losses that do not react to the learner; one run can exceed it."
 )
-
-
-def first_order(level: float, best_loss: float, penalty: float) -> float:
-    """(L* + penalty) ε/(1 − exp(−ε)) − L*, at the fixed stability level ε."""
-    excess = level / 2 + level**2 / 12 if level < 1e-4 else level / -math.expm1(-level) - 1
-    return penalty + (best_loss + penalty) * excess
-
-
-def tuned_level(complexity: float, best_loss: float) -> float:
-    """The ε at which `first_order`, with penalty C/ε, is at most √(2 C L*) + C."""
-    return math.log1p(math.sqrt(2 * complexity / max(best_loss, 1.0)))
 
 
 def self_tuned(complexity: float, best_loss: float) -> float:

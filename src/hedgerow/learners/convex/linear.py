@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import linear_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets
+from hedgerow.learners.convex.guarantees import ROUNDING
 from hedgerow.learners.convex.linear_kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
 from hedgerow.learners.convex.rows import as_array, is_sparse, many_rows, one_row
-from hedgerow.learners.convex.runs import ROUNDING, chunks
 from hedgerow.learners.convex.sparse import SparseRows
 from hedgerow.learners.roster import Members, Roster
 from hedgerow.support.checks import (
@@ -221,7 +221,8 @@ class LinearModel(Saveable):
             done = piece.stop
             if self.rounds == due:
                 self._recentre()
-        yield from chunks(done, count, width)
+        step = 1 + 4_000_000 // (width + 10)  # short enough for Ctrl-C to be heard among sparse rows too
+        yield from (slice(row, min(row + step, count)) for row in range(done, count, step))
 
     def _recentre(self) -> None:
         seen = self._seen[: int(self._totals[kernels.SEEN])]

@@ -10,16 +10,15 @@ import numpy as np
 from hedgerow.support import lanes
 from hedgerow.support.checks import LARGEST, Floats, Integers
 from hedgerow.support.jit import inline_in_order, kernel, lean_kernel
-from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
+from hedgerow.support.vector_math import all_valid, fast_exp, fast_log, greater, lesser
 
 # The rows of `state`, which has a column for each feature. RATE is about 1/√(1 + the squared gradients so far).
 CENTRE, INVERSE_SIZE, WEIGHT, RATE, SLOPES, FIELDS = range(6)
 # The rows of `tallies`, which are kept while the centres still move. The last three restart at each move.
 NONZEROS, CENTRED, DEVIATIONS, LOWEST, HIGHEST, TALLIES = range(6)
 # The entries of `totals`. Square losses are halved here.
-ROUNDS, INTERCEPT, INTERCEPT_SQUARES, INTERCEPT_SLOPES, NORMS, TANGENTS, STABILITY, WORST_ERROR, SEEN, TOTALS = range(
-    10
-)
+ROUNDS, INTERCEPT, INTERCEPT_SQUARES, INTERCEPT_SLOPES, NORMS, TANGENTS, STABILITY, WORST_ERROR, SEEN = range(9)
+TOTALS = 9
 
 WARM_UP = 256
 """The centres move after rows 1, 2, 4 and so on up to this one."""
@@ -93,10 +92,8 @@ def _step_at(state: Floats, row: Floats, i: int, like: Any, step: float, slope: 
 
 @lean_kernel
 def _valid(row: Floats) -> bool:
-    count = 0
-    for i in range(len(row)):
-        count += abs(row[i]) <= LARGEST
-    return count == len(row)
+    """`all_valid`, not forced inline, since few rows need it."""
+    return all_valid(row)
 
 
 @inline_in_order

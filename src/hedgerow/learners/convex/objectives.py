@@ -15,8 +15,8 @@ from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.domains.solver import ConvergenceError, minimise
 from hedgerow.learners.convex import perturbation_kernels as kernels
 from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
+from hedgerow.learners.convex.guarantees import LENIENCY
 from hedgerow.learners.convex.rows import many_rows, one_row
-from hedgerow.learners.convex.runs import LENIENCY
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_floats, as_number, require_finite
 from hedgerow.support.direct import Direct
 from hedgerow.support.saving import Storable

@@ -12,11 +12,11 @@ import numpy as np
 from hedgerow.domains.convex import CompiledRegion, Domain, as_region
 from hedgerow.domains.solver import ConvergenceError
 from hedgerow.learners.certificate import Certificate, Trace
-from hedgerow.learners.convex import guarantees
 from hedgerow.learners.convex import perturbation_kernels as kernels
+from hedgerow.learners.convex.guarantees import IN_EXPECTATION, LENIENCY, self_tuned
 from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.objectives import LogisticSum, LossSum, OwnLoss, OwnSum, QuadraticSum
-from hedgerow.learners.convex.runs import LENIENCY
+from hedgerow.learners.first_order import first_order, tuned_level
 from hedgerow.learners.tuning import Tuned
 from hedgerow.support.checks import LARGEST, Floats, Seed, as_floats, as_number, one_of
 from hedgerow.support.direct import Direct
@@ -115,7 +115,7 @@ class ObjectivePerturbation(Saveable):
                 math.inf if tuning.horizon is None else tuning.horizon * self._widest_loss,
                 math.inf if tuning.best_loss is None else tuning.best_loss,
             )
-            scale = max(1 / guarantees.tuned_level(complexity, budget), 1.0 if gaussian else 0.0)
+            scale = max(1 / tuned_level(complexity, budget), 1.0 if gaussian else 0.0)
         else:
             scale = math.sqrt(head_start / complexity) if tuning is None else 2 / tuning
         self._totals[kernels.SCALE] = scale
@@ -242,10 +242,10 @@ class ObjectivePerturbation(Saveable):
         budget = max(best - floors, 0.0)
         complexity, head_start = (stretch * self._rule[kernels.COMPLEXITY :]).tolist()
         if self.tuning is None:
-            guarantee = guarantees.self_tuned(complexity, budget + slack + head_start)
+            guarantee = self_tuned(complexity, budget + slack + head_start)
         else:
-            guarantee = guarantees.first_order(1 / scale, budget, scale * complexity)
-        claim = f"Regret is that of the points played, against the best fixed one. {guarantees.IN_EXPECTATION}"
+            guarantee = first_order(1 / scale, budget, scale * complexity)
+        claim = f"Regret is that of the points played, against the best fixed one. {IN_EXPECTATION}"
         if lowest_floor < 0:
             claim += " Some losses were negative, so it counts each from its least value, and grows with the rounds."
         if callable(self.loss):

@@ -8,8 +8,9 @@ import numpy as np
 
 from hedgerow.domains.geometry import dot, extremes, lead, norm
 from hedgerow.domains.quadratic import TOLERANCE, minimise_quadratic
-from hedgerow.support.checks import LARGEST, Floats
+from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline, inline_in_order, kernel, lean_kernel
+from hedgerow.support.vector_math import all_valid
 
 LINEAR, SQUARE, LOGISTIC = range(3)
 # The entries of `totals`. SCALE is 1 / the stability level, and a loss's floor is its least value on the domain.
@@ -107,9 +108,8 @@ def learn(
     lipschitz: float, curvature: float, row: Floats, target: float, point: Floats,
 ) -> float:  # fmt: skip
     """Learn a linear or square loss. Return its value at the point, or NaN with nothing changed if it is refused."""
-    for value in row:
-        if not abs(value) <= LARGEST:
-            return math.nan
+    if not all_valid(row):
+        return math.nan
     low, high = extremes(kind, limits, row)
     floor, slope, bend = measure(SQUARE if len(hessian) else LINEAR, row, target, low, high)
     if not (slope <= lipschitz and bend <= curvature):

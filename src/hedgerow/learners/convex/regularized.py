@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from hedgerow.domains.convex import Domain, Simplex, as_region
 from hedgerow.learners.certificate import Trace
 from hedgerow.learners.convex.followers import LeaderCertificate, PotentialFollower, RegularizerFollower
+from hedgerow.learners.convex.guarantees import LENIENCY
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
 from hedgerow.learners.convex.rows import many_rows, one_row
-from hedgerow.learners.convex.runs import LENIENCY
 from hedgerow.learners.tuning import Scale, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import POTENTIALS, as_potential
