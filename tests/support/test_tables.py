@@ -9,7 +9,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from hedgerow import evaluate
 from hedgerow.support.cells import CellError, to_numbers
+from hedgerow.support.formulas import inert
 from hedgerow.support.tables import open_table, read_table
 from hedgerow.support.times import to_times
 
@@ -51,6 +53,7 @@ FORMS = {
     "blank rows": CLEAN.replace("\nNA", "\n\n , ,\nNA") + ",,\n\n",
     "spaces": CLEAN.replace(",", " , "),
     "space before a quote": CLEAN.replace(",1234.5", ', "1,234.5"'),
+    "space before a quote that hides no separator": CLEAN.replace(",1234.5", ', "1234.5"'),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators, but not in the header": CLEAN.replace("-2\n", "-2,\n"),
     "markers": CLEAN.replace("0.25,", "0.25,#N/A").replace("Bern,", "Bern,NA"),
@@ -76,6 +79,37 @@ def test_binary_formats_are_known_by_content(saved, tmp_path):
     for at in range(3):
         frame[at].write_parquet(tmp_path / "parts" / f"{at}.parquet")
     assert read_table(tmp_path / "parts").rows() == ROWS
+
+
+def test_a_first_name_is_not_taken_for_the_mark_of_compression(saved):
+    assert read_table(saved("x^2,y\n1,2\n")).rows(named=True) == [{"x^2": 1, "y": 2}]
+
+
+@pytest.mark.parametrize("name", ["~/log.csv", "~/log.parquet", "~"])
+def test_a_folder_called_tilde_is_not_the_home_folder(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for folder, reward in (("~", 1.0), ("home", 0.0)):
+        (tmp_path / folder).mkdir()
+        frame = pl.DataFrame({"arm": ["a"], "probability": [0.5], "reward": [reward]})
+        if name.endswith(".csv"):
+            frame.write_csv(tmp_path / folder / "log.csv")
+        else:
+            frame.write_parquet(tmp_path / folder / "log.parquet")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert read_table(name).rows() == [("a", 0.5, 1)]
+    assert evaluate(name).logged == 1
+
+
+def test_only_a_finite_number_may_start_with_a_sign_in_a_spreadsheet():
+    cells = pl.DataFrame({"a": ["-1.5", "+2", "-inf", "+NaN", "-Infinity", "=1", "nan", None]})
+    assert cells.select(inert(pl.col("a"))).to_series().to_list() == [
+        "-1.5", "+2", "'-inf", "'+NaN", "'-Infinity", "'=1", "nan", None,
+    ]  # fmt: skip
+
+
+def test_a_time_beyond_64_bits_is_named():
+    with pytest.raises(CellError, match=r"row 2 .*'9223372036854775808' is too large"):
+        to_times(pl.Series("time", [1, None, 2**63], pl.UInt64))
 
 
 def test_standard_input(monkeypatch):

@@ -27,13 +27,12 @@ from hedgerow.live import vowpal
 from hedgerow.live.database import is_database
 from hedgerow.support.checks import one_of
 from hedgerow.support.files import PathLike
-from hedgerow.support.tables import Table, open_table
+from hedgerow.support.tables import ARROW, GZIP, PARQUET, WORKBOOKS, Table, open_table
 
 FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
 PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**18, 2**26
 _MOST_REMEMBERED = 1000
 _READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
-_WHOLE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"ARROW1", b"PAR1")
 _UNLABELLED = re.compile(r"\s*(\d+ +)*('\S*\s*)?\|")
 _JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 _LABELLED = re.compile(r"\s*(shared\s*\||(\d+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
@@ -145,14 +144,14 @@ def _read_file(path: Path, title: str, format: str | None, reading: dict[str, An
             return
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
-            if file.peek(4)[:4] == b"PAR1":
+            if file.peek().startswith(PARQUET):
                 yield from _read_parquet(path, title)
                 return
-            if file.peek(2)[:2] == b"\x1f\x8b":
+            if file.peek().startswith(GZIP):
                 file = stack.enter_context(gzip.open(file))
             head = file.read(2**18)
             file.seek(0)
-            if head.startswith(_WHOLE_FILES):
+            if head.startswith((*WORKBOOKS, ARROW, PARQUET)):
                 yield _read_table(path, title, 0, reading)
                 return
             wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -181,7 +180,7 @@ def _format_of(head: list[str]) -> str:
 
 
 def _read_parquet(path: Path, title: str) -> Iterator[Table]:
-    scan, size = pl.scan_parquet(path, glob=False), 2 * PART_ROWS
+    scan, size = pl.scan_parquet(path.absolute(), glob=False), 2 * PART_ROWS  # Polars would expand a leading ~
     for start in range(0, max(scan.select(pl.len()).collect().item(), 1), size):
         yield Table(frame=scan.slice(start, size).collect(), name=title, first=start + 1)
 

@@ -9,5 +9,6 @@ FORMULA = r"(?:\s*[-=+@]|[\t\r])"
 
 def inert(text: pl.Expr) -> pl.Expr:
     """Put an apostrophe before whatever a spreadsheet would run as a formula."""
-    risky = text.str.contains(f"^{FORMULA}") & text.cast(pl.Float64, strict=False).is_null()
+    is_number = text.cast(pl.Float64, strict=False).is_finite().fill_null(False)  # Polars parses -inf and +nan too
+    risky = text.str.contains(f"^{FORMULA}") & ~is_number
     return pl.when(risky).then("'" + text).otherwise(text)

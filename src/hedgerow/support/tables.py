@@ -23,6 +23,8 @@ from hedgerow.support.files import PathLike
 from hedgerow.support.layout import UNNAMED, column_names, count_values, find_header, rows_naming, with_numbers
 
 MOST_BYTES = 64 * 2**30
+# How each kind of file starts.
+GZIP, PARQUET, ARROW, WORKBOOKS = b"\x1f\x8b", b"PAR1", b"ARROW1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _HEAD_BYTES, _HEAD_ROWS = 2**21, 60
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
@@ -91,20 +93,21 @@ def open_table(
     labels = set(map(name_key, text))
     source: _Source = sys.stdin.buffer.read() if piped else Path(path)
     try:
+        if isinstance(source, Path):
+            # Polars takes a leading ~ for the home folder, and a pipe can be read only once.
+            source = source.absolute() if source.is_file() or source.is_dir() else source.read_bytes()
         if isinstance(source, Path) and source.is_dir():
-            return Table(frame=pl.read_parquet(source), name=name)
-        if isinstance(source, Path) and not source.is_file():  # a pipe can be read only once
-            source = source.read_bytes()
+            return Table(frame=pl.read_parquet(source, glob=False), name=name)
         if isinstance(source, Path) and source.stat().st_size > MOST_BYTES:
             raise ValueError(f"it is larger than the limit of {MOST_BYTES // 2**30} GiB")
-        if _head(source, 2) == b"\x1f\x8b":
+        if _head(source, 2) == GZIP:
             source = gzip.decompress(_head(source, -1))
         magic = _head(source, 6)
-        if magic.startswith(b"PAR1"):
+        if magic.startswith(PARQUET):
             return Table(frame=pl.read_parquet(source, glob=False), name=name)
-        if magic == b"ARROW1":
+        if magic == ARROW:
             return Table(frame=pl.read_ipc(_head(source, -1)), name=name)
-        if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if magic.startswith(WORKBOOKS):
             table, cells, exact = _read_workbook(source, name, sheet, key)
             separator = None
         else:
@@ -235,12 +238,21 @@ def _read_text(
     points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
     commas = any("," in cell and count_values([cell]) for row in body for cell in row)
     plain = decimal == "." or (decimal is None and points and not commas)
+    if start.startswith(b"x^"):  # Polars takes that for zlib's mark. The first line is skipped, so it may change.
+        source = b"X" + _head(source, -1)[1:]
     try:
         parsed = _parse_numbers(source, names, body, keeps_text, options) if plain else None
         frame = pl.read_csv(source, schema=dict.fromkeys(names, pl.String), **options) if parsed is None else parsed
     except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
+        frame = None
+    if frame is None or any(map(_kept_quotes, frame.select(pl.col(pl.String)))):
         frame = _parse_slowly(_head(source, -1).decode("utf-8-sig"), separator, header, names)
     return Table(frame=frame, name=name, first=skipped + 1, unit="line"), separator
+
+
+def _kept_quotes(text: pl.Series) -> bool:
+    """After a space, Polars reads quotation marks as part of the cell."""
+    return bool(text.str.starts_with(" ").any() and text.str.contains(r'^ +".*"$').any())
 
 
 def _parse_numbers(

@@ -91,9 +91,8 @@ def _spread(cells: pl.Series, read: dict[str, datetime | None]) -> tuple[pl.Seri
     zoned = [bool(time and time.tzinfo) for time in read.values()]
     times = [time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time for time in read.values()]
     codes = cells.cast(pl.Enum(list(read))).to_physical()
-    return pl.Series(cells.name, times, pl.Datetime("us")).gather(codes), pl.Series(zoned, dtype=pl.Boolean).gather(
-        codes
-    )
+    distinct = pl.Series(cells.name, times, pl.Datetime("us"))
+    return distinct.gather(codes), pl.Series(zoned, dtype=pl.Boolean).gather(codes)
 
 
 def to_clocks(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -180,8 +179,10 @@ def to_times(column: pl.Series, day_first: bool | None = None) -> pl.Series:
         raise CellError(f"it holds {column.dtype} values, not dates or numbers", column=column.name)
     if not column.dtype.is_integer():
         return to_numbers(column)
-    if column.count() and column.cast(pl.Int64).is_between(19000101, 21991231).all():
-        days = column.cast(pl.String).str.to_datetime("%Y%m%d", time_unit="us", strict=False)
-        if days.count() == column.count():
+    whole = column.cast(pl.Int64, strict=False)
+    refuse_first(whole.is_null() & column.is_not_null(), column, "{} is too large for a time")
+    if whole.count() and whole.is_between(19000101, 21991231).all():
+        days = whole.cast(pl.String).str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+        if days.count() == whole.count():
             return days
-    return column.cast(pl.Int64)
+    return whole
