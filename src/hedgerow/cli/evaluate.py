@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
-from hedgerow.support.text import printable
+from hedgerow.cli.flags import READING, Decimal, Encoding, Sheet, option, reading_options
+from hedgerow.support.text import encodable, printable
 
-_POLICY, _COLUMNS, _READING = "What to evaluate (default: each arm)", "Columns", "Reading the log"
-
-
-def _option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+_POLICY, _COLUMNS = "What to evaluate (default: each arm)", "Columns"
 
 
 def _pairs(flag: str, texts: list[str] | None) -> dict[str, str] | None:
@@ -38,37 +35,35 @@ def evaluate(
             metavar="LOG", help="A store, a table, Vowpal Wabbit text or DSJSON, gzipped or not; - for standard input."
         ),
     ],
-    policy: Annotated[str | None, _option(_POLICY, "ARM", "One arm, or uniform.")] = None,
+    policy: Annotated[str | None, option(_POLICY, "ARM", "One arm, or uniform.")] = None,
     mix: Annotated[
-        list[str] | None, _option(_POLICY, "ARM=P", "An arm's probability, or its column. Repeat for each arm.")
+        list[str] | None, option(_POLICY, "ARM=P", "An arm's probability, or its column. Repeat for each arm.")
     ] = None,
-    policy_column: Annotated[str | None, _option(_POLICY, "COL", "The arm that the policy picks in each row.")] = None,
-    replay: Annotated[str | None, _option(_POLICY, "POTENTIAL", "Replay a new bandit, such as tsallis.")] = None,
-    seed: Annotated[int | None, _option(_POLICY, "N", "For the replay.")] = None,
-    arm: Annotated[str | None, _option(_COLUMNS, "COL", "Default: arm, action or item_id.")] = None,
+    policy_column: Annotated[str | None, option(_POLICY, "COL", "The arm that the policy picks in each row.")] = None,
+    replay: Annotated[str | None, option(_POLICY, "POTENTIAL", "Replay a new bandit, such as tsallis.")] = None,
+    seed: Annotated[int | None, option(_POLICY, "N", "For the replay.")] = None,
+    arm: Annotated[str | None, option(_COLUMNS, "COL", "Default: arm, action or item_id.")] = None,
     probability: Annotated[
-        str | None, _option(_COLUMNS, "COL", "Default: probability, propensity_score or pscore.")
+        str | None, option(_COLUMNS, "COL", "Default: probability, propensity_score or pscore.")
     ] = None,
-    reward: Annotated[str | None, _option(_COLUMNS, "COL", "Default: reward or click.")] = None,
-    loss: Annotated[str | None, _option(_COLUMNS, "COL", "Default, if there is no reward: loss or cost.")] = None,
+    reward: Annotated[str | None, option(_COLUMNS, "COL", "Default: reward or click.")] = None,
+    loss: Annotated[str | None, option(_COLUMNS, "COL", "Default, if there is no reward: loss or cost.")] = None,
     prediction: Annotated[
-        list[str] | None, _option(_COLUMNS, "ARM=COL", "Your model's outcome for an arm. Repeat for each arm.")
+        list[str] | None, option(_COLUMNS, "ARM=COL", "Your model's outcome for an arm. Repeat for each arm.")
     ] = None,
-    name: Annotated[str | None, _option(_READING, "LEARNER", "The learner, if the store has several.")] = None,
-    where: Annotated[list[str] | None, _option(_READING, "COL=VALUE", "Keep only such rows.")] = None,
+    name: Annotated[str | None, option(READING, "LEARNER", "The learner, if the store has several.")] = None,
+    where: Annotated[list[str] | None, option(READING, "COL=VALUE", "Keep only such rows.")] = None,
     format: Annotated[
-        str | None, _option(_READING, "NAME", "table, vw, vw-multiline, dsjson or jsonl. Default: by content.")
+        str | None, option(READING, "NAME", "table, vw, vw-multiline, dsjson or jsonl. Default: by content.")
     ] = None,
-    decimal: Annotated[
-        Literal["point", "comma"] | None, _option(_READING, "point|comma", "The decimal mark, if it is in doubt.")
-    ] = None,
-    sheet: Annotated[str | None, _option(_READING, "NAME", "The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, _option(_READING, "NAME", "The text encoding, if it is in doubt.")] = None,
-    confidence: Annotated[float, _option(None, "LEVEL", "Of the intervals. Default: 0.95.")] = 0.95,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    confidence: Annotated[float, option(None, "LEVEL", "Of the intervals. Default: 0.95.")] = 0.95,
     bounds: Annotated[
-        tuple[float, float] | None, _option(None, "LOW HIGH", "The possible outcomes. Default: the range seen.")
+        tuple[float, float] | None, option(None, "LOW HIGH", "The possible outcomes. Default: the range seen.")
     ] = None,
-    as_json: Annotated[bool, _option(None, None, "Print the result as JSON.", "--json")] = False,
+    as_json: Annotated[bool, option(None, None, "Print the result as JSON.", "--json")] = False,
 ) -> None:
     """Estimate from a log of decisions what each arm, another policy or a learner would have earned."""
     from hedgerow.live import evaluation
@@ -79,9 +74,8 @@ def evaluate(
     result = evaluation.evaluate(
         file, {arm: _share(text) for arm, text in shares.items()} if shares else policy, policy_column=policy_column,
         predictions=_pairs("--prediction", prediction), replay=replay, seed=seed, name=name, format=format,
-        where=_pairs("--where", where), arm=arm, probability=probability, reward=reward, loss=loss, sheet=sheet,
-        decimal=decimal and {"point": ".", "comma": ","}[decimal], encoding=encoding, confidence=confidence,
-        bounds=bounds,
+        where=_pairs("--where", where), arm=arm, probability=probability, reward=reward, loss=loss,
+        confidence=confidence, bounds=bounds, **reading_options(decimal, sheet, encoding),
     )  # fmt: skip
     text = json.dumps(result.as_dict(), indent=2) if as_json else "\n".join(map(printable, str(result).split("\n")))
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    print(encodable(text, sys.stdout.encoding))

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hedgerow.support.text import printable
+from hedgerow.support.text import encodable, printable
 
 _READABLE_WIDTH = 110
 
@@ -26,8 +26,7 @@ class Printer:
         return self._console.width
 
     def _text(self, value: str, style: str = "") -> Text:
-        encoding = self._console.encoding
-        return Text(printable(value).encode(encoding, "backslashreplace").decode(encoding), style)
+        return Text(encodable(printable(value), self._console.encoding), style)
 
     def _indented(self, content: RenderableType) -> None:
         for segments in self._console.render_lines(Padding(content, (0, 0, 0, 2), expand=False), pad=False):

@@ -12,6 +12,7 @@ q is a model of the outcome. Rows on which the policy has no available arm do no
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,13 +61,8 @@ class Estimate:
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON: what is not known is `None`."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, Interval):
-                return dict(zip(value._fields, map(plain, value), strict=True))
-            return value if math.isfinite(value) else None
-
-        return {name: plain(value) for name, value in vars(self).items()}
+        fields = {name: value._asdict() if isinstance(value, Interval) else value for name, value in vars(self).items()}
+        return dict(json.loads(json.dumps(fields), parse_constant=lambda _: None))
 
 
 class Tally:

@@ -18,6 +18,11 @@ def printable(value: object, most: int | None = None) -> str:
     return f"{text[: most - tail - 1]}…{text[len(text) - tail :]}"
 
 
+def encodable(text: str, encoding: str) -> str:
+    """The text, with an escape for each character that this encoding lacks."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def number(value: float | None, digits: int = 4) -> str:
     """A number for reading: `digits` significant figures, and an exponent only if it is huge or tiny."""
     if value is None or math.isnan(value):
