@@ -25,9 +25,9 @@ from typing import Any
 
 import jinja2
 import matplotlib
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from hedgerow.support.files import PathLike, atomic_write
 from hedgerow.support.text import printable
