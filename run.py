@@ -54,7 +54,7 @@ def main() -> None:
         call(PROGRAMS / "ruff", "format", "--check", ".")
         call(PROGRAMS / "mypy")
         call(PROGRAMS / "lint-imports")
-        call(PROGRAMS / "mkdocs", "build", "--strict", "--quiet")
+        call(PROGRAMS / "zensical", "build", "--strict")
     else:
         call(PYTHON, "-m", "hedgerow", task, *arguments, folder=None)
 
