@@ -2,6 +2,7 @@ import copy
 import math
 import pickle
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import hedgerow as hr
+from hedgerow.forecasting import smoothed_kernels
 from hedgerow.forecasting.combiner import MOST_AWAITED
+from hedgerow.learners import leader_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
 
 METHODS = ["auto", "mlpol", "shannon"]
@@ -297,3 +300,57 @@ def test_unanswered_forecasts_do_not_pile_up():
             combiner.predict([t, t + 1])
         sizes.append(len(pickle.dumps(combiner)))
     assert sizes[1] < 1.05 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"b": [10.0, 20.0], "a": [1.0, 2.0]},
+        [{"a": 1.0, "b": 10.0}, {"b": 20.0, "a": 2.0}],
+        pd.DataFrame({"b": [10.0, 20.0], "a": [1.0, 2.0]}),
+    ],
+    ids=["columns", "records", "frame"],
+)
+def test_a_square_table_by_name_is_not_transposed(rows):
+    assert hr.Combiner(["a", "b"]).run(rows, [math.nan] * 2).predictions.tolist() == [5.5, 11]
+    assert hr.Combiner(["a", "b"]).predict_many(rows).tolist() == [5.5, 11]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("loss", ["square", "pinball_0.9", "log"])
+@pytest.mark.parametrize("learnt", [0, 1, 150])
+def test_many_rows_get_what_each_would_get_alone(method, loss, learnt):
+    generator = np.random.default_rng(0)
+    outcomes = generator.uniform(0.3, 0.6, 300)
+    rows = outcomes[:, None] + generator.uniform(0, 1, (300, 5)) * [0.02, 0.05, 0.1, 0.1, 0.2]
+    rows[200:220, 0], rows[210:230, 3], rows[230] = math.nan, math.nan, math.nan
+    rows[240:250, 1] = 1 if loss == "log" else 1e6
+    combiner = hr.Combiner(5, loss, method)
+    combiner.run(rows[:learnt], outcomes[:learnt])
+    before = pickle.dumps(combiner)
+    together = combiner.predict_many(rows)
+    assert pickle.dumps(combiner) == before
+    np.testing.assert_allclose(together, [combiner.predict(row) for row in rows], rtol=1e-12)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_asking_between_a_prediction_and_its_outcome_changes_nothing(method):
+    rows, outcomes = stream(40)
+    straight, interrupted = hr.Combiner(rows.shape[1], method=method), hr.Combiner(rows.shape[1], method=method)
+    for t, (row, outcome) in enumerate(zip(rows, outcomes, strict=True)):
+        assert straight.predict(row.tolist()) == interrupted.predict(row)
+        if t % 3 == 0:
+            interrupted.weights(row + 1)
+        elif t % 3 == 1:
+            interrupted.run([row + 1], [math.nan])
+        else:
+            interrupted = copy.deepcopy(interrupted)
+        straight.update(row, outcome)
+        interrupted.update(row, outcome)
+    assert straight.certificate() == interrupted.certificate()
+
+
+def test_compiling_after_the_experts_learner_gives_no_warning():
+    """Numba asks this whenever a shared piece is already compiled for the other record, and warns if it holds."""
+    own, leaders = numba.from_dtype(smoothed_kernels.STATE), numba.from_dtype(leader_kernels.STATE)
+    assert own.can_convert_to(None, leaders) is None

@@ -33,7 +33,7 @@ def test_batches_are_one_run_of_a_combiner_and_predicting_teaches_nothing(option
     for rows in np.array_split(np.arange(200), 7):
         estimator.partial_fit(X[rows], Y[rows]).predict(X)
     assert estimator.combiner_.certificate().regret == pytest.approx(twin.certificate().regret)
-    np.testing.assert_array_equal(estimator.predict(X), [twin.predict(row) for row in X])
+    np.testing.assert_allclose(estimator.predict(X), [twin.predict(row) for row in X], rtol=0, atol=1e-14)
     np.testing.assert_array_equal(estimator.fit(X, Y).weights_, twin.weights())
 
 

@@ -47,7 +47,7 @@ LOW, HIGH, NOTES = MEMBERS, MEMBERS + 1, MEMBERS + 2
 
 
 @inline
-def _member_weight(state: Floats, member: int) -> float:
+def member_weight(state: Floats, member: int) -> float:
     variance = state[MEMBER_VARIANCES + member] + state[MEMBER_LARGEST]
     return weight_of(
         state[MEMBER_REGRETS + member] + BENEFIT_OF_DOUBT[member] * math.sqrt(variance + TINY), variance, 0.0
@@ -86,7 +86,7 @@ def _issue(x: Floats, lanes: Floats, state: Floats, loss: int, note: Floats) -> 
         note[FIRST_CORRECTED + k] = lesser(greater(note[BIAS_BASES[k]] + state[BIASES + k], low), high)
     total = mixed = 0.0
     for member in range(MEMBERS):
-        weight = _member_weight(state, member)
+        weight = member_weight(state, member)
         total, mixed = total + weight, mixed + weight * (note[member] - note[0])
     return lesser(greater(note[0] + (mixed / total if total > 0 else 0.0), low), high)
 
@@ -95,9 +95,9 @@ def _issue(x: Floats, lanes: Floats, state: Floats, loss: int, note: Floats) -> 
 def _explain(x: Floats, lanes: Floats, state: Floats, note: Floats, weights: Floats) -> None:
     total = 0.0
     for member in range(MEMBERS):
-        total += _member_weight(state, member)
+        total += member_weight(state, member)
     for member in range(MEMBERS):
-        share = _member_weight(state, member) / total if total > 0 else 0.0 if member else 1.0
+        share = member_weight(state, member) / total if total > 0 else 0.0 if member else 1.0
         base = member if member < FIRST_CORRECTED else BIAS_BASES[member - FIRST_CORRECTED]
         lane = 0 if base == AVERAGE else base
         largest = math.inf if base == AVERAGE else state[LARGEST + base]  # no weight at all means equal weights

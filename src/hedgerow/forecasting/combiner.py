@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+import struct
 import zlib
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.forecasting.events import ISSUE, KINDS, LEARN
+from hedgerow.forecasting.frozen import predict_rows
 from hedgerow.forecasting.ledger import Ledger, refusal_finder
 from hedgerow.forecasting.mixers import NO_ROWS, Batch, Mixers, as_loss, why_refused
 from hedgerow.forecasting.tallies import ROUNDS_AWAKE
@@ -22,6 +24,7 @@ from hedgerow.support.saving import Saveable
 MOST_AWAITED = 10_000
 """How many issued forecasts are remembered in full while their outcomes are awaited."""
 _CELLS_PER_CHUNK = 1 << 15  # small enough to be still in the cache when the ledger reads it again
+_FLOAT = np.dtype(np.float64)
 _ISSUE, _LEARN, _BOTH, _FIRST_ROW = (np.array(events) for events in ([ISSUE], [LEARN], [ISSUE, LEARN], [0]))
 
 
@@ -45,7 +48,9 @@ class Combiner(Saveable):
         True
     """
 
-    _transient = ("_row", "_forecasts", "_first_refused")
+    _transient = (
+        "_row", "_forecasts", "_bytes", "_pack", "_first_refused", "_issue", "_learn", "_count", "_latest",
+    )  # fmt: skip
 
     def __init__(self, experts: Members, loss: str = "square", method: Any = "auto") -> None:
         loss, level = as_loss(loss)
@@ -62,6 +67,15 @@ class Combiner(Saveable):
         forecasts = np.zeros((1, len(self._roster)))
         self._row = self._mixers.batch(np.zeros(1, np.int64), forecasts, np.zeros(1), delayed=False)
         self._forecasts, self._first_refused = forecasts[0], refusal_finder()
+        self._bytes, self._pack = self._forecasts.data.cast("B"), struct.Struct(f"{forecasts.size}d").pack
+        self._issue, self._learn = (self._mixers.stepper(events, self._row) for events in (_ISSUE, _LEARN))
+        self._count = self._ledger.stepper(_FIRST_ROW, self._row, self._mixers)
+        self._latest: bytes | None = None
+        """The forecasts last predicted from, while `_row` still holds that round. Most outcomes follow at once."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._shelve_latest()
+        return super().__getstate__()
 
     @property
     def experts(self) -> list[Name]:
@@ -80,42 +94,74 @@ class Combiner(Saveable):
             raise ValueError(f"{entry}: {why_refused(flat[at], self._mixers.loss)}")
         return array
 
-    def _load(self, forecasts: Any) -> None:
-        own = self._forecasts
-        if type(forecasts) is np.ndarray and forecasts.shape == own.shape and forecasts.dtype.kind == "f":
-            own[:] = forecasts
-            if self._first_refused(own, self._mixers.loss_code, False) < 0:
-                return
-        own[:] = self._checked(self._roster.in_order(forecasts, "forecasts", math.nan), "forecasts", own.shape)
+    def _table(self, forecasts: Any) -> Floats:
+        ordered = self._roster.in_order(forecasts, "forecasts", math.nan, columns=True)
+        return self._checked(ordered, "forecasts", (None, len(self._roster)))
+
+    def _packed(self, forecasts: Any) -> bytes:
+        """One row in order, as bytes, which are quick to compare and to copy."""
+        kind = type(forecasts)
+        if kind is np.ndarray:
+            if forecasts.dtype is _FLOAT and forecasts.shape == self._forecasts.shape:
+                return forecasts.tobytes()  # type: ignore[no-any-return]
+        elif kind is list or (kind is dict and list(forecasts) == self._roster.names):
+            try:
+                return self._pack(*(forecasts if kind is list else forecasts.values()))
+            except struct.error:  # the general way reads None, and names what is wrong
+                pass
+        ordered = self._roster.in_order(forecasts, "forecasts", math.nan)
+        return as_floats(ordered, "forecasts", self._forecasts.shape).tobytes()
+
+    def _shelve_latest(self) -> None:
+        """Keep what a late outcome will need, before `_row` is used for something else."""
+        latest, self._latest = self._latest, None
+        if latest is not None and self._mixers.method == "auto":
+            prediction = self._row.predictions.item()
+            if prediction == prediction:
+                self._awaited[prediction, zlib.crc32(latest)] = self._row.notes.tolist()[0]
+                if len(self._awaited) > MOST_AWAITED:
+                    self._awaited.popitem(last=False)
+
+    def _load(self, packed: bytes) -> None:
+        if self._latest is not None:
+            self._shelve_latest()
+        self._bytes[:] = packed
+        if self._first_refused(self._forecasts, self._mixers.loss_code, False) >= 0:
+            self._checked(self._forecasts, "forecasts", (None,))
 
     def predict(self, forecasts: Any) -> float:
         """The combined forecast. A NaN forecast, or a name left out, is asleep; if all are, the result is NaN."""
-        self._load(forecasts)
-        self._mixers.step(_ISSUE, self._row)
+        packed = self._packed(forecasts)
+        self._load(packed)
+        self._issue()
+        self._latest = packed
         prediction: float = self._row.predictions.item()
-        if self._mixers.method == "auto" and prediction == prediction:
-            self._awaited[prediction, zlib.crc32(self._forecasts.data)] = self._row.notes.tolist()[0]
-            if len(self._awaited) > MOST_AWAITED:
-                self._awaited.popitem(last=False)
         return prediction
+
+    def predict_many(self, forecasts: Any) -> Floats:
+        """What `predict` would now give, up to rounding, for each row of a rounds × experts table.
+
+        It changes nothing, and remembers no row for a late outcome.
+        """
+        return predict_rows(self._mixers, self._table(forecasts))
 
     def update(self, forecasts: Any, outcome: float | None, prediction: float | None = None) -> None:
         """Learn an outcome. If others were learnt since this row was forecast, pass the `prediction` then issued.
 
         A NaN outcome, or a row with no forecasts, teaches nothing.
         """
-        self._load(forecasts)
-        row = self._row
+        packed, row = self._packed(forecasts), self._row
+        at_once = packed == self._latest and prediction is None
+        if not at_once:
+            self._load(packed)
         row.outcomes[0] = outcome if isinstance(outcome, float) else self._checked(outcome, "outcome", ())
         if self._first_refused(row.outcomes, self._mixers.loss_code, True) >= 0:
             self._checked(outcome, "outcome", ())
-        if prediction is None:
-            self._mixers.step(_BOTH, row)
-            if self._awaited:
-                self._awaited.pop((row.predictions.item(), zlib.crc32(self._forecasts.data)), None)
-        else:
+        if not at_once:
+            self._issue()
+        self._latest = None
+        if prediction is not None:
             issued = float(self._checked(prediction, "prediction", ()))
-            self._mixers.step(_ISSUE, row)
             if math.isnan(row.predictions[0]):
                 return
             if math.isnan(issued):
@@ -123,15 +169,17 @@ class Combiner(Saveable):
             if issued != row.predictions[0] and not math.isnan(row.outcomes[0]):
                 self._mixers.forfeit_guarantee(0)
             row.predictions[0] = issued
-            row.notes[0] = self._awaited.pop((issued, zlib.crc32(self._forecasts.data)), row.notes[0])
-            self._mixers.step(_LEARN, row)
-        self._ledger.step(_FIRST_ROW, row, self._mixers)
+            row.notes[0] = self._awaited.pop((issued, zlib.crc32(packed)), row.notes[0])
+        elif self._awaited:
+            self._awaited.pop((row.predictions.item(), zlib.crc32(packed)), None)
+        self._learn()
+        self._count()
 
     def run(self, forecasts: Any, outcomes: ArrayLike, *, keep_weights: bool = False) -> Trace:
         """Predict and update for each row of a rounds × experts matrix in turn; the same as stepping, but compiled."""
-        experts = len(self._roster)
-        table = self._checked(self._roster.in_order(forecasts, "forecasts", math.nan), "forecasts", (None, experts))
+        experts, table = len(self._roster), self._table(forecasts)
         truths = self._checked(outcomes, "outcomes", (len(table),))
+        self._shelve_latest()
         predictions, losses = np.empty(len(table)), np.empty(len(table))
         weights = np.empty(table.shape) if keep_weights else None
         size = max(1, min(len(table), _CELLS_PER_CHUNK // experts))
@@ -150,12 +198,12 @@ class Combiner(Saveable):
 
     def weights(self, forecasts: Any = None) -> Floats:
         """The weights that these forecasts would get now; by default, those with every expert awake."""
-        self._load(np.zeros(len(self._roster)) if forecasts is None else forecasts)
+        self._load(self._packed(np.zeros(len(self._roster)) if forecasts is None else forecasts))
         return self._mixers.explain(self._row.forecasts)[0].reshape(-1)
 
     def bias(self, forecasts: Any) -> float:
         """What `predict` would now add to the weighted sum of these forecasts."""
-        self._load(forecasts)
+        self._load(self._packed(forecasts))
         return float(self._mixers.explain(self._row.forecasts)[1][0])
 
     def add(self, expert: Name) -> None:
@@ -171,6 +219,7 @@ class Combiner(Saveable):
         self._rearrange(np.delete(np.arange(len(self._roster) + 1), position))
 
     def _rearrange(self, sources: Any) -> None:
+        self._shelve_latest()
         self._mixers.rearrange(self._mixers.levels, sources)
         self._ledger.rearrange(1, sources)
         self._restore()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,11 @@ class Ledger(Storable):
     def step(self, rows: Integers, batch: Batch, mixers: Mixers, losses: Floats = _NONE) -> None:
         """Count a few rows. Those with no outcome or no prediction count for nothing."""
         _tally()(rows, *batch[:4], mixers.levels, mixers.loss_code, self.sums, self.totals, losses)
+
+    def stepper(self, rows: Integers, batch: Batch, mixers: Mixers) -> Callable[[], None]:
+        """`step` with its arguments ready, until the next `rearrange`."""
+        arrays = (self.sums, self.totals, _NONE)
+        return functools.partial(_tally(), rows, *batch[:4], mixers.levels, mixers.loss_code, *arrays)
 
     def add(self, rows: Integers, batch: Batch, mixers: Mixers) -> None:
         """Count any number of rows."""

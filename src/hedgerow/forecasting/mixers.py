@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +147,11 @@ class Mixers(Storable):
     def step(self, events: Integers, batch: Batch, explained: Floats = NO_ROWS) -> None:
         """Play a few events."""
         self.kernel(events, *batch, self.lanes, self.scalars, self.levels, self.loss_code, explained)
+
+    def stepper(self, events: Integers, batch: Batch) -> Callable[[], None]:
+        """`step` with its arguments ready, until the next `rearrange`."""
+        arrays = (self.lanes, self.scalars, self.levels)
+        return functools.partial(self.kernel, events, *batch, *arrays, self.loss_code, NO_ROWS)
 
     def play(self, events: Integers, batch: Batch, watched: Integers | None = None) -> Floats:
         """Play any number of events. Return the weights at the issuing events whose positions are `watched`."""

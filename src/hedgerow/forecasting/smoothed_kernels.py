@@ -38,7 +38,9 @@ SOLVER = np.dtype((np.record, [("address", "i8"), ("parameters", "i8"), ("per_ga
 FAILED = -1
 RANGES = ("largest_range", "ranges", "squared_ranges")
 _TALLIES = ("excess", *RANGES, "learnt", "unproven")
-STATE = np.dtype((np.record, leader_kernels.STATE.descr + [(name, "f8") for name in _TALLIES]))
+_FIELDS: Any = np.dtype(leader_kernels.STATE.descr + [(name, "f8") for name in _TALLIES]).fields
+# With a second name for its start, Numba cannot take this for a subtype of the leader's record, at which it warns.
+STATE = np.dtype((np.record, {"_start": ("f8", 0), **_FIELDS}))
 """A leader's state, then what its guarantee is evaluated at. The excess is its loss above each round's least."""
 
 

@@ -9,8 +9,6 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from hedgerow.forecasting.combiner import MOST_AWAITED, Combiner
 from hedgerow.forecasting.losses import LARGEST_VALUE
 from hedgerow.learners.bandits.bandit import Bandit
@@ -18,7 +16,6 @@ from hedgerow.learners.bandits.pending import Ticket
 from hedgerow.learners.roster import Members, Name
 from hedgerow.learners.tuning import Scale
 from hedgerow.potentials.base import Potential
-from hedgerow.support.checks import Floats
 from hedgerow.support.extras import needs_extra
 
 with needs_extra("river"):
@@ -156,16 +153,16 @@ class CombinedRegressor(base.Ensemble[Any], base.Regressor):
         self.loss, self.method = loss, method
         self.combiner = Combiner(len(self), loss, method)
         """The learner, to read weights and the certificate from."""
-        self._latest: tuple[bytes, Floats, float] | None = None  # most labels follow their prediction at once
-        self._issued: collections.OrderedDict[bytes, tuple[Floats, float]] = collections.OrderedDict()
+        self._latest: tuple[bytes, list[float], float] | None = None  # most labels follow their prediction at once
+        self._issued: collections.OrderedDict[bytes, tuple[list[float], float]] = collections.OrderedDict()
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"models": [dummy.StatisticRegressor(stats.Mean()), dummy.StatisticRegressor(stats.EWMean())]}
 
-    def _forecasts(self, x: dict[Any, Any]) -> Floats:
+    def _forecasts(self, x: dict[Any, Any]) -> list[float]:
         forecasts = [model.predict_one(x) for model in self.data]
-        return np.array([f if f is not None and abs(f) <= LARGEST_VALUE else math.nan for f in forecasts], np.float64)
+        return [f if f is not None and abs(f) <= LARGEST_VALUE else math.nan for f in forecasts]
 
     def _shelve_latest(self) -> None:
         if self._latest is not None:
@@ -178,7 +175,8 @@ class CombinedRegressor(base.Ensemble[Any], base.Regressor):
         """The combined prediction, or NaN if every model is asleep."""
         forecasts = self._forecasts(x)
         prediction = self.combiner.predict(forecasts)
-        self._shelve_latest()
+        if self._latest is not None:
+            self._shelve_latest()
         self._latest = pickle.dumps(x), forecasts, prediction
         return prediction
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Self
 
 import narwhals as nw
@@ -212,10 +211,7 @@ class CombinerRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         """The combined forecast of each row, or NaN where every expert is asleep."""
         check_is_fitted(self)
-        forecasts = self._matched(X)
-        # Unknown outcomes teach nothing. The shallow copy has its own scratch space, so threads may predict at once.
-        trace = copy.copy(self.combiner_).run(forecasts, np.full(len(forecasts), np.nan))
-        return np.asarray(trace.predictions)
+        return self.combiner_.predict_many(self._matched(X))
 
     def _matched(self, X: Any) -> Floats:
         forecasts, names = _read_forecasts(X)
