@@ -297,3 +297,44 @@ def test_a_narrow_terminal_keeps_rows_whole(run, monkeypatch):
     assert max(map(len, printed.splitlines())) <= 50
     assert re.search(r"best expert +[\d.]+ +\S+ (lower|higher)\n", printed)
     assert re.search(r"quantile +0\.9\n +share +[\d.]+%\n", printed)
+
+
+def test_a_potential_shows_the_parts_of_its_bound(run):
+    printed, certificate = run("in.csv", "--method", "shannon"), hr.combine(TABLE, method="shannon").certificate
+    for part in ("penalty", "stability"):
+        assert float(re.search(rf"{part} +(\S+)", printed)[1]) == pytest.approx(getattr(certificate, part), rel=1e-3)
+    assert "penalty" not in run("in.csv")
+
+
+def test_cautions_reach_the_terminal_the_json_and_the_report(run):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        for sheet in ("north", "south"):
+            TABLE.with_columns(horizon=3).write_excel(book, sheet)
+    cautions = json.loads(run("in.xlsx", "--json", "--report", "report.html"))["cautions"]
+    for text in (" ".join(cautions), run("in.xlsx"), Path("report.html").read_text(encoding="utf-8")):
+        assert "Only one sheet was read" in text
+        assert "pass --cutoff or --delay" in text
+    assert len(json.loads(run("in.xlsx", "--json", "--delay", "2"))["cautions"]) == 1
+
+
+def test_the_verdict_says_when_the_opening_rows_lost_the_lead(run):
+    y = np.sin(np.arange(40.0))
+    pl.DataFrame({"y": y, "good": y + 0.1 * np.cos(np.arange(40) * 3), "bad": y + 3}).write_csv("start.csv")
+    assert "Its lead comes from the 1 row at the start" in run("start.csv", "--method", "mlpol")
+    pl.DataFrame({"y": y, "good": y + 1e-3, "bad": y + 3 * (np.arange(40) > 0)}).write_csv("later.csv")
+    printed = run("later.csv", "--method", "mlpol")
+    assert "good, did better" in printed
+    assert "Its lead" not in printed
+
+
+def test_a_file_of_forecasts_alone_continues_a_state(run):
+    TABLE[:-1].with_columns(cutoff=pl.col("time").shift())[1:].write_csv("past.csv")
+    TABLE[-1:].drop("y").write_csv("today.csv")
+    run("past.csv", "--state", "state")
+    printed = run("today.csv", "--state", "state", "--report", "report.html", "--out", "out.csv")
+    assert "1 forecast issued" in printed
+    assert pl.read_csv("out.csv")["combined"][0] == pytest.approx(hr.combine(TABLE[1:]).frame["combined"][-1])
+    with pytest.raises(Refused, match="--target"):
+        run("today.csv")

@@ -5,7 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hedgerow.forecasting.roles import CellError, prepare
+from hedgerow.forecasting.preparation import prepare
+from hedgerow.support.cells import CellError
 
 ROWS = 30
 RNG = np.random.default_rng(0)

@@ -95,7 +95,8 @@ def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStac
     if to.report is not None:
         from hedgerow.report.combination import combination_report
 
-        page = combination_report(result, f"Combined forecast: {Path(table.name).name}", place=table.place)
+        title = f"Combined forecast: {Path(table.name).name}"
+        page = combination_report(result, title, place=table.place, unread_sheets=table.other_sheets)
         file = drafts.enter_context(atomic_write(to.report, durable=False))
         file.write(page.html().encode())
         file.flush()  # a full disk must show before any file is replaced
@@ -149,4 +150,4 @@ def run(file: str, to: Destinations, reading: dict[str, Any], options: dict[str,
         print_json(result, table)
     else:
         written = [str(path) for path in (to.out, to.report, to.state) if path not in (None, STANDARD)]
-        print_summary(result, table, written, sys.stderr if to.out == STANDARD else sys.stdout, bool(options["delay"]))
+        print_summary(result, table, written, sys.stderr if to.out == STANDARD else sys.stdout)

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.columns import CALENDAR, DATES, HORIZON, INTERVAL_END, LEVEL
+from hedgerow.forecasting.columns import CALENDAR, INTERVAL_END, LEVEL
+from hedgerow.forecasting.mixers import METHODS
 from hedgerow.forecasting.result import Combination, Weights
 from hedgerow.report import findings
 from hedgerow.support.cells import to_numbers
@@ -22,6 +23,7 @@ _MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
 
 def print_json(result: Combination, table: Table) -> None:
     summary = {"file": table.name, "verdict": findings.verdict(result)[0], **result.summary()}
+    summary["cautions"] = findings.cautions(result, table.other_sheets)
     flagged = [*summary["suspects"], *(summary["daily"]["revised"] if summary["daily"] else [])]
     for item, line in zip(flagged, table.numbers([item["row"] for item in flagged]), strict=True):
         item["line"] = line
@@ -57,7 +59,8 @@ def _print_waiting(printer: Printer, result: Combination) -> None:
     shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
     keys = [name for name in dict.fromkeys([roles.series, roles.time, *roles.time_parts, roles.level]) if name]
     rows = frame[shown[0]].is_not_null().arg_true()
-    rows = rows.filter(to_numbers(frame[roles.target].gather(rows)).is_null())
+    if roles.target in frame.columns:
+        rows = rows.filter(to_numbers(frame[roles.target].gather(rows)).is_null())
     waiting = pl.DataFrame([frame[name].gather(rows) for name in (*keys, *shown)])
     if waiting.height:
         detail = f"the last {_MOST_ROWS} of {waiting.height:,}; --out has all" if waiting.height > _MOST_ROWS else ""
@@ -94,21 +97,7 @@ def _hints(result: Combination, table: Table) -> list[str]:
     return hints
 
 
-def _cautions(result: Combination, table: Table, delayed: bool) -> list[str]:
-    """What the table holds that the run did not use, though it could change the result."""
-    roles, cautions = result.roles, []
-    if table.other_sheets:
-        cautions.append(f"Only one sheet was read; choose {findings.listed(table.other_sheets, 3)} with --sheet.")
-    clue = next((name for name, why in roles.ignored.items() if why in (DATES, HORIZON)), None)
-    if clue and not (roles.cutoff or delayed):
-        cautions.append(
-            f"Each row learnt from all earlier outcomes. If {clue!r} shows that its forecasts were made before "
-            "those were known, pass --cutoff or --delay."
-        )
-    return cautions
-
-
-def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO, delayed: bool) -> None:
+def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO) -> None:
     printer = Printer(stream)
     printer.heading(table.name, findings.overview(result), gap=False)
     if daily := findings.daily_line(result):
@@ -133,7 +122,10 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
         _print_waiting(printer, result)
     if scores:
         certificate = result.certificate
-        figures = {"regret": certificate.regret, "bound": certificate.bound, "guarantee": certificate.guarantee}
+        figures = {"regret": certificate.regret, "bound": certificate.bound}
+        if result.method not in METHODS:  # only a potential smooths a leader
+            figures |= {"= penalty": certificate.penalty, "+ stability": certificate.stability}
+        figures["guarantee"] = certificate.guarantee
         printer.heading("Certificate", counted(certificate.rounds, "round"))
         printer.table([[name, number(value)] for name, value in figures.items() if value is not None])
         printer.line(certificate.claim, "dim")
@@ -141,7 +133,7 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     printer.table(findings.role_rows(result, 12), align="ll")
     for hint in _hints(result, table) if in_memory else ():
         printer.line(hint, "dim")
-    if warnings := findings.warnings(result, table.place, _MOST_ROWS) + _cautions(result, table, delayed):
+    if warnings := findings.warnings(result, table.place, _MOST_ROWS, table.other_sheets):
         printer.heading("Check these")
         for warning in warnings:
             printer.line(warning, "yellow")

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from hedgerow.forecasting import daily
+from hedgerow.forecasting.cutoffs import with_cutoffs
 from hedgerow.forecasting.engine import Settings, combination_of, run_table
 from hedgerow.forecasting.entries import entries_of, output_columns
 from hedgerow.forecasting.frames import to_polars, with_forecasts
+from hedgerow.forecasting.keywords import naming_keywords
 from hedgerow.forecasting.mixers import as_loss, as_method
+from hedgerow.forecasting.preparation import prepare
 from hedgerow.forecasting.result import Combination
-from hedgerow.forecasting.roles import DEFAULT_NAMES, prepare
+from hedgerow.forecasting.roles import DEFAULT_NAMES
 from hedgerow.forecasting.schedule import Delay, as_delay
 from hedgerow.forecasting.state_file import StateFile
 from hedgerow.support.executors import open_executor
@@ -45,6 +48,7 @@ def as_settings(loss: str, method: Any, quantiles: Quantiles, pool: bool, delay:
     )
 
 
+@naming_keywords()
 def combine(
     frame: Any,
     target: str = "y",
@@ -70,7 +74,8 @@ def combine(
     """Combine a table's forecasts row by row, each from the outcomes that were known when it was made.
 
     A row may use outcomes whose time is at or before its cutoff; with no cutoffs, those of strictly earlier times;
-    with no times, those of earlier rows. The rows may come in any order.
+    with no times, those of earlier rows. The rows may come in any order. Forecasts of the future may leave their
+    cutoff empty, and with a state they need no column of outcomes or cutoffs.
 
     Args:
         frame: A pandas, Polars or Arrow table with one column for each expert. An empty cell is asleep.
@@ -121,7 +126,7 @@ def combine(
         roles, entries = prepared.roles, entries_of(prepared, settings.loss)
         workers = stack.enter_context(open_executor(executor, scheduler))
         if file is None:
-            issued, findings = run_table(entries, roles, settings, workers)
+            issued, findings = run_table(with_cutoffs(entries, roles), roles, settings, workers)
         else:
             issued, findings = daily.run_day(file, entries, roles, settings, workers)
         combined = with_forecasts(frame, output_columns(entries, issued, roles, table.height))

@@ -6,6 +6,7 @@ use it. So however a table is split, its events come in the same order as in one
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.cutoffs import lacks_cutoffs, with_cutoffs
 from hedgerow.forecasting.engine import Findings, Run, Settings, last_of_groups
 from hedgerow.forecasting.entries import Entries, identity_of, refuse_repeats, uncrossed
 from hedgerow.forecasting.events import ISSUE, KINDS
@@ -28,11 +30,14 @@ from hedgerow.forecasting.schedule import (
     grouped,
     in_issuing_order,
     in_learning_order,
+    labels_as_text,
     levels_of,
     off_clock,
+    on_clock,
     time_steps,
 )
 from hedgerow.forecasting.state_file import StateFile
+from hedgerow.support.cells import CellError
 from hedgerow.support.checks import Flags, Floats, Integers
 
 SAME_OUTCOME = 1e-12
@@ -100,15 +105,11 @@ def _revisions(keys: pl.DataFrame, before: pl.Series) -> tuple[Revision, ...]:
     return tuple(Revision(**row) for row in changed.unique("row").sort("row").iter_rows(named=True))
 
 
-def _as_text(labels: pl.Series) -> pl.Series:
-    """The label 7 may be read as text on one day, as a whole number on the next, and as 7.0 beside a blank row."""
-    text = labels.cast(pl.String)
-    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
-
-
 def _keyed(entries: Entries, memory: DailyMemory, settings: Settings) -> pl.DataFrame:
     """The table's keys on the clock, with their groups and outcomes. The memory makes room for them."""
-    keys = entries.keys.with_columns(_as_text(labels) for labels in entries.keys if labels.name in ("series", "by"))
+    keys = entries.keys.with_columns(
+        labels_as_text(labels) for labels in entries.keys if labels.name in ("series", "by")
+    )
     keys = clocked(keys, settings.delay, settings.pool, memory.steps)
     if isinstance(settings.delay, int) and settings.delay:
         recent = pl.int_range(pl.len()).reverse() <= settings.delay + 1
@@ -202,12 +203,30 @@ def _issued_before(file: StateFile, memory: DailyMemory, keys: pl.DataFrame) -> 
     return _looked_up(keys, pl.concat([pending, *file.settled_at(keys["time"].to_numpy())]), identity)
 
 
+def _with_cutoffs(file: StateFile, entries: Entries, roles: Roles) -> Entries:
+    """Give every entry a cutoff, if the table or the state has any."""
+    memory: DailyMemory | None = file.memory
+    keys, kind = entries.keys, clock_kind(entries.keys)
+    if memory is None or memory.waiting is None or "cutoff" not in memory.setup["keys"]:
+        return with_cutoffs(entries, roles)
+    if "cutoff" not in keys.columns:
+        entries = dataclasses.replace(entries, keys=keys.with_columns(cutoff=keys["time"].clear(keys.height)))
+    if not lacks_cutoffs(entries) or memory.setup["times"] != kind:  # other times are refused on resuming
+        return entries
+    uncut = entries.keys.filter(pl.col("cutoff").is_null())["time"]
+    chunks = [memory.waiting, *file.settled_at(on_clock(uncut, kind))]
+    issued = pl.concat([chunk.select(memory.setup["keys"]) for chunk in chunks])
+    issued = issued.with_columns(off_clock(issued[name], keys) for name in ("time", "cutoff"))
+    return with_cutoffs(entries, roles, issued)
+
+
 def run_day(
     file: StateFile, entries: Entries, roles: Roles, settings: Settings, executor: Executor
 ) -> tuple[Floats, Findings]:
     """As `run_table`, but from the state in `file`, to which it writes the next state, uncommitted."""
     if roles.time is None:
-        raise ValueError("a state needs times to recognise rows that it has seen; name their column with --time")
+        raise CellError("a state needs times to recognise rows that it has seen; name their column with --time")
+    entries = _with_cutoffs(file, entries, roles)
     refuse_repeats(entries.keys, roles, "so a later run could not tell them apart")
     memory = _resume(file, entries.keys, roles, settings)
     keys = _keyed(entries, memory, settings)

@@ -11,11 +11,14 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.combine import Quantiles, as_levels, as_settings
+from hedgerow.forecasting.cutoffs import with_cutoffs
 from hedgerow.forecasting.engine import Findings, Settings, combination_of, run_table
 from hedgerow.forecasting.entries import entries_of, output_columns
+from hedgerow.forecasting.keywords import naming_keywords
 from hedgerow.forecasting.ledger import Ledger
+from hedgerow.forecasting.preparation import prepare
 from hedgerow.forecasting.result import Combination
-from hedgerow.forecasting.roles import Roles, prepare
+from hedgerow.forecasting.roles import Roles
 from hedgerow.forecasting.schedule import Delay
 from hedgerow.support.cells import CellError, is_text
 from hedgerow.support.executors import open_executor, workers_of
@@ -36,7 +39,7 @@ def _combine_part(
     rows = table.drop_in_place(_ROW)
     try:
         prepared = prepare(table, **options)
-        entries = entries_of(prepared, settings.loss)
+        entries = with_cutoffs(entries_of(prepared, settings.loss), prepared.roles)
     except CellError as error:
         raise CellError(error.problem, None if error.row is None else rows[error.row], error.column) from None
     issued, findings = run_table(entries, prepared.roles, settings, None)
@@ -71,10 +74,12 @@ def _merged(parts: list[Findings]) -> Findings:
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),
         suspects=sorted((suspect for part in parts for suspect in part.suspects), key=lambda suspect: suspect.row),
+        opening=np.sum([part.opening for part in parts if part.opening is not None], axis=0),
         products=np.sum(products, axis=0) if len(products) == len(parts) else None,
     )
 
 
+@naming_keywords()
 def combine_dataset(
     path: PathLike,
     *,
@@ -97,7 +102,7 @@ def combine_dataset(
     sample = pl.scan_parquet(source).head(SAMPLE_ROWS).collect()
     roles = prepare(sample, **columns, quantiles=levels).roles
     if roles.series is None:
-        raise ValueError("workers share a data set by series, and this one has none; name the column with --series")
+        raise CellError("workers share a data set by series, and this one has none; name the column with --series")
     options = columns | {name: getattr(roles, name) for name in ("target", "time", "cutoff", "series", "by")}
     options |= {"experts": roles.forecast_columns, "quantiles": levels}
     counts = pl.scan_parquet(source).group_by(roles.series).len(_ROW).collect(engine="streaming")

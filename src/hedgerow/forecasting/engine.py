@@ -20,7 +20,16 @@ from hedgerow.forecasting.ledger import Ledger, score
 from hedgerow.forecasting.mixers import Batch, Mixers, method_name
 from hedgerow.forecasting.result import Combination, DailyCounts, History, Scores, Suspect, Weights
 from hedgerow.forecasting.roles import Roles
-from hedgerow.forecasting.schedule import clocked, events_of, grouped, in_issuing_order, in_learning_order, levels_of
+from hedgerow.forecasting.schedule import (
+    NEVER,
+    clocked,
+    events_of,
+    grouped,
+    in_issuing_order,
+    in_learning_order,
+    levels_of,
+)
+from hedgerow.forecasting.tallies import EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE
 from hedgerow.support.checks import Floats, Integers
 
 
@@ -48,6 +57,8 @@ class Findings:
     bias: Floats
     suspects: Sequence[Suspect]
     products: Floats | None = None
+    opening: Floats | None = None
+    """The ledger's sums over all groups, for the entries issued before their group had learnt anything."""
     daily: DailyCounts | None = None
     history: History | None = None
 
@@ -85,6 +96,16 @@ def _is_delayed(events: Integers) -> bool:
     return bool(((kinds[1:] != ISSUE) & (events[1:] - kinds[1:] != events[:-1])).any())
 
 
+def _opening_sums(keys: pl.DataFrame, to_learn: Integers, batch: Batch, mixers: Mixers) -> Floats:
+    first_times = np.full(len(mixers.levels), NEVER)
+    firsts = last_of_groups(to_learn[::-1], batch.groups)
+    first_times[batch.groups[firsts]] = keys["time"].to_numpy()[firsts]
+    ledger = Ledger(len(mixers.levels), mixers.experts)
+    ledger.add(np.flatnonzero(keys["known"].to_numpy() < first_times[batch.groups]), batch, mixers)
+    sums: Floats = ledger.sums.sum(axis=0)
+    return sums
+
+
 def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor | None) -> tuple[Floats, Findings]:
     """Combine a whole table from a blank start. Return the forecasts issued, and the findings."""
     keys = clocked(entries.keys, settings.delay, settings.pool)
@@ -92,7 +113,8 @@ def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Exec
     mixers = Mixers(settings.method, settings.loss, len(entries.experts), levels_of(labels, settings.level))
     scored = entries.has_forecast & ~np.isnan(entries.outcomes)
     to_issue = in_issuing_order(keys, groups, entries.has_forecast, [entries.outcomes, *entries.forecasts.T])
-    events = events_of(keys, groups, to_issue, in_learning_order(keys, groups, to_issue[scored[to_issue]]))
+    to_learn = in_learning_order(keys, groups, to_issue[scored[to_issue]])
+    events = events_of(keys, groups, to_issue, to_learn)
 
     batch = mixers.batch(groups, entries.forecasts, entries.outcomes, delayed=_is_delayed(events))
     run = Run(mixers, batch, entries.keys["time"] if settings.history else None)
@@ -112,6 +134,7 @@ def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Exec
         weights=weights,
         bias=bias,
         suspects=suspects_among(entries, to_issue, groups, ledger, roles),
+        opening=_opening_sums(keys, to_learn, batch._replace(predictions=issued), mixers),
         products=error_products(entries) if settings.loss == "square" else None,
         history=history,
     )
@@ -121,6 +144,12 @@ def _scores(findings: Findings, loss: str, names: Sequence[str]) -> Scores:
     scores = findings.ledger.scores(loss, findings.experts)
     by_name = {expert.name: expert for expert in scores.experts}
     scores = dataclasses.replace(scores, experts=tuple(by_name[name] for name in names if name in by_name))
+    if findings.opening is not None and (best := scores.best_expert):
+        at = findings.experts.index(best.name)
+        later = np.maximum(findings.ledger.sums[:, :, at].sum(axis=0) - findings.opening[:, at], 0.0)
+        if later[ROUNDS_AWAKE]:
+            own = score(best.name, loss, later[ROUNDS_AWAKE], later[EXPERT_LOSS], later[LOSS_BESIDE])
+            scores = dataclasses.replace(scores, best_expert_later=own)
     if findings.products is None or scores.combined is None:
         return scores
     weights, rows = best_mixture(findings.products), scores.combined.rows
@@ -149,6 +178,7 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
         roles=roles,
         loss=settings.loss,
         method=method_name(settings.method),
+        delay=settings.delay,
         certificate=findings.ledger.certificate(findings.mixers),
         weights=Weights(
             groups=pl.DataFrame({str(titles[labels.name]): labels for labels in findings.labels}),

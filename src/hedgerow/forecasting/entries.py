@@ -11,7 +11,8 @@ import polars as pl
 from hedgerow.forecasting.ledger import refusal_finder
 from hedgerow.forecasting.losses import LOSSES
 from hedgerow.forecasting.mixers import why_refused
-from hedgerow.forecasting.roles import Prepared, Roles
+from hedgerow.forecasting.preparation import Prepared
+from hedgerow.forecasting.roles import Roles
 from hedgerow.support.cells import CellError
 from hedgerow.support.checks import Flags, Floats
 
@@ -68,7 +69,7 @@ def entries_of(prepared: Prepared, loss: str) -> Entries:
     keys = pl.DataFrame({"row": rows, "time": rows} | {key: frame[name] for key, name in named.items() if name})
     if roles.level is not None:
         if roles.time is None:
-            raise ValueError("quantile levels in rows need times to tell which belong together; name them with --time")
+            raise CellError("quantile levels in rows need times to tell which belong together; name them with --time")
         keys = keys.with_columns(pl.col("level").round(10))
         refuse_repeats(keys, roles, "so their quantiles would be mixed up")
     elif roles.quantile_experts:

@@ -46,6 +46,8 @@ class Scores:
     """The best fixed mixture in hindsight. Only under square loss, on a table with no gaps, without a state."""
     mixture_weights: dict[str, float] | None = None
     experts: tuple[Score, ...] = ()
+    best_expert_later: Score | None = None
+    """`best_expert` without the opening rows, forecast before their group had any outcome. Not with a state."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -143,6 +145,8 @@ class Combination:
     roles: Roles
     loss: str
     method: str
+    delay: int | str = 0
+    """Time steps, or a duration."""
     certificate: Certificate
     weights: Weights
     scores: Scores
@@ -155,7 +159,7 @@ class Combination:
 
     def summary(self) -> dict[str, Any]:
         """Everything but the frame and the history, as data that strict JSON can hold."""
-        small = ("rows", "columns", "roles", "loss", "method", "scores", "coverage", "suspects", "daily")
+        small = ("rows", "columns", "roles", "loss", "method", "delay", "scores", "coverage", "suspects", "daily")
         return {
             **{name: _plain(getattr(self, name)) for name in small},
             "certificate": _plain(self.certificate.as_dict()),

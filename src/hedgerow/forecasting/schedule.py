@@ -42,7 +42,7 @@ def clock_kind(keys: pl.DataFrame) -> str:
     return "vast whole numbers" if vast else "numbers"
 
 
-def _on_clock(times: pl.Series, kind: str) -> Integers:
+def on_clock(times: pl.Series, kind: str) -> Integers:
     """Whole numbers in the order of the times, so that "strictly before t" is "at or before t − 1"."""
     if kind != "numbers":
         return np.array(times.to_physical().to_numpy(), dtype=np.int64)
@@ -72,14 +72,20 @@ def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFr
         start = start.dt.offset_by(f"-{delay}")
     elif delay and has_cutoffs:
         raise ValueError("with a cutoff column, give the delay as a duration such as 2d; it is taken off each cutoff")
-    clocks = {name: _on_clock(keys[name], kind) for name in ("time", "cutoff") if name in keys.columns}
-    keys = keys.with_columns(**clocks, known=_on_clock(start, kind) - (not has_cutoffs))
+    clocks = {name: on_clock(keys[name], kind) for name in ("time", "cutoff") if name in keys.columns}
+    keys = keys.with_columns(**clocks, known=on_clock(start, kind) - (not has_cutoffs))
     if isinstance(delay, str) or not delay:
         return keys
     steps = time_steps(keys, pool, earlier)
     known = pl.col("time").shift(delay + 1, fill_value=NEVER)
     lookup = steps.with_columns(known=known.over("series") if "series" in steps.columns else known)
     return keys.drop("known").join(lookup, on=steps.columns, how="left", maintain_order="left")
+
+
+def labels_as_text(labels: pl.Series) -> pl.Series:
+    """The label 7 may be read as text on one day, as a whole number on the next, and as 7.0 beside a blank row."""
+    text = labels.cast(pl.String)
+    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
 
 
 def time_steps(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None) -> pl.DataFrame:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.frames import to_polars
+from hedgerow.forecasting.preparation import prepare
 from hedgerow.forecasting.result import Combination, History
-from hedgerow.forecasting.roles import prepare
 from hedgerow.report import combination_figures as figures
 from hedgerow.report import findings
 from hedgerow.report.page import Page, Section, Table, styled
@@ -26,7 +26,10 @@ def _table(rows: list[list[str]], labels: int = 1, highlight: int | None = None)
 def _typed_frame(result: Combination) -> pl.DataFrame:
     roles = result.roles
     wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *roles.time_parts, *result.columns]
-    frame = nw.from_native(result.frame, eager_only=True).select(list(dict.fromkeys(filter(None, wanted)))).to_polars()
+    frame = to_polars(result.frame, filter(None, wanted))
+    frame = frame.select(name for name in frame.columns if name in wanted)
+    if roles.target not in frame.columns:  # a day may bring nothing but forecasts
+        frame = frame.with_columns(pl.lit(None, pl.Float64).alias(roles.target))
     issued = pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null())
     frame = frame.with_columns(pl.when(issued).then(roles.target))  # so that totals, with no forecast, are blank
     named: dict[str, Any] = {role: getattr(roles, role) for role in ("target", "time", "cutoff", "series", "day_first")}
@@ -43,9 +46,9 @@ def _latest_weights(result: Combination) -> Section:
     return Section("Latest weights", text, table=Table(["expert", "weight"], rows), folded=True)
 
 
-def _sections(result: Combination, history: History, place: findings.Place) -> Iterator[Section]:
+def _sections(result: Combination, history: History, warnings: list[str]) -> Iterator[Section]:
     roles, scores, several = result.roles, result.scores, len(result.weights.bias) > 1
-    if warnings := findings.warnings(result, place, 20):
+    if warnings:
         yield Section("Check these", notes=warnings)
     text = "Each forecast was made before its outcome was known."
     frame = _typed_frame(result)
@@ -79,7 +82,11 @@ def _sections(result: Combination, history: History, place: findings.Place) -> I
 
 
 def combination_report(
-    result: Combination, title: str = "Combined forecast", *, place: findings.Place = findings.by_position
+    result: Combination,
+    title: str = "Combined forecast",
+    *,
+    place: findings.Place = findings.by_position,
+    unread_sheets: Sequence[str] = (),
 ) -> Page:
     """The report of `hr.combine(..., history=True)`: a verdict, and figures of forecasts, weights, loss and regret.
 
@@ -87,7 +94,7 @@ def combination_report(
         page.save("report.html")
         page.figures["Weights over time"]  # a Matplotlib figure
 
-    `place` describes a row, given its position in the frame.
+    `place` describes a row, given its position in the frame. `unread_sheets` names the rest of a workbook.
     """
     if result.history is None:
         raise ValueError("a report needs the run's history; call hr.combine(..., history=True)")
@@ -105,5 +112,6 @@ def combination_report(
         facts += [("regret", number(certificate.regret)), ("bound on regret", number(certificate.bound))]
     verdict, good = findings.verdict(result)
     subtitle = "; ".join(filter(None, [findings.overview(result), findings.daily_line(result)]))
+    warnings = findings.warnings(result, place, 20, unread_sheets)
     with styled():
-        return Page(title, subtitle, verdict, good, facts, list(_sections(result, result.history, place)))
+        return Page(title, subtitle, verdict, good, facts, list(_sections(result, result.history, warnings)))

@@ -59,7 +59,7 @@ def forecast_figure(result: Combination, frame: pl.DataFrame) -> Figure:
     sizes = frame.group_by("series").len().sort("len", "series", descending=[True, False])
     panels = []
     for name in sizes["series"].head(MOST_SERIES):
-        rows = frame.filter(pl.col("series") == name).sort("time", "cutoff", maintain_order=True)
+        rows = frame.filter(pl.col("series") == name).sort("time", "cutoff", nulls_last=True, maintain_order=True)
         if roles.level:
             forecast, level = pl.col(result.columns[0]), pl.col("level")
             spread = [forecast.filter((level - at).abs() < 1e-9).last().alias(str(at)) for at in levels]

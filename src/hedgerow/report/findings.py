@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from hedgerow.forecasting.columns import DATES, HORIZON
 from hedgerow.support.text import counted, number
 
 if TYPE_CHECKING:
@@ -83,6 +84,9 @@ def verdict(result: Combination) -> tuple[str, bool]:
         text += f" The best expert in hindsight, {best.name}, did as well{own}."
     else:
         text += f" The best expert in hindsight, {best.name}, did better{own}."
+        if (later := result.scores.best_expert_later) and ratio_of(later) <= 1 + TIE:
+            opening = counted(best.rows - later.rows, "row")
+            text += f" Its lead comes from the {opening} at the start, where the plain average had to serve."
     if average.rows < FEW_OUTCOMES:
         text += f" This rests on only {counted(average.rows, 'outcome')}."
     return text, ratio < 1 - TIE
@@ -136,7 +140,21 @@ def _doubtful_experts(result: Combination, most: int) -> list[str]:
     return []
 
 
-def warnings(result: Combination, place: Place, most: int) -> list[str]:
+def cautions(result: Combination, unread_sheets: Sequence[str]) -> list[str]:
+    """What the table holds that the run did not use, though it could change the result."""
+    roles, found = result.roles, []
+    if unread_sheets:
+        found.append(f"Only one sheet was read; choose {listed(unread_sheets, 3)} with --sheet.")
+    clue = next((name for name, why in roles.ignored.items() if why in (DATES, HORIZON)), None)
+    if clue and not (roles.cutoff or result.delay):
+        found.append(
+            f"Each row learnt from all earlier outcomes. If {clue!r} shows that its forecasts were made before "
+            "those were known, pass --cutoff or --delay."
+        )
+    return found
+
+
+def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequence[str]) -> list[str]:
     """What the user should look at: odd values, revised outcomes, and forecasts that could use nothing learnt."""
     suspects = [
         f"{place(item.row)}, column {item.column!r}: {item.value:.10g} may be mistyped; "
@@ -145,7 +163,7 @@ def warnings(result: Combination, place: Place, most: int) -> list[str]:
     ]
     if len(result.suspects) > most:
         suspects.append(f"and {counted(len(result.suspects) - most, 'more suspect value')}")
-    suspects += _doubtful_experts(result, most)
+    suspects += _doubtful_experts(result, most) + cautions(result, unread_sheets)
     if result.daily is None:
         return suspects
     revised = [
