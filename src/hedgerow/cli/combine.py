@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
-_COLUMNS, _LEARNING, _OUTPUT, _READING = "Columns", "Learning", "Output", "Reading the file"
+from hedgerow.cli.flags import READING, Decimal, Encoding, Sheet, option, reading_options
 
-
-def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+_COLUMNS, _LEARNING, _OUTPUT = "Columns", "Learning", "Output"
 
 
 def _levels(text: str | None) -> list[float] | str | None:
@@ -30,39 +28,37 @@ def combine(
             metavar="FILE", help="CSV, TSV, Parquet or xlsx, with a column for each expert; - for standard input."
         ),
     ],
-    target: Annotated[str, _option(_COLUMNS, "COL", "The outcomes. Default: y.")] = "y",
-    time: Annotated[str | None, _option(_COLUMNS, "COL", "Each row's time. Default: time, ds or the dates.")] = None,
-    cutoff: Annotated[str | None, _option(_COLUMNS, "COL", "When each forecast was made. Default: cutoff.")] = None,
-    series: Annotated[str | None, _option(_COLUMNS, "COL", "Each row's series. Default: unique_id.")] = None,
-    experts: Annotated[list[str] | None, _option(_COLUMNS, "COL,...", "Combine only these columns.")] = None,
-    ignore: Annotated[list[str] | None, _option(_COLUMNS, "COL,...", "Leave these columns alone.")] = None,
+    target: Annotated[str, option(_COLUMNS, "COL", "The outcomes. Default: y.")] = "y",
+    time: Annotated[str | None, option(_COLUMNS, "COL", "Each row's time. Default: time, ds or the dates.")] = None,
+    cutoff: Annotated[str | None, option(_COLUMNS, "COL", "When each forecast was made. Default: cutoff.")] = None,
+    series: Annotated[str | None, option(_COLUMNS, "COL", "Each row's series. Default: unique_id.")] = None,
+    experts: Annotated[list[str] | None, option(_COLUMNS, "COL,...", "Combine only these columns.")] = None,
+    ignore: Annotated[list[str] | None, option(_COLUMNS, "COL,...", "Leave these columns alone.")] = None,
     loss: Annotated[
-        str, _option(_LEARNING, "NAME", "square (default), absolute, percentage, log, or pinball_0.9 for any level.")
+        str, option(_LEARNING, "NAME", "square (default), absolute, percentage, log, or pinball_0.9 for any level.")
     ] = "square",
     method: Annotated[
-        str, _option(_LEARNING, "NAME", "auto (default), mlpol, or a potential such as shannon.")
+        str, option(_LEARNING, "NAME", "auto (default), mlpol, or a potential such as shannon.")
     ] = "auto",
-    quantiles: Annotated[str | None, _option(_LEARNING, "LEVELS", "Combine quantiles: 0.1,0.5,0.9 or all.")] = None,
-    pool: Annotated[bool, _option(_LEARNING, " ", "One set of weights for all series.", "--pool")] = False,
-    by: Annotated[str | None, _option(_LEARNING, "COL", "Separate weights for each value of this column.")] = None,
+    quantiles: Annotated[str | None, option(_LEARNING, "LEVELS", "Combine quantiles: 0.1,0.5,0.9 or all.")] = None,
+    pool: Annotated[bool, option(_LEARNING, " ", "One set of weights for all series.", "--pool")] = False,
+    by: Annotated[str | None, option(_LEARNING, "COL", "Separate weights for each value of this column.")] = None,
     delay: Annotated[
-        str | None, _option(_LEARNING, "STEPS", "How late outcomes are known: time steps, or a duration such as 2d.")
+        str | None, option(_LEARNING, "STEPS", "How late outcomes are known: time steps, or a duration such as 2d.")
     ] = None,
-    state: Annotated[Path | None, _option(_LEARNING, "FILE", "Resume from this file, and keep it up to date.")] = None,
-    scheduler: Annotated[str | None, _option(_LEARNING, "ADDRESS", "Run the series on this Dask cluster.")] = None,
+    state: Annotated[Path | None, option(_LEARNING, "FILE", "Resume from this file, and keep it up to date.")] = None,
+    scheduler: Annotated[str | None, option(_LEARNING, "ADDRESS", "Run the series on this Dask cluster.")] = None,
     out: Annotated[
-        Path | None, _option(_OUTPUT, "FILE", "Write the forecasts: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")
+        Path | None, option(_OUTPUT, "FILE", "Write the forecasts: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")
     ] = None,
-    report: Annotated[Path | None, _option(_OUTPUT, "FILE.html", "Write a report with figures.")] = None,
-    as_json: Annotated[bool, _option(_OUTPUT, " ", "Print the summary as JSON.", "--json")] = False,
+    report: Annotated[Path | None, option(_OUTPUT, "FILE.html", "Write a report with figures.")] = None,
+    as_json: Annotated[bool, option(_OUTPUT, " ", "Print the summary as JSON.", "--json")] = False,
     day_first: Annotated[
-        bool | None, _option(_READING, " ", "How to read a date such as 03/04/2024.", "--day-first/--month-first")
+        bool | None, option(READING, " ", "How to read a date such as 03/04/2024.", "--day-first/--month-first")
     ] = None,
-    decimal: Annotated[
-        Literal["point", "comma"] | None, _option(_READING, "point|comma", "How to read a number such as 1,234.")
-    ] = None,
-    sheet: Annotated[str | None, _option(_READING, "NAME", "The sheet. Default: the first with a table.")] = None,
-    encoding: Annotated[str | None, _option(_READING, "NAME", "The text encoding, such as shift_jis.")] = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Combine several models' forecasts into one, with no look-ahead and a certificate of its regret.
 
@@ -71,7 +67,7 @@ def combine(
     from hedgerow.cli.combine_job import Destinations, run
 
     destinations = Destinations(out=out, report=report, state=state, as_json=as_json)
-    reading = {"sheet": sheet, "encoding": encoding, "decimal": decimal and {"point": ".", "comma": ","}[decimal]}
+    reading = reading_options(decimal, sheet, encoding)
     columns = {"target": target, "time": time, "cutoff": cutoff, "series": series, "experts": experts, "ignore": ignore}
     learning = {"loss": loss, "method": method, "quantiles": _levels(quantiles), "pool": pool, "by": by, "delay": delay}
     run(file, destinations, reading, {**columns, **learning, "day_first": day_first, "scheduler": scheduler})
