@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from table_files import read_table
 
 import hedgerow as hr
 from hedgerow.cli import main
-from hedgerow.support.tables import read_table
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "el_nino.csv"
 TABLE = pl.read_csv(EXAMPLE).tail(60)

@@ -1,4 +1,6 @@
 import socket
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import polars as pl
@@ -55,6 +57,11 @@ def test_a_worker_names_the_row_of_the_whole_data_set(client, tmp_path):
     frame.write_parquet(tmp_path / "all.parquet")
     with pytest.raises(ValueError, match=r"row 300 .*divides"):
         combine_dataset(tmp_path / "all.parquet", executor=client, loss="percentage")
+
+
+def test_a_forking_pool_is_refused_before_it_can_hang(tmp_path):
+    with ProcessPoolExecutor(1, get_context("fork")) as pool, pytest.raises(ValueError, match="spawn"):
+        combine_dataset(tmp_path, executor=pool)
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):

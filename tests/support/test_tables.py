@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 import xlsxwriter
+from table_files import read_table
 
 from hedgerow import evaluate
 from hedgerow.support.cells import CellError, to_numbers
 from hedgerow.support.formulas import inert
-from hedgerow.support.tables import open_table, read_table
+from hedgerow.support.tables import open_table
 from hedgerow.support.times import to_times
 
 CLEAN = "town,y,a\nZürich,1234.5,-2\nNA,0.25,\nBern,,7\n"

@@ -96,6 +96,11 @@ def combine_dataset(
     Each worker reads its own series, and sends back only their forecasts and totals. The result's `frame` is a Polars
     `LazyFrame`. `columns` takes `target`, `time`, `cutoff`, `series`, `by`, `experts`, `ignore` and `day_first`.
     """
+    context = getattr(executor, "_mp_context", None)  # a process pool has no public way to tell
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            'Polars hangs in a forked worker; give the pool mp_context=multiprocessing.get_context("spawn")'
+        )
     levels = as_levels(quantiles)
     settings = as_settings(loss, method, levels, False, delay, False)
     source = str(path) if "://" in str(path) else str(Path(path).absolute())

@@ -29,9 +29,9 @@ from hedgerow.learners.leader_kernels import (
     restrict,
     retune,
 )
-from hedgerow.potentials.contract import least_of
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.jit import inline, kernel
+from hedgerow.support.vector_math import least_of
 
 KEPT_LOSSES, KEPT_WEIGHTS, KNOWN, LANES = range(4)
 SOLVER = np.dtype((np.record, [("address", "i8"), ("parameters", "i8"), ("per_gap", "f8")]))

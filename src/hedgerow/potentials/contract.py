@@ -11,8 +11,7 @@ from __future__ import annotations
 from hedgerow.support.checks import Floats
 from hedgerow.support.jit import inline, lean_kernel
 from hedgerow.support.pointers import Routine, address_of
-from hedgerow.support.vector_math import all_valid, lesser
-from hedgerow.support.vector_math import least_of as least_of
+from hedgerow.support.vector_math import all_valid, least_of, lesser
 
 SOLVER = Routine(int, int, int, float, float, int, int, int)
 call_solver = SOLVER.call

@@ -67,11 +67,6 @@ class Table:
             raise ValueError(error.at(self.name, *([] if error.row is None else [self.place(error.row)]))) from None
 
 
-def read_table(path: PathLike, **options: Any) -> pl.DataFrame:
-    """The table in a file, less its blank rows. The options are those of `open_table`."""
-    return open_table(path, **options).frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-
-
 def open_table(
     path: PathLike,
     *,
