@@ -28,7 +28,15 @@ MOST_SPARE = 10_000
 """How many of the latest rewards that came with no pull are kept for each arm."""
 
 
-class BanditPolicy(Policy):
+class _Measured:
+    @property
+    def _raw_memory_usage(self) -> int:
+        """river measures a model by following its references, which from a kernel lead into the whole compiler."""
+        own = {name: value for name, value in vars(self).items() if name != "data"}  # an ensemble's models
+        return len(pickle.dumps(own)) + sum(model._raw_memory_usage for model in vars(self).get("data", ()))
+
+
+class BanditPolicy(_Measured, Policy):
     """`Bandit` as a river policy. Arms join when first offered, and sleep while they are not.
 
     A reward answers its arm's latest unanswered pull, and is weighted by the probability of that pull. A reward with
@@ -131,7 +139,7 @@ class BanditPolicy(Policy):
             records.pop(arm_id, None)
 
 
-class CombinedRegressor(base.Ensemble[Any], base.Regressor):
+class CombinedRegressor(_Measured, base.Ensemble[Any], base.Regressor):
     """River regressors mixed by a `Combiner`, which needs no learning rate and no scaling of the target.
 
     Each model is judged on what it predicted for `x`, however late the label comes. A model that predicts `None` or
