@@ -13,12 +13,19 @@ from pathlib import Path
 from harness import Row
 
 
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent unless the value is tiny."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 1000 else f"{rounded:g}"
+
+
 def cells(row: Row) -> list[str]:
+    ours = f"{figure(row.ours)} {row.unit}".strip()
     if row.theirs is None:
-        return [row.work, f"{row.ours:.3g} {row.unit}", "", "", "", ""]
+        return [row.work, ours, "", "", "", ""]
     ratio = row.theirs / row.ours
-    target = "" if row.target is None else f"{row.target:.3g}× {'met' if ratio >= row.target else 'MISSED'}"
-    return [row.work, f"{row.ours:.3g} {row.unit}", str(row.peer), f"{row.theirs:.3g}", f"{ratio:.3g}×", target]
+    target = "" if row.target is None else f"{figure(row.target)}× {'met' if ratio >= row.target else 'MISSED'}"
+    return [row.work, ours, str(row.peer), figure(row.theirs), f"{figure(ratio)}×", target]
 
 
 def main() -> None:
@@ -42,7 +49,7 @@ def main() -> None:
         os.sched_setaffinity(0, {max(cores)})
 
     for suite in arguments.suites or suites:
-        print(f"\n### {suite}\n\n| work | hedgerow | against | theirs | ratio | target |\n" + "|---" * 6 + "|")
+        print(f"\n## {suite}\n\n| work | hedgerow | against | theirs | ratio | target |\n" + "|---" * 6 + "|")
         for row in importlib.import_module(f"suite_{suite}").rows():
             print("| " + " | ".join(cells(row)) + " |", flush=True)
 

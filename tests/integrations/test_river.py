@@ -206,3 +206,11 @@ def test_predictions_that_get_no_label_take_bounded_memory(monkeypatch):
     for value in range(30):
         model.predict_one({"a": value})
     assert len(model._issued) == 10
+
+
+def test_memory_usage_counts_the_learner_and_not_the_compiler():
+    policy, regressor = BanditPolicy(), CombinedRegressor(linear_models())
+    policy.update(policy.pull([0, 1]), 1)
+    regressor.learn_one({"a": 1.0}, 1.0)
+    assert 1000 < policy._raw_memory_usage < 50_000
+    assert sum(model._raw_memory_usage for model in regressor) < regressor._raw_memory_usage < 100_000

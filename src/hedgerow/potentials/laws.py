@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 
+import numpy as np
+
 from hedgerow.support.checks import Floats
 from hedgerow.support.jit import kernel
 from hedgerow.support.pointers import Routine, floats_at
@@ -72,13 +74,28 @@ def weibull(shape: int, points: int, count: int, out: int) -> float:
     return 0.0
 
 
+# A Chebyshev fit, to 7e-15, of (z + 4) (1 − F) / f in (z − 4) / (z + 4), for z from 0 to 40. Highest power first.
+_MILLS = np.array([
+    -3.052476026093408e-09, -1.0649664678406648e-07, -2.575334545223079e-07, 5.739638998586826e-07,
+    2.37918176558373e-06, -1.5253669941251298e-06, -1.47031692439609e-05, 1.7864597059892087e-06,
+    8.803343459606027e-05, -4.785254220066853e-06, -0.0005792523856099479, 0.00033424595488361694,
+    0.004087852953606046, -0.008722295526213595, -0.01890045062090617, 0.15139176233236812,
+    -0.4675409630081074, 0.9704095548670303, -1.5237709108198656, 1.8932190633084878,
+])  # fmt: skip
+
+
 def gaussian(shape: int, points: int, count: int, out: int) -> float:
+    """The tail is the density times Mills' ratio, which vectorises where `erfc` does not."""
     z, cdf, tail, density = _arrays(points, count, out)
     for i in range(count):
         density[i] = fast_exp(-0.5 * z[i] * z[i]) * (1 / math.sqrt(2 * math.pi))
     for i in range(count):
-        small = 0.5 * math.erfc(abs(z[i]) * math.sqrt(0.5))
-        cdf[i], tail[i] = (small, 1 - small) if z[i] < 0 else (1 - small, small)
+        inverse = 1 / (abs(z[i]) + 4)
+        t, ratio = 1 - 8 * inverse, 0.0
+        for k in range(len(_MILLS)):
+            ratio = ratio * t + _MILLS[k]
+        small, negative = density[i] * ratio * inverse, z[i] < 0
+        cdf[i], tail[i] = small if negative else 1 - small, 1 - small if negative else small
     return 0.0
 
 
