@@ -97,11 +97,13 @@ def test_mean_regret_is_under_the_guarantee(noise, epsilon):
 
 
 @pytest.mark.parametrize("loss", ["square", "logistic"])
-def test_the_default_lipschitz_bound_grows_after_each_steeper_example(loss):
+def test_an_unstated_lipschitz_bound_grows_after_each_steeper_example(loss):
     table, y = 6 * X[:30], (3 * OUTCOMES if loss == "square" else LABELS)[:30]
     sizes = np.linalg.norm(table, axis=1)
     slopes = 2 * sizes * (sizes + np.abs(y)) if loss == "square" else sizes / (1 + np.exp(-sizes))
-    stepped, ran = (hr.ObjectivePerturbation(hr.Ball(3), loss=loss, epsilon=0.5, seed=0) for _ in range(2))
+    stepped, ran = (
+        hr.ObjectivePerturbation(hr.Ball(3), loss=loss, epsilon=0.5, lipschitz=None, seed=0) for _ in range(2)
+    )
     for t in range(30):
         assert stepped.lipschitz == pytest.approx(slopes[:t].max(initial=1))
         assert stepped.noise_scale == pytest.approx(4 * stepped.lipschitz)
@@ -121,7 +123,9 @@ def test_the_guarantee_holds_while_the_lipschitz_bound_grows(noise, epsilon):
     for y in (signs * 1.1 ** np.arange(200), signs * np.arange(200), np.append(np.full(199, 0.5), -1e6)):
         regrets = []
         for seed in range(12):
-            learner = hr.ObjectivePerturbation(hr.Box(-1, 1), loss="square", noise=noise, epsilon=epsilon, seed=seed)
+            learner = hr.ObjectivePerturbation(
+                hr.Box(-1, 1), loss="square", noise=noise, epsilon=epsilon, lipschitz=None, seed=seed
+            )
             learner.run(np.ones(200), y)
             regrets.append(learner.certificate().regret)
         assert np.mean(regrets) <= learner.certificate().guarantee
@@ -132,7 +136,7 @@ def test_the_best_point_is_found_when_features_differ_in_units(shape):
     units = np.array([1e4, 1, 1e-4])
     table, limits = X * units, 2 / units
     domain = hr.Box(-limits, limits) if shape == "box" else hr.Ball(3, 1e5)
-    learner = hr.ObjectivePerturbation(domain, loss="square", epsilon=1e30, seed=0)
+    learner = hr.ObjectivePerturbation(domain, loss="square", epsilon=1e30, lipschitz=None, seed=0)
     learner.run(table, OUTCOMES)
     np.testing.assert_allclose(learner.choose() * units, np.linalg.lstsq(X, OUTCOMES)[0], atol=1e-6)
 
@@ -140,7 +144,9 @@ def test_the_best_point_is_found_when_features_differ_in_units(shape):
 def test_a_logistic_fit_does_not_depend_on_the_features_units():
     points = []
     for units in (np.ones(3), np.array([1e4, 1, 1e-4])):
-        learner = hr.ObjectivePerturbation(hr.Box(-20 / units, 20 / units), loss="logistic", epsilon=1e30, seed=0)
+        learner = hr.ObjectivePerturbation(
+            hr.Box(-20 / units, 20 / units), loss="logistic", epsilon=1e30, lipschitz=None, seed=0
+        )
         learner.run(X[:40] * units, LABELS[:40])
         points.append(learner.choose() * units)
     np.testing.assert_allclose(*points, atol=1e-4)
@@ -150,13 +156,18 @@ def test_nearly_equal_features_do_not_stop_the_solver():
     generator = np.random.default_rng(0)
     for seed in range(40):
         table = generator.normal(size=(300, 1)) + 1e-6 * generator.normal(size=(300, 3))
-        learner = hr.ObjectivePerturbation(hr.Ball(3), loss="square", epsilon=10.0 ** (6 + seed / 6), seed=seed)
+        learner = hr.ObjectivePerturbation(
+            hr.Ball(3), loss="square", epsilon=10.0 ** (6 + seed / 6), lipschitz=None, seed=seed
+        )
         points = learner.run(table, table.sum(axis=1) / 3).choices
         assert points[-1].sum() == pytest.approx(1, abs=1e-4)
 
 
 def test_millions_of_equal_rows_do_not_stop_the_solver():
-    learner, row = hr.ObjectivePerturbation(hr.Simplex(4), loss="square", seed=0), np.array([0.1, 0.3, 0.7, 0.11])
+    learner, row = (
+        hr.ObjectivePerturbation(hr.Simplex(4), loss="square", lipschitz=None, seed=0),
+        np.array([0.1, 0.3, 0.7, 0.11]),
+    )
     learner.run(np.tile(row, (2_000_000, 1)), np.full(2_000_000, 0.2))
     assert learner.choose() @ row == pytest.approx(0.2, abs=1e-3)
 
@@ -227,3 +238,8 @@ def test_a_solver_that_fails_says_so_and_changes_nothing():
 def test_what_breaks_the_assumptions_is_refused(options, example, message):
     with pytest.raises(ValueError, match=message):
         hr.ObjectivePerturbation(hr.Ball(2), **options).update(*example)
+
+
+def test_the_default_bound_refuses_a_steeper_example():
+    with pytest.raises(ValueError, match="lipschitz=1;"):
+        hr.ObjectivePerturbation(hr.Ball(2), loss="square").update([3, 0], 1)

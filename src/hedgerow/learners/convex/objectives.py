@@ -86,7 +86,7 @@ class LossSum(Storable, abc.ABC):
         if not slope <= self.limits[0]:
             raise ValueError(
                 f"the gradient{where} reaches norm {slope:.9g} on the domain, which is above the Lipschitz bound "
-                f"lipschitz={self.lipschitz:g}"
+                f"lipschitz={self.lipschitz:g}; raise it, or for square and logistic losses give lipschitz=None"
             )
 
     @abc.abstractmethod

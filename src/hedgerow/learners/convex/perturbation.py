@@ -48,10 +48,10 @@ class ObjectivePerturbation(Saveable):
         epsilon: A number, `Tuned(...)`, or `None` to self-tune.
         delta: For Gaussian noise, the δ of its stability. 1e-6 by default.
         lipschitz: A bound on the norm of each loss's gradient over the whole domain. A steeper loss is refused.
-            It is 1 by default. For square and logistic losses that default grows to fit the steepest example so far.
+            For square and logistic losses, `None` starts at 1 and grows to fit the steepest example so far.
         curvature: A bound on each loss's second derivative, or `None` for no ridge, which regret does not need.
 
-    >>> learner = hr.ObjectivePerturbation(hr.Ball(2), loss="square", seed=0)
+    >>> learner = hr.ObjectivePerturbation(hr.Ball(2), loss="square", lipschitz=None, seed=0)
     >>> X = np.tile(np.eye(2), (5000, 1))
     >>> trace = learner.run(X, X @ [0.3, -0.6])
     >>> learner.sample(1000, seed=0).mean(axis=0).round(1)
@@ -62,7 +62,7 @@ class ObjectivePerturbation(Saveable):
 
     def __init__(
         self, domain: Domain, *, loss: str | OwnLoss = "linear", noise: str = "gamma",
-        epsilon: float | Tuned | None = None, delta: float | None = None, lipschitz: float | None = None,
+        epsilon: float | Tuned | None = None, delta: float | None = None, lipschitz: float | None = 1.0,
         curvature: float | None = None, seed: Seed = None,
     ) -> None:  # fmt: skip
         self.domain = as_region(domain)
@@ -151,7 +151,7 @@ class ObjectivePerturbation(Saveable):
     def stability_level(self) -> float:
         """ε/2. At a fixed ε, D∞^δ(this round's point, the next's) is at most this, with δ = `delta`.
 
-        That does not cover a round in which the default `lipschitz` grows.
+        That does not cover a round in which `lipschitz=None` grows.
         """
         return 1 / float(self._totals[kernels.SCALE])
 
