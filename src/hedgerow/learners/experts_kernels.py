@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.leader_kernels import PLAY, SCRATCH, WEIGHTS, State, absorb, charge, close_round, restrict
+from hedgerow.learners.leader_kernels import PLAY, SCRATCH, WEIGHTS, absorb, close_round, restrict
 from hedgerow.support.checks import LARGEST, Flags, Floats
 from hedgerow.support.jit import inline, lean_kernel
 from hedgerow.support.vector_math import all_valid, greater, lesser
@@ -38,13 +38,6 @@ def _fill_asleep(losses: Floats, awake: Flags, filler: float, out: Floats) -> No
     for i in range(len(out)):
         loss = losses[i]
         out[i] = loss if awake[i] else filler
-
-
-@inline
-def charge_awake(state: State, table: Floats, losses: Floats, awake: Flags, own: float) -> None:
-    """Learn a round in which the learner lost `own`, which is also what the sleeping experts are charged."""
-    _fill_asleep(losses, awake, own, table[SCRATCH])
-    charge(state, table, table[SCRATCH], own)
 
 
 @lean_kernel
