@@ -123,6 +123,11 @@ def test_mean_regret_is_within_the_guarantee(potential, estimator, scale):
     assert regret <= (guarantee or 400) < 750  # ignoring the feedback would cost 750
 
 
+def test_the_recipes_name_their_parts():
+    assert (hr.TsallisINF(3).potential, hr.TsallisINF(3).estimator) == (hr.Tsallis(0.5), "reduced-variance")
+    assert (hr.Exp3(3).potential, hr.Exp3(3).estimator) == (hr.Shannon(), "importance")
+
+
 def test_the_papers_tunings_and_bounds():
     arms, rounds, losses = 10, 2000, coins([0.5] * 10, 2000)
     for options, scale, bound in [

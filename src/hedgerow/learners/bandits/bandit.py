@@ -28,7 +28,7 @@ _UNLISTED = np.zeros(0)
 class Bandit(BanditBase):
     """Choose among arms, hearing only the loss of the arm chosen. It is safe to share between threads.
 
-    The default is Tsallis-INF, self-tuned, whose expected regret is O(√(K T)) on any losses.
+    The default is Tsallis-INF, self-tuned, whose expected regret is O(√(K T)) on any losses, given prompt feedback.
 
     Args:
         arms: A count, or a list of names.
