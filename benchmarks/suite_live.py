@@ -86,7 +86,7 @@ def work_until_killed(router, receipts: Path, count: int) -> None:
 
 def kills(folder: Path):
     import hedgerow as hr
-    from hedgerow.support.saving import to_bytes
+    from hedgerow.saving.archive import to_bytes
 
     router, each, chance = new_router(folder / "kills.db"), scaled(5000), random.Random(0)
     jobs = [(router, folder / f"worker{number}", each) for number in range(4)]

@@ -1,6 +1,6 @@
 import polars as pl
 
-from hedgerow.support.tables import open_table
+from hedgerow.tables.reading import open_table
 
 
 def read_table(path, **options):

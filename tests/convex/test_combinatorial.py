@@ -6,8 +6,8 @@ import scipy.stats
 from convex.parts import DIAMOND, TWO_WAY
 
 import hedgerow as hr
-from hedgerow.learners.convex.noise import RoundNoise
-from hedgerow.support.saving import to_bytes
+from hedgerow.learners.core.noise import RoundNoise
+from hedgerow.saving.archive import to_bytes
 
 SETS = [hr.Subsets(2, 1), hr.Subsets(6, 2), hr.Paths(DIAMOND, 0, 3), hr.Paths(TWO_WAY, 0, 3), hr.SpanningTrees(DIAMOND)]
 

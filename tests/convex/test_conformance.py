@@ -12,7 +12,7 @@ import scipy.sparse
 from convex.parts import DIAMOND, TWO_WAY, Disc, Weighted, square_loss
 
 import hedgerow as hr
-from hedgerow.support.saving import to_bytes
+from hedgerow.saving.archive import to_bytes
 
 TABLE = np.round(16 * np.abs(np.sin(np.arange(300 * 7).reshape(300, 7) ** 1.5 + 1))) / 64
 X, Y, LABELS = TABLE[:, :3], TABLE[:, 3], 1.0 * (TABLE[:, 3] > 0.15)

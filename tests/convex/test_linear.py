@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import hedgerow as hr
-from hedgerow.support.saving import to_bytes
+from hedgerow.saving.archive import to_bytes
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.normal(2, 1, (600, 6)) * (GENERATOR.random((600, 6)) < [1, 1, 0.8, 0.5, 0.2, 0.05])

@@ -5,8 +5,8 @@ import scipy.stats
 from convex.parts import Disc, constraints_of, small_domains, square_loss
 
 import hedgerow as hr
-from hedgerow.learners.convex.noise import RoundNoise
-from hedgerow.support.saving import to_bytes
+from hedgerow.learners.core.noise import RoundNoise
+from hedgerow.saving.archive import to_bytes
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.uniform(-0.5, 0.5, (200, 3))

@@ -9,9 +9,9 @@ import pytest
 from scipy.special import cython_special
 
 import hedgerow
-from hedgerow.learners.leader_kernels import shifted_sum
-from hedgerow.support.jit import lean_kernel
-from hedgerow.support.vector_math import all_valid, fast_exp, fast_log
+from hedgerow.compiled.jit import lean_kernel
+from hedgerow.compiled.vector_math import all_valid, fast_exp, fast_log
+from hedgerow.learners.core.leader_kernels import shifted_sum
 
 PROGRAM = "import hedgerow as hr; print(hr.Shannon().probabilities([0, 1]).round(3))"
 
@@ -35,7 +35,7 @@ def installed(tmp_path):
 def test_only_the_first_process_compiles_and_an_edit_to_a_callee_is_seen(installed, tmp_path):
     assert installed() == ("[0.731 0.269]", True)
     assert installed() == ("[0.731 0.269]", False)
-    callee = tmp_path / "hedgerow/support/vector_math.py"
+    callee = tmp_path / "hedgerow/compiled/vector_math.py"
     callee.write_text(callee.read_text("utf-8").replace("greater(x, -709.0)", "greater(2 * x, -709.0)"), "utf-8")
     assert installed() == ("[0.881 0.119]", True)
 

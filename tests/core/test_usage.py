@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import hedgerow as hr
-from hedgerow.learners.bandits import arm_kernels
+from hedgerow.learners.bandits.arms import kernels as arm_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
 
 LOSSES = np.random.default_rng(0).random((60, 3))

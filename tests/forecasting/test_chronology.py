@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hedgerow.forecasting.preparation import prepare
-from hedgerow.support.cells import CellError
+from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.tables.cells import CellError
 
 ROWS = 60
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from scipy.optimize import minimize, nnls
 from scipy.stats import norm
 
 import hedgerow as hr
-from hedgerow.forecasting.hindsight import best_mixture
+from hedgerow.forecasting.scoring.hindsight import best_mixture
 
 LEVELS = [0.1, 0.5, 0.9]
 
@@ -228,6 +228,6 @@ def test_bad_options_name_their_cause(options, message):
 
 
 def test_too_many_weights_are_refused_before_they_are_made(monkeypatch):
-    monkeypatch.setattr("hedgerow.forecasting.mixers.MOST_WEIGHTS", 11)
+    monkeypatch.setattr("hedgerow.forecasting.methods.mixers.MOST_WEIGHTS", 11)
     with pytest.raises(ValueError, match="3 groups × 4 experts"):
         hr.combine(panel())

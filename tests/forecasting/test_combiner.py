@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import hedgerow as hr
-from hedgerow.forecasting import smoothed_kernels
 from hedgerow.forecasting.combiner import MOST_AWAITED
-from hedgerow.learners import leader_kernels
+from hedgerow.forecasting.methods import smoothed_kernels
+from hedgerow.learners.core import leader_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
 
 METHODS = ["auto", "mlpol", "shannon"]

@@ -11,7 +11,7 @@ import pytest
 from forecast_tables import combined, panel, stream, table
 
 import hedgerow as hr
-from hedgerow.forecasting.state_file import StateFile
+from hedgerow.forecasting.daily.state_file import StateFile
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from forecast_tables import stream, table
 
 import hedgerow as hr
-from hedgerow.forecasting.guarantees import penalty_and_guarantees
+from hedgerow.forecasting.scoring.guarantees import penalty_and_guarantees
 from hedgerow.potentials.catalogue import POTENTIALS
 
 METHODS = ["mlpol", "shannon"]

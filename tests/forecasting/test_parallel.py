@@ -23,7 +23,7 @@ def client():
 def test_threads_and_a_cluster_give_the_serial_result(client, monkeypatch, options):
     frame = panel(series=5)
     serial = hr.combine(frame, history=True, **options)
-    monkeypatch.setattr("hedgerow.forecasting.parallel.LEAST_CELLS", 100)
+    monkeypatch.setattr("hedgerow.forecasting.running.parallel.LEAST_CELLS", 100)
     for executor in (None, client):
         result = hr.combine(frame, executor=executor, history=True, **options)
         assert result.frame.equals(serial.frame)

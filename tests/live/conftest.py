@@ -3,7 +3,7 @@ import types
 import pytest
 
 import hedgerow as hr
-from hedgerow.live import decision_log, stored
+from hedgerow.live.store import decision_log, stored
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import hedgerow as hr
 from hedgerow.cli import app
-from hedgerow.live import sources
+from hedgerow.evaluation import sources
 
 KNOWN = {"arm": [0, 1, 0, 0], "probability": [0.8, 0.2, 0.8, 0.8], "reward": [1, 0.2, 0, 1]}
 ESTIMATORS = ("ips", "snips", "doubly_robust")

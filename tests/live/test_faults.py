@@ -53,7 +53,7 @@ def test_forked_workers(tmp_path):
 INTERRUPTS = """
 import random, signal, sys, threading
 import hedgerow as hr
-from hedgerow.support.saving import to_bytes
+from hedgerow.saving.archive import to_bytes
 
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 bandit = hr.Store(sys.argv[1]).create("one", hr.Bandit(3))

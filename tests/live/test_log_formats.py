@@ -11,7 +11,7 @@ import vowpalwabbit
 from vowpalwabbit import dftovw
 
 import hedgerow as hr
-from hedgerow.live import sources
+from hedgerow.evaluation import sources
 
 CSV = "arm,probability,reward\n1,0.8,1\n2,0.2,0.2\n1,0.8,0\n1,0.8,1\n"
 DECISIONS = [(1, 1, 0.8), (2, 0.2, 0.2), (1, 0, 0.8), (1, 1, 0.8)]

@@ -19,7 +19,7 @@ import uvicorn
 
 import hedgerow as hr
 from hedgerow.cli.serve import serve
-from hedgerow.live.service import create_app
+from hedgerow.live.service.app import create_app
 
 JSON = {"Content-Type": "application/json"}
 

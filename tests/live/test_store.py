@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import hedgerow as hr
-from hedgerow.live import database, decision_log, replica
-from hedgerow.support.saving import to_bytes
+from hedgerow.live.store import database, decision_log, replica
+from hedgerow.saving.archive import to_bytes
 
 ARMS = ["a", "b", "c"]
 

@@ -40,9 +40,9 @@ def test_a_sequence_that_any_tuning_passes_fails():
 
 @pytest.mark.parametrize("factor", [1 / 2, 2])
 def test_a_fault_in_the_librarys_tuning_fails(monkeypatch, factor):
-    from hedgerow.learners.experts import tuned_scale
+    from hedgerow.learners.experts.experts import tuned_scale
 
-    monkeypatch.setattr("hedgerow.learners.experts.tuned_scale", lambda *given: factor * tuned_scale(*given))
+    monkeypatch.setattr("hedgerow.learners.experts.experts.tuned_scale", lambda *given: factor * tuned_scale(*given))
     result = hr.reproduce("3.6")
     assert not result.holds
     assert "above the bound" in result.findings[0].faults[0]

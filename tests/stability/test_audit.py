@@ -7,8 +7,8 @@ from scipy import special, stats
 
 import hedgerow as hr
 from hedgerow.potentials.catalogue import POTENTIALS
+from hedgerow.saving.archive import to_bytes
 from hedgerow.stability.sampled import lower_bound
-from hedgerow.support.saving import to_bytes
 
 QUICK = {"rounds": 25, "search": 96}
 SAMPLED = {"rounds": 12, "search": 24, "samples": 3000}

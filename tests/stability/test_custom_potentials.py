@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import hedgerow as hr
-from hedgerow.support.saving import to_bytes
+from hedgerow.saving.archive import to_bytes
 
 LOSSES = np.random.default_rng(0).random((12, 4))
 

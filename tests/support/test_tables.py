@@ -11,10 +11,10 @@ import xlsxwriter
 from table_files import read_table
 
 from hedgerow import evaluate
-from hedgerow.support.cells import CellError, to_numbers
-from hedgerow.support.formulas import inert
-from hedgerow.support.tables import open_table
-from hedgerow.support.times import to_times
+from hedgerow.tables.cells import CellError, to_numbers
+from hedgerow.tables.formulas import inert
+from hedgerow.tables.reading import open_table
+from hedgerow.tables.times import to_times
 
 CLEAN = "town,y,a\nZürich,1234.5,-2\nNA,0.25,\nBern,,7\n"
 ROWS = [("Zürich", 1234.5, -2), ("NA", 0.25, None), ("Bern", None, 7)]

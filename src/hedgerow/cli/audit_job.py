@@ -21,10 +21,10 @@ from hedgerow.simulation.loss_file import losses_of
 from hedgerow.stability.audit import MOST_ROUNDS
 from hedgerow.stability.results import Audit
 from hedgerow.stability.search import Arena
-from hedgerow.support.cells import CellError
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_number, own_generator
-from hedgerow.support.tables import Table, open_table
 from hedgerow.support.text import counted
+from hedgerow.tables.cells import CellError
+from hedgerow.tables.reading import Table, open_table
 
 _MOST_EXPERTS = 100_000
 _ALIASES = {"follow-the-leader": "ftl", "experts": "hedge", "bandit": "tsallis-inf"}

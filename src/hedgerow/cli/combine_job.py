@@ -16,13 +16,13 @@ import polars as pl
 from hedgerow.cli.combine_summary import print_json, print_summary
 from hedgerow.forecasting.combine import as_settings, combine
 from hedgerow.forecasting.dataset import combine_dataset
-from hedgerow.forecasting.result import Combination
-from hedgerow.forecasting.roles import DEFAULT_NAMES
-from hedgerow.forecasting.writing import writer_for
-from hedgerow.support.cells import CellError
+from hedgerow.forecasting.inputs.roles import DEFAULT_NAMES
+from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.files import atomic_write
-from hedgerow.support.tables import Table, open_table
-from hedgerow.support.times import to_times
+from hedgerow.tables.cells import CellError
+from hedgerow.tables.reading import Table, open_table
+from hedgerow.tables.times import to_times
+from hedgerow.tables.writing import writer_for
 
 STANDARD = Path("-")
 _ROWS_PER_SLICE = 122_880

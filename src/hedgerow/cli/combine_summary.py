@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.columns import CALENDAR, INTERVAL_END, LEVEL
-from hedgerow.forecasting.mixers import METHODS
-from hedgerow.forecasting.result import Combination, Weights
+from hedgerow.forecasting.inputs.columns import CALENDAR, INTERVAL_END, LEVEL
+from hedgerow.forecasting.methods.mixers import METHODS
+from hedgerow.forecasting.scoring.result import Combination, Weights
 from hedgerow.report import findings
-from hedgerow.support.cells import to_numbers
-from hedgerow.support.tables import Table
 from hedgerow.support.text import counted, number, printable
+from hedgerow.tables.cells import to_numbers
+from hedgerow.tables.reading import Table
 
 _MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
 

@@ -66,7 +66,7 @@ def evaluate(
     as_json: Annotated[bool, option(None, None, "Print the result as JSON.", "--json")] = False,
 ) -> None:
     """Estimate from a log of decisions what each arm, another policy or a learner would have earned."""
-    from hedgerow.live import evaluation
+    from hedgerow.evaluation import evaluate as evaluation
 
     shares = _pairs("--mix", mix)
     if shares and policy is not None:

@@ -31,9 +31,9 @@ def serve(
     with needs_extra("serve"):
         import uvicorn
 
-        from hedgerow.live.gate import is_loopback
-        from hedgerow.live.service import create_app
-    from hedgerow.live.store import Store
+        from hedgerow.live.service.app import create_app
+        from hedgerow.live.service.gate import is_loopback
+    from hedgerow.live.store.store import Store
 
     if not token and not is_loopback(host):
         raise ValueError(f"--host {printable(host)} is not loopback, so it needs a token; set HEDGEROW_TOKEN")

@@ -14,7 +14,6 @@ from typing import Any
 import hedgerow
 from hedgerow.cli.combine_job import STANDARD, Destinations
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.writing import writer_for
 from hedgerow.report import verdicts
 from hedgerow.simulation.loss_file import read_losses
 from hedgerow.simulation.reproduction import Reproduction, reproduce
@@ -22,6 +21,7 @@ from hedgerow.simulation.result import Simulation
 from hedgerow.simulation.simulate import DEFAULT_ENVIRONMENTS, DEFAULT_LEARNERS, simulate
 from hedgerow.support.files import atomic_write
 from hedgerow.support.text import counted, number
+from hedgerow.tables.writing import writer_for
 
 
 def destinations(out: Path | None, report: Path | None, as_json: bool, source: str | None) -> Destinations:

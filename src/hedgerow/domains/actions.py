@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains import search
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import Floats, Integers, as_count, as_floats, require_finite
-from hedgerow.support.direct import Direct
-from hedgerow.support.saving import Storable
 
 MOST_ITEMS = 10_000_000
 Edges: TypeAlias = Iterable[tuple[Hashable, Hashable]]

@@ -9,10 +9,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains import geometry
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import Floats, as_count, as_floats, as_number, require_finite
-from hedgerow.support.direct import Direct
-from hedgerow.support.saving import Storable
 
 MOST_DIMENSIONS = 10_000_000
 LARGEST_COORDINATE = 1e50

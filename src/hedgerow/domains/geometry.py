@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.vector_math import greater, least_of, lesser
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.vector_math import greater, least_of, lesser
 
 BALL, BOX, SIMPLEX = range(3)
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from hedgerow.compiled.jit import inline, kernel, lean_kernel
 from hedgerow.domains.geometry import BALL, SIMPLEX, dot, extremes, norm
 from hedgerow.support.checks import Flags, Floats
-from hedgerow.support.jit import inline, kernel, lean_kernel
 
 TOLERANCE = 1e-9
 """A solution's objective is above the minimum by at most this share of the objective's variation over the domain."""

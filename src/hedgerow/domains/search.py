@@ -11,8 +11,8 @@ import math
 
 import numpy as np
 
+from hedgerow.compiled.jit import kernel
 from hedgerow.support.checks import Floats, Integers
-from hedgerow.support.jit import kernel
 
 SUBSET, ACYCLIC_PATH, PATH, TREE = range(4)
 

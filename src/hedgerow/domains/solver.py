@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.domains.quadratic import TOLERANCE, minimise_quadratic
 from hedgerow.support.checks import Floats
-from hedgerow.support.direct import Direct
 
 MOST_CUTS = 100_000
 _LEAST_GAIN = 1e-12

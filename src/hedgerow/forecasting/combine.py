@@ -7,20 +7,20 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-from hedgerow.forecasting import daily
-from hedgerow.forecasting.cutoffs import with_cutoffs
-from hedgerow.forecasting.engine import Settings, combination_of, run_table
-from hedgerow.forecasting.entries import entries_of, output_columns
-from hedgerow.forecasting.frames import to_polars, with_forecasts
-from hedgerow.forecasting.keywords import naming_keywords
-from hedgerow.forecasting.mixers import as_loss, as_method
-from hedgerow.forecasting.preparation import prepare
-from hedgerow.forecasting.result import Combination
-from hedgerow.forecasting.roles import DEFAULT_NAMES
-from hedgerow.forecasting.schedule import Delay, as_delay
-from hedgerow.forecasting.state_file import StateFile
+from hedgerow.forecasting.daily import run as daily
+from hedgerow.forecasting.daily.state_file import StateFile
+from hedgerow.forecasting.inputs.entries import entries_of, output_columns
+from hedgerow.forecasting.inputs.keywords import naming_keywords
+from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.forecasting.inputs.roles import DEFAULT_NAMES
+from hedgerow.forecasting.methods.mixers import as_loss, as_method
+from hedgerow.forecasting.running.cutoffs import with_cutoffs
+from hedgerow.forecasting.running.engine import Settings, combination_of, run_table
+from hedgerow.forecasting.running.schedule import Delay, as_delay
+from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.executors import open_executor
 from hedgerow.support.files import PathLike
+from hedgerow.tables.frames import to_polars, with_forecasts
 
 Quantiles = float | Iterable[float] | Literal["all", True] | None
 

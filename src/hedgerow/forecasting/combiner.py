@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.forecasting.events import ISSUE, KINDS, LEARN
-from hedgerow.forecasting.frozen import predict_rows
-from hedgerow.forecasting.ledger import Ledger, refusal_finder
-from hedgerow.forecasting.mixers import NO_ROWS, Batch, Mixers, as_loss, why_refused
-from hedgerow.forecasting.tallies import ROUNDS_AWAKE
-from hedgerow.learners.certificate import Certificate, Trace
-from hedgerow.learners.roster import Members, Name, Roster
+from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN
+from hedgerow.forecasting.methods.frozen import predict_rows
+from hedgerow.forecasting.methods.mixers import NO_ROWS, Batch, Mixers, as_loss, why_refused
+from hedgerow.forecasting.scoring.ledger import Ledger, refusal_finder
+from hedgerow.forecasting.scoring.tallies import ROUNDS_AWAKE
+from hedgerow.learners.core.certificate import Certificate, Trace
+from hedgerow.learners.core.roster import Members, Name, Roster
+from hedgerow.saving.archive import Saveable
 from hedgerow.support.checks import Floats, as_floats
-from hedgerow.support.saving import Saveable
 
 MOST_AWAITED = 10_000
 """How many issued forecasts are remembered in full while their outcomes are awaited."""

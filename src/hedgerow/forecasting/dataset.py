@@ -11,18 +11,18 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.combine import Quantiles, as_levels, as_settings
-from hedgerow.forecasting.cutoffs import with_cutoffs
-from hedgerow.forecasting.engine import Findings, Settings, combination_of, run_table
-from hedgerow.forecasting.entries import entries_of, output_columns
-from hedgerow.forecasting.keywords import naming_keywords
-from hedgerow.forecasting.ledger import Ledger
-from hedgerow.forecasting.preparation import prepare
-from hedgerow.forecasting.result import Combination
-from hedgerow.forecasting.roles import Roles
-from hedgerow.forecasting.schedule import Delay
-from hedgerow.support.cells import CellError, is_text
+from hedgerow.forecasting.inputs.entries import entries_of, output_columns
+from hedgerow.forecasting.inputs.keywords import naming_keywords
+from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.forecasting.inputs.roles import Roles
+from hedgerow.forecasting.running.cutoffs import with_cutoffs
+from hedgerow.forecasting.running.engine import Findings, Settings, combination_of, run_table
+from hedgerow.forecasting.running.schedule import Delay
+from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.executors import open_executor, workers_of
 from hedgerow.support.files import PathLike
+from hedgerow.tables.cells import CellError, is_text
 
 ROWS_PER_PART = 2_000_000
 SAMPLE_ROWS = 10_000

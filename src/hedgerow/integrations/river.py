@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hedgerow.forecasting.combiner import MOST_AWAITED, Combiner
-from hedgerow.forecasting.losses import LARGEST_VALUE
-from hedgerow.learners.bandits.bandit import Bandit
+from hedgerow.forecasting.methods.losses import LARGEST_VALUE
+from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.pending import Ticket
-from hedgerow.learners.roster import Members, Name
-from hedgerow.learners.tuning import Scale
+from hedgerow.learners.core.roster import Members, Name
+from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.support.extras import needs_extra
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from hedgerow.forecasting.combiner import Combiner
-from hedgerow.learners.convex.linear import LinearModel
-from hedgerow.learners.roster import Roster
+from hedgerow.learners.core.roster import Roster
+from hedgerow.learners.linear.model import LinearModel
 from hedgerow.support.checks import Floats, as_count
 from hedgerow.support.extras import needs_extra
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from hedgerow.forecasting.combiner import Combiner
-from hedgerow.forecasting.mixers import as_method
+from hedgerow.forecasting.methods.mixers import as_method
 from hedgerow.support.checks import Floats, as_count, as_floats
 from hedgerow.support.extras import needs_extra
 

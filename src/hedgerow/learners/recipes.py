@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from hedgerow.learners.bandits.bandit import Bandit
-from hedgerow.learners.bandits.with_experts import BanditWithExperts
-from hedgerow.learners.experts import Experts
-from hedgerow.learners.roster import Members
+from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
+from hedgerow.learners.bandits.arms.bandit import Bandit
+from hedgerow.learners.core.roster import Members
+from hedgerow.learners.experts.experts import Experts
 
 
 def Hedge(experts: Members, **options: Any) -> Experts:

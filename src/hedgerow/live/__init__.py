@@ -1,1 +1,1 @@
-"""Durable bandits, their HTTP service, and off-policy evaluation of their logs."""
+"""Durable bandits, and their HTTP service."""

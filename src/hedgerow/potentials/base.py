@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.pointers import raise_failure
 from hedgerow.potentials.contract import LEVEL, SOLVER, VALUE, evaluate
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import (
     Floats,
     Integers,
@@ -21,8 +23,6 @@ from hedgerow.support.checks import (
     own_generator,
     require_finite,
 )
-from hedgerow.support.pointers import raise_failure
-from hedgerow.support.saving import Storable
 
 
 class Constants(NamedTuple):

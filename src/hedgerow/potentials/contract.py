@@ -8,10 +8,10 @@ for the next call, in the units of the losses, in `memo[LEVEL]`. A total of NaN 
 
 from __future__ import annotations
 
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.pointers import Routine, address_of
+from hedgerow.compiled.vector_math import all_valid, least_of, lesser
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.pointers import Routine, address_of
-from hedgerow.support.vector_math import all_valid, least_of, lesser
 
 SOLVER = Routine(int, int, int, float, float, int, int, int)
 call_solver = SOLVER.call

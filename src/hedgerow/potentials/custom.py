@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.pointers import python_floats_at
 from hedgerow.potentials.base import Constants, Potential, Solver
 from hedgerow.potentials.contract import SOLVER, VALUE
 from hedgerow.potentials.custom_noise import Law, Panels
@@ -18,7 +19,6 @@ from hedgerow.potentials.custom_regularizer import Curve
 from hedgerow.potentials.noise import Perturbation
 from hedgerow.potentials.regularizers import BARRIER_HORIZON
 from hedgerow.support.checks import Floats, as_floats, as_number, require_finite
-from hedgerow.support.pointers import python_floats_at
 
 _Solve = Callable[[Floats], tuple[Floats, float]]
 """From lags to the weights and the value."""

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
+from hedgerow.compiled.jit import kernel
+from hedgerow.compiled.pointers import Routine, floats_at
+from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import kernel
-from hedgerow.support.pointers import Routine, floats_at
-from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
 
 @kernel

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy  # its submodules load on first use
 
+from hedgerow.compiled.pointers import python_address_of, raise_failure
 from hedgerow.potentials import quadrature
 from hedgerow.potentials.base import Constants, Potential, Solver, solver_for
 from hedgerow.potentials.contract import SOLVER
 from hedgerow.potentials.quadrature import BLOCK, LAW
 from hedgerow.support.checks import Floats, Integers, Seed, own_generator
-from hedgerow.support.pointers import python_address_of, raise_failure
 
 LOG_2 = math.log(2)
 

@@ -14,11 +14,11 @@ import math
 
 import numpy as np
 
+from hedgerow.compiled.jit import inline
+from hedgerow.compiled.pointers import Routine, address_of, floats_at
+from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.potentials.contract import VALUE, lag_of
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline
-from hedgerow.support.pointers import Routine, address_of, floats_at
-from hedgerow.support.vector_math import greater, lesser
 
 LAW = Routine(int, int, int, int)
 _call_law = LAW.call

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from hedgerow.compiled.jit import inline, inline_in_order
+from hedgerow.compiled.pointers import floats_at
+from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 from hedgerow.potentials.contract import LEVEL, VALUE, lag_of
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline, inline_in_order
-from hedgerow.support.pointers import floats_at
-from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
 
 def solve_softmax(

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.frames import to_polars
-from hedgerow.forecasting.preparation import prepare
-from hedgerow.forecasting.result import Combination, History
+from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.forecasting.scoring.result import Combination, History
 from hedgerow.report import combination_figures as figures
 from hedgerow.report import findings
 from hedgerow.report.page import Page, Section, Table, styled
 from hedgerow.support.text import number
+from hedgerow.tables.frames import to_polars
 
 _MOST_ROWS = 500
 

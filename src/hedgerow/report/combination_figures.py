@@ -7,7 +7,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hedgerow.forecasting.result import Combination, History, Score
+from hedgerow.forecasting.scoring.result import Combination, History, Score
 from hedgerow.report import findings
 from hedgerow.report.page import ACCENT, GREY, INK, PALETTE, WARNING, label, legend, new_figure
 from hedgerow.support.checks import Floats, Integers

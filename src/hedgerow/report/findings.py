@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from hedgerow.forecasting.columns import DATES, HORIZON
+from hedgerow.forecasting.inputs.columns import DATES, HORIZON
 from hedgerow.support.text import counted, number
 
 if TYPE_CHECKING:
-    from hedgerow.forecasting.result import Combination, Score
+    from hedgerow.forecasting.scoring.result import Combination, Score
 
 Place = Callable[[int], str]
 """Says where a row of the frame is, such as "line 12"."""

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hedgerow.learners.bandits import bounds
-from hedgerow.learners.bandits.bandit import Bandit
-from hedgerow.learners.bandits.with_experts import BanditWithExperts
-from hedgerow.learners.experts import Experts
-from hedgerow.learners.experts_bounds import Seen, fixed_guarantee, self_tuned_guarantee
-from hedgerow.learners.leader_kernels import OFFSETS
-from hedgerow.learners.tuning import Tuned
+from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
+from hedgerow.learners.bandits.arms.bandit import Bandit
+from hedgerow.learners.core.leader_kernels import OFFSETS
+from hedgerow.learners.core.tuning import Tuned
+from hedgerow.learners.experts.bounds import Seen, fixed_guarantee, self_tuned_guarantee
+from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.base import Potential
 from hedgerow.stability.subjects import Rule
 from hedgerow.support.checks import Floats, Integers, as_floats, one_of

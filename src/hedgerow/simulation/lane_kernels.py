@@ -11,7 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.bandits.arm_kernels import (
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.pointers import address_of, floats_at
+from hedgerow.compiled.vector_math import greater
+from hedgerow.learners.bandits.arms.kernels import (
     chances_of,
     charge_one,
     close_one,
@@ -25,8 +28,7 @@ from hedgerow.learners.bandits.arm_kernels import (
 )
 from hedgerow.learners.bandits.estimators import hear
 from hedgerow.learners.bandits.sampling import rebuild
-from hedgerow.learners.experts_kernels import mean_within
-from hedgerow.learners.leader_kernels import (
+from hedgerow.learners.core.leader_kernels import (
     LOSSES,
     SCRATCH,
     WEIGHTS,
@@ -36,11 +38,9 @@ from hedgerow.learners.leader_kernels import (
     retune,
     shifted_sum,
 )
+from hedgerow.learners.experts.kernels import mean_within
 from hedgerow.potentials import regularizer_kernels as power
 from hedgerow.support.checks import Flags, Floats, Integers
-from hedgerow.support.jit import inline, lean_kernel
-from hedgerow.support.pointers import address_of, floats_at
-from hedgerow.support.vector_math import greater
 
 EXACT, RANDOM, ADAPTIVE = range(3)
 _PASSED = ("chance", "share", "loss", "inverse", "own", "limit", "surprise", "least")

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from hedgerow.simulation.environments import LossTable, as_bounds
-from hedgerow.support.cells import CellError, name_key, refuse_first, to_numbers
 from hedgerow.support.checks import Floats
 from hedgerow.support.files import PathLike
-from hedgerow.support.layout import UNNAMED
-from hedgerow.support.tables import open_table
+from hedgerow.tables.cells import CellError, name_key, refuse_first, to_numbers
+from hedgerow.tables.layout import UNNAMED
+from hedgerow.tables.reading import open_table
 
 _LABELS = {"round", "step", "t", "time", "timestamp", "date", "ds", "index", "unnamed:_0", UNNAMED.format(0)}
 _ADVICE = "; if the column is no arm, ignore it"

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.learners.bandits.bandit import Bandit
+from hedgerow.compiled.direct import Direct
+from hedgerow.compiled.pointers import Routine, python_address_of, raise_failure
+from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.base import EVERY_ARM
-from hedgerow.learners.experts import Experts
+from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.regularizers import Tsallis
 from hedgerow.simulation import lane_kernels as kernels
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Adversary, Environment, Oblivious, Phases, pieces, within
 from hedgerow.support.checks import Floats, Integers, as_floats
-from hedgerow.support.direct import Direct
-from hedgerow.support.pointers import Routine, python_address_of, raise_failure
 
 Keys = NDArray[np.unsignedinteger[Any]]
 """Two seeds for each run: the learner's, and the environment's."""

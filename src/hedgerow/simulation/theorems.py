@@ -16,13 +16,13 @@ from scipy.special import ndtri
 
 from hedgerow.domains.actions import Subsets
 from hedgerow.domains.convex import Ball, Simplex
-from hedgerow.learners.bandits.bandit import Bandit
-from hedgerow.learners.bandits.with_experts import BanditWithExperts
-from hedgerow.learners.convex.combinatorial import Combinatorial
+from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
+from hedgerow.learners.bandits.arms.bandit import Bandit
+from hedgerow.learners.combinatorial.combinatorial import Combinatorial
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
-from hedgerow.learners.experts import Experts
-from hedgerow.learners.tuning import Tuned
+from hedgerow.learners.core.tuning import Tuned
+from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Frechet, Gamma, Gumbel, Pareto, Weibull
 from hedgerow.potentials.regularizers import LogBarrier, Tsallis

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.base import BanditBase
-from hedgerow.learners.bandits.with_experts import BanditWithExperts
 from hedgerow.learners.convex.followers import PotentialFollower
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.stability.distributions import audit_bandit, audit_full_information

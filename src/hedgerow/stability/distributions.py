@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.base import BanditBase
-from hedgerow.learners.bandits.with_experts import BanditWithExperts
-from hedgerow.learners.experts import Experts
-from hedgerow.learners.leader import Leader
-from hedgerow.learners.leader_kernels import FORGOTTEN, LOSSES, OFFSETS
+from hedgerow.learners.core.leader import Leader
+from hedgerow.learners.core.leader_kernels import FORGOTTEN, LOSSES, OFFSETS
+from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.perturbations import Laplace
 from hedgerow.potentials.regularizers import Softmax
 from hedgerow.stability.lemmas import bandit_regret_bound, stability_regret_bound

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.convex import combinatorial_kernels, perturbation_kernels, regularized_kernels
-from hedgerow.learners.convex.combinatorial import Combinatorial
+from hedgerow.learners.combinatorial import kernels as combinatorial_kernels
+from hedgerow.learners.combinatorial.combinatorial import Combinatorial
+from hedgerow.learners.convex import perturbation_kernels, regularized_kernels
 from hedgerow.learners.convex.followers import RegularizerFollower
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader

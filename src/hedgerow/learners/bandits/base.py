@@ -14,16 +14,19 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.jit import read_only
+from hedgerow.compiled.pointers import python_callback_address
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
 from hedgerow.learners.bandits.estimators import BOOK, ESTIMATORS, EVIDENCE, EXCUSED, LOGS
 from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, pack, unpack
-from hedgerow.learners.certificate import Trace
-from hedgerow.learners.leader import Leader
-from hedgerow.learners.roster import Name, Roster
-from hedgerow.learners.tuning import Scale, Tuned, as_scale
+from hedgerow.learners.core.certificate import Trace
+from hedgerow.learners.core.leader import Leader
+from hedgerow.learners.core.roster import Name, Roster
+from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import Softmax, Tsallis
+from hedgerow.saving.archive import Saveable
 from hedgerow.support.checks import (
     Flags,
     Floats,
@@ -37,9 +40,6 @@ from hedgerow.support.checks import (
     one_of,
     own_generator,
 )
-from hedgerow.support.jit import read_only
-from hedgerow.support.pointers import python_callback_address
-from hedgerow.support.saving import Saveable
 
 MOST_PENDING = 100_000
 LONGEST_WAIT = 10_000_000

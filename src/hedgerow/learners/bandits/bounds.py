@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.learners.bandits.estimators import EXCUSED, LOGS, RATES
-from hedgerow.learners.certificate import Certificate
-from hedgerow.learners.experts_bounds import require_tunable
-from hedgerow.learners.tuning import Tuned
+from hedgerow.learners.core.certificate import Certificate
+from hedgerow.learners.core.tuning import Tuned
+from hedgerow.learners.experts.bounds import require_tunable
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Gaussian
 from hedgerow.potentials.regularizers import LogBarrier, Softmax, Tsallis

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hedgerow.compiled.jit import inline
+from hedgerow.compiled.pointers import Routine
+from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline
-from hedgerow.support.pointers import Routine
-from hedgerow.support.vector_math import fast_exp, fast_log, greater, lesser
 
 Book: TypeAlias = Any
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hedgerow.learners.roster import Name
+from hedgerow.compiled.jit import lean_kernel
+from hedgerow.learners.core.roster import Name
 from hedgerow.support.checks import Flags, Floats, Integers
-from hedgerow.support.jit import lean_kernel
 
 Ticket: TypeAlias = tuple[int, float, float, int, Floats | None]
 """All that a bandit needs to learn from a decision later. It is two whole numbers, two floats and an optional array."""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from hedgerow.compiled.jit import inline
 from hedgerow.support.checks import Flags, Floats
-from hedgerow.support.jit import inline
 
 _BITS = 4
 _FAN = 1 << _BITS

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains.convex import CompiledRegion, Region
-from hedgerow.learners.certificate import Certificate
 from hedgerow.learners.convex import regularized_kernels as kernels
-from hedgerow.learners.convex.guarantees import LENIENCY, ROUNDING
 from hedgerow.learners.convex.regularized_kernels import INEXACTNESS, SCALE
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
-from hedgerow.learners.experts import Experts
-from hedgerow.learners.tuning import Scale, Tuned
+from hedgerow.learners.core.certificate import Certificate
+from hedgerow.learners.core.guarantees import LENIENCY, ROUNDING
+from hedgerow.learners.core.tuning import Scale, Tuned
+from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import LogBarrier, Softmax, Tsallis
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import LARGEST, Floats, as_number, chunks_of, require_finite
-from hedgerow.support.direct import Direct
-from hedgerow.support.saving import Storable
 from hedgerow.support.undo import all_or_nothing
 
 _COVERS = (

@@ -10,16 +10,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains import geometry
 from hedgerow.domains.convex import CompiledRegion, Region
 from hedgerow.domains.solver import ConvergenceError, minimise
 from hedgerow.learners.convex import perturbation_kernels as kernels
-from hedgerow.learners.convex.examples import as_target, as_targets, logistic_losses, probabilities
-from hedgerow.learners.convex.guarantees import LENIENCY
-from hedgerow.learners.convex.rows import many_rows, one_row
+from hedgerow.learners.core.examples import as_target, as_targets, logistic_losses, probabilities
+from hedgerow.learners.core.guarantees import LENIENCY
+from hedgerow.learners.core.rows import many_rows, one_row
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_floats, as_number, require_finite
-from hedgerow.support.direct import Direct
-from hedgerow.support.saving import Storable
 
 OwnLoss: TypeAlias = Callable[..., tuple[float, ArrayLike]]
 Tables: TypeAlias = Sequence[Floats]

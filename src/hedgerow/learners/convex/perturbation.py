@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.compiled.direct import Direct
 from hedgerow.domains.convex import CompiledRegion, Domain, as_region
 from hedgerow.domains.solver import ConvergenceError
-from hedgerow.learners.certificate import Certificate, Trace
 from hedgerow.learners.convex import perturbation_kernels as kernels
-from hedgerow.learners.convex.guarantees import IN_EXPECTATION, LENIENCY, self_tuned
-from hedgerow.learners.convex.noise import RoundNoise
 from hedgerow.learners.convex.objectives import LogisticSum, LossSum, OwnLoss, OwnSum, QuadraticSum
-from hedgerow.learners.first_order import first_order, tuned_level
-from hedgerow.learners.tuning import Tuned
+from hedgerow.learners.core.certificate import Certificate, Trace
+from hedgerow.learners.core.first_order import first_order, tuned_level
+from hedgerow.learners.core.guarantees import IN_EXPECTATION, LENIENCY, self_tuned
+from hedgerow.learners.core.noise import RoundNoise
+from hedgerow.learners.core.tuning import Tuned
+from hedgerow.saving.archive import Saveable
 from hedgerow.support.checks import LARGEST, Floats, Seed, as_floats, as_number, one_of
-from hedgerow.support.direct import Direct
-from hedgerow.support.saving import Saveable
 from hedgerow.support.undo import all_or_nothing
 
 DEFAULT_DELTA = 1e-6

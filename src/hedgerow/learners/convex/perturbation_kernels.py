@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
+from hedgerow.compiled.jit import inline, inline_in_order, kernel, lean_kernel
+from hedgerow.compiled.vector_math import all_valid
 from hedgerow.domains.geometry import dot, extremes, lead, norm
 from hedgerow.domains.quadratic import TOLERANCE, minimise_quadratic
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import inline, inline_in_order, kernel, lean_kernel
-from hedgerow.support.vector_math import all_valid
 
 LINEAR, SQUARE, LOGISTIC = range(3)
 # The entries of `totals`. SCALE is 1 / the stability level, and a loss's floor is its least value on the domain.

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.domains.convex import Domain, Simplex, as_region
-from hedgerow.learners.certificate import Trace
 from hedgerow.learners.convex.followers import LeaderCertificate, PotentialFollower, RegularizerFollower
-from hedgerow.learners.convex.guarantees import LENIENCY
 from hedgerow.learners.convex.regularizers import Euclidean, Regularizer
-from hedgerow.learners.convex.rows import many_rows, one_row
-from hedgerow.learners.tuning import Scale, as_scale
+from hedgerow.learners.core.certificate import Trace
+from hedgerow.learners.core.guarantees import LENIENCY
+from hedgerow.learners.core.rows import many_rows, one_row
+from hedgerow.learners.core.tuning import Scale, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import POTENTIALS, as_potential
+from hedgerow.saving.archive import Saveable
 from hedgerow.support.checks import LARGEST, Floats, as_number
-from hedgerow.support.saving import Saveable
 
 
 class RegularizedLeader(Saveable):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from hedgerow.compiled.jit import lean_kernel
 from hedgerow.domains.geometry import dot, lead, norm, square_up
 from hedgerow.support.checks import Floats
-from hedgerow.support.jit import lean_kernel
 
 # The entries of `totals`. GROWTH is what a unit of stability adds to the scale.
 ROUNDS, SCALE, GROWTH, LOSS, MOVEMENT, BREGMAN, NORMS, SQUARED_NORMS, INEXACTNESS, TOTALS = range(10)

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from hedgerow.domains.convex import Region
 from hedgerow.domains.solver import minimise
+from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import Floats
-from hedgerow.support.saving import Storable
 
 
 class Regularizer(abc.ABC):

@@ -1,0 +1,181 @@
+"""Off-policy evaluation: what would another policy have earned on this log?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hedgerow.evaluation.estimators import Estimate, Interval
+from hedgerow.evaluation.logs import ALIASES, Log, as_text, listing
+from hedgerow.evaluation.policies import Pass
+from hedgerow.evaluation.sources import open_source
+from hedgerow.support.checks import Seed, as_floats, as_number
+from hedgerow.support.text import counted, number, printable
+
+_FEW = 30
+_NOT_NUMBERS = (*ALIASES["arm"], "available", "request_id", "status", "time", "timestamp")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Mapping[str, Estimate]):
+    """An `Estimate` for each arm by its name, or for the one policy. With one, its fields are also attributes here."""
+
+    outcome: str
+    """Whether the estimates are of a mean "reward" or a mean "loss"."""
+    rows: int
+    """The decisions used."""
+    skipped: int
+    logged: float
+    """The mean outcome that the log's own policy got."""
+    confidence: float
+    estimates: dict[str, Estimate]
+    notes: tuple[str, ...]
+    """What was left out, and reasons for doubt."""
+
+    def __getitem__(self, name: Any) -> Estimate:
+        return self.estimates[as_text(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.estimates)
+
+    def __len__(self) -> int:
+        return len(self.estimates)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Estimate.__dataclass_fields__:
+            raise AttributeError(f"an evaluation has no attribute {name!r}")
+        if len(self) > 1:
+            raise AttributeError(f"there is an estimate for each arm; use result[arm].{name}")
+        return getattr(next(iter(self.values())), name)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Ready for JSON."""
+        return {**vars(self), "estimates": {name: estimate.as_dict() for name, estimate in self.items()}}
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        """A row for each policy, with columns such as `snips`, `snips_low` and `snips_high`."""
+        rows = []
+        for policy, estimate in self.items():
+            row: dict[str, Any] = {"policy": policy}
+            for name, value in vars(estimate).items():
+                ends = zip(("", "_low", "_high"), value, strict=True) if isinstance(value, Interval) else [("", value)]
+                row |= {name + suffix: end for suffix, end in ends}
+            rows.append(row)
+        return pl.DataFrame(rows)
+
+    def __str__(self) -> str:
+        cells = [["policy", "doubly robust", "SNIPS", "IPS", "effective n"]]
+        for name, it in self.items():
+            ranges = map(str, (it.doubly_robust, it.snips, it.ips))
+            cells.append([printable(name, 40), *ranges, f"{it.effective_sample_size:,.0f}"])
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return "\n".join([
+            f"Mean {self.outcome} per decision, with {100 * self.confidence:g}% intervals. "
+            f"The log itself got {number(self.logged)} over {counted(self.rows, 'decision')}.\n",
+            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells),
+            *[""] * bool(self.notes),
+            *map(printable, self.notes),
+        ])  # fmt: skip
+
+    __repr__ = __str__
+
+
+def evaluate(
+    log: Any, policy: Any = None, *, name: str | None = None, policy_column: str | None = None,
+    predictions: Mapping[Any, str] | None = None, replay: str | None = None, where: Mapping[str, Any] | None = None,
+    confidence: float = 0.95, bounds: tuple[float, float] | None = None, arm: str | None = None,
+    probability: str | None = None, reward: str | None = None, loss: str | None = None, format: str | None = None,
+    sheet: str | None = None, decimal: str | None = None, encoding: str | None = None, seed: Seed = None,
+) -> Any:  # fmt: skip
+    """Estimate the mean outcome of a policy from decisions that another made, as an `Evaluation`.
+
+    With w = π(arm) / probability, IPS is mean(w r), SNIPS is Σ w r / Σ w, and the doubly robust estimate is
+    mean(Σₐ π(a) q(a) + w (r − q(arm))) for a model q. Given a learner, it gives a `Replay` instead.
+
+    Args:
+        log: A store, a stored bandit, a frame, or the path of a store, a table, Vowpal Wabbit text or DSJSON.
+        policy: `None` for each arm in turn; an arm; "uniform"; a dict from arms to probabilities, or to columns of
+            probabilities; or a `Bandit` or `BanditWithExperts`, of which a copy is replayed.
+        name: The learner, if the store has several.
+        policy_column: The column that holds the policy's arm for each row.
+        predictions: From arms to columns that hold your own model's q. The default is each arm's mean so far.
+        replay: A potential's name, to replay a new `Bandit` over the log's arms.
+        where: Keep only the rows with these values in these columns.
+        confidence: Of the intervals.
+        bounds: The least and the greatest possible outcome. The default is the range seen.
+        arm: The column of arms, if it has an unusual name. So too `probability`, and `reward` or `loss`.
+        format: "table", "vw", "vw-multiline", "dsjson" or "jsonl", if the content leaves it in doubt.
+        sheet: Of a workbook. `decimal` ("." or ",") and `encoding` are for text.
+        seed: For a replay.
+
+    >>> log = {"arm": [0, 1, 0, 0], "probability": [0.8, 0.2, 0.8, 0.8], "reward": [1, 0.2, 0, 1]}
+    >>> result = hr.evaluate(log, policy=0)
+    >>> result.ips.value, round(result.snips.value, 3)
+    (0.625, 0.667)
+    """
+    confidence, is_learner = as_number(confidence, "confidence", above=0, below=1), hasattr(policy, "settle")
+    if sum(given is not None for given in (policy, policy_column, replay)) > 1:
+        raise ValueError("give at most one of a policy, a policy column and a replay")
+    if reward and loss:
+        raise ValueError("name a column of rewards or one of losses, not both")
+    if predictions is not None and (is_learner or replay):
+        raise ValueError("a replay uses no predictions")
+    if bounds is not None:
+        low, high = as_floats(bounds, "bounds", (2,)).tolist()
+        bounds = as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
+    labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
+    reading = {"text": list(filter(None, labels)), "sheet": sheet, "decimal": decimal, "encoding": encoding}
+    roles = {"arm": arm, "probability": probability, "reward": reward, "loss": loss}
+    with open_source(log, name, format, reading) as source:
+        rows = Log(source, roles, where or {}, bounds)
+        if is_learner or replay is not None:
+            from hedgerow.evaluation import replay as replaying
+
+            return replaying.replay(rows, policy if is_learner else replaying.new_bandit(rows, replay, seed), seed)
+        title, shares = (policy_column, None) if policy is None else _shares(policy, rows)
+        models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
+        done = Pass(rows, shares, policy_column, models)
+    rows.require()
+    slots = {arm: rows.slots[arm] for arm in rows.arms} if title is None else {title: 0}
+    estimates = {name: done.estimate(slot, confidence) for name, slot in slots.items()}
+    return Evaluation(
+        outcome=rows.outcome, rows=rows.rows, skipped=rows.skipped.total(), logged=done.logged, confidence=confidence,
+        estimates=estimates, notes=(*rows.notes(), *_doubts(estimates)),
+    )  # fmt: skip
+
+
+def _shares(policy: Any, log: Log) -> tuple[str, dict[str, Any]]:
+    """A policy's title, and each arm's probability or column."""
+    if isinstance(policy, str) and policy == "uniform" and "uniform" not in log.survey().arms:
+        return policy, dict.fromkeys(log.arms, 1 / len(log.arms))
+    if isinstance(policy, str | int | np.integer):
+        return as_text(policy), {as_text(policy): 1.0}
+    if not isinstance(policy, Mapping) or not policy:
+        raise ValueError(f'a policy is an arm, "uniform", a dict by arm or a bandit, not {printable(repr(policy), 60)}')
+    shares = {as_text(arm): share for arm, share in policy.items()}
+    if not all(isinstance(share, str) for share in shares.values()):
+        shares = {arm: as_number(x, f"the probability of arm {arm!r}", least=0, most=1) for arm, x in shares.items()}
+        if abs(sum(shares.values()) - 1) > 1e-3:
+            raise ValueError(f"the policy's probabilities add up to {sum(shares.values()):g}, not 1")
+        shares = {arm: share for arm, share in shares.items() if share}
+    return "policy", shares
+
+
+def _doubts(estimates: dict[str, Estimate]) -> Iterator[str]:
+    def odd_weight(it: Estimate) -> bool:
+        error = max(it.mean_weight, 1) / it.effective_sample_size**0.5 if it.matches else 1
+        return abs(it.mean_weight - 1) > 4 * error
+
+    tests: dict[str, Callable[[Estimate], bool]] = {
+        f"Too little evidence, with an effective sample size below {_FEW}": lambda it: it.effective_sample_size < _FEW,
+        "Mean weight far from 1, so the arms were not always explored or the probabilities are wrong": odd_weight,
+        "Not always available, so estimated over fewer decisions": lambda it: it.coverage < 1 - 1e-9,
+    }
+    for doubt, applies in tests.items():
+        if names := [name for name, estimate in estimates.items() if applies(estimate)]:
+            yield f"{doubt}: {listing(names)}."

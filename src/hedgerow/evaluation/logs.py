@@ -1,0 +1,282 @@
+"""From a log's columns to checked arrays."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from hedgerow.evaluation.sources import Page, Records, Source
+from hedgerow.evaluation.vowpal import LINE
+from hedgerow.live.store.decision_log import from_csv
+from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.text import counted
+from hedgerow.tables.cells import CellError, is_text, name_key, refuse_first, to_numbers
+from hedgerow.tables.reading import Table
+
+ALIASES = {
+    "arm": ("arm", "action", "item_id"),
+    "probability": ("probability", "propensity_score", "pscore", "action_prob", "propensity", "prob"),
+    "reward": ("reward", "click"),
+    "loss": ("loss", "cost"),
+}
+MOST_ARMS, LEAST_PROBABILITY, LARGEST_OUTCOME = 100_000, 1e-30, 1e50
+_LISTS = (pl.List, pl.Array)
+OTHER = 0
+"""The slot of every arm that has not appeared yet."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Rows:
+    """Some decisions that have an outcome. An arm is given by its slot in `Log.slots`."""
+
+    arms: Integers
+    probabilities: Floats
+    outcomes: Floats
+    counts: Floats
+    """How many decisions each row stands for, which is above 1 if the log was subsampled."""
+    menus: Any
+    """A sparse matrix of 0 and 1, with a row for each set of arms that was available and a column per slot."""
+    menu: Integers
+    numbers: dict[str, Floats]
+    choices: dict[str, Integers]
+
+    def part(self, start: int, stop: int) -> Rows:
+        def cut(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: column[start:stop] for name, column in value.items()}
+            return value[start:stop] if isinstance(value, np.ndarray) else value
+
+        return Rows(**{name: cut(value) for name, value in vars(self).items()})
+
+
+def as_text(name: Any) -> str:
+    """How an arm's name is compared, since a file cannot tell 3 from "3"."""
+    return str(name).strip()
+
+
+def listing(arms: list[str]) -> str:
+    return ", ".join(map(repr, arms[:10])) + f" and {len(arms) - 10:,} more" * (len(arms) > 10)
+
+
+def _names(column: pl.Series, escaped: bool) -> pl.Series:
+    if column.dtype.is_float():  # pandas stores whole numbers so once one is missing
+        column = column.fill_nan(None)
+    text = column.cast(pl.String)
+    if is_text(column):
+        text = (from_csv(text) if escaped else text).str.strip_chars().replace("", None)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+class Log:
+    """An iterable of `Rows`. Each pass reads the source again."""
+
+    def __init__(
+        self, source: Source, roles: Mapping[str, str | None], where: Mapping[str, Any],
+        bounds: tuple[float, float] | None,
+    ) -> None:  # fmt: skip
+        self._source, self._roles, self._where = source, roles, where
+        self.bounds, self.name, self.outcome = bounds, "the log", "reward"
+        self.slots: dict[str, int] = {"\0": OTHER}
+        self.number_columns: Sequence[str] = ()
+        self.distribution: Sequence[str] = ()
+        """Those of `number_columns` that must be probabilities with a sum of 1."""
+        self.choice_columns: Sequence[str] = ()
+        self._met: set[str] = set()
+        self._ignored_available = False
+        self.rows = 0
+        self.skipped: Counter[str] = Counter()
+        self.low, self.high, self.least_probability = np.inf, -np.inf, np.inf
+
+    @property
+    def arms(self) -> list[str]:
+        """The names met so far, with numbers in numerical order."""
+        return sorted(self._met, key=lambda arm: (len(arm) if arm.isdigit() else np.inf, arm))
+
+    def _meet(self, arm: str) -> int:
+        self._met.add(arm)
+        return self.slot(arm)
+
+    def slot(self, arm: str) -> int:
+        """An arm's column in every array, which it keeps whether or not the log turns out to know it."""
+        if len(self.slots) > MOST_ARMS and arm not in self.slots:
+            raise ValueError(f"{self.name} has more than {MOST_ARMS:,} arms, which is the limit")
+        return self.slots.setdefault(arm, len(self.slots))
+
+    def __iter__(self) -> Iterator[Rows]:
+        self.rows, self.skipped = 0, Counter()
+        for table in self._source():
+            self.name = table.name
+            with table.naming_errors():
+                rows = self._read(table)
+            if rows is not None:
+                self.rows += len(rows.arms)
+                yield rows
+        if not self.rows:
+            raise ValueError(" ".join([f"{self.name} has no decision to evaluate.", *self.notes()]))
+
+    def survey(self) -> Log:
+        """Read the log through, to find its arms and ranges."""
+        for _ in self:
+            pass
+        return self
+
+    def require(self, arms: Iterable[str] = ()) -> None:
+        """After a pass, refuse any of these arms, or of those given a slot, that the log does not know."""
+        for arm in [*arms, *list(self.slots)[1:]]:
+            if arm not in self._met:
+                raise ValueError(f"the arm {arm!r} is not in {self.name}, whose arms are {listing(self.arms)}")
+
+    def notes(self) -> list[str]:
+        notes = [f"Left out: {counted(count, 'row')} {cause}." for cause, count in self.skipped.items() if count]
+        ignored = 'The column available holds no lists such as ["a", "b"], so every arm is taken to be available.'
+        return notes + [ignored] * self._ignored_available
+
+    def _read(self, table: Table) -> Rows | None:
+        frame = table.frame
+        titles = {name_key(title): title for title in reversed(frame.columns)}
+
+        def column(*names: str, hint: str = "") -> pl.Series:
+            for name in names:
+                if name in frame.columns or name_key(name) in titles:
+                    return frame[name if name in frame.columns else titles[name_key(name)]]
+            listed = ", ".join(map(repr, [title for title in frame.columns[:12] if title != LINE]))
+            raise CellError(f"it has no column {' or '.join(map(repr, names))}{hint}; its columns are {listed}")
+
+        def role(name: str, *others: str) -> pl.Series:
+            given = self._roles[name]
+            return column(given) if given else column(*ALIASES[name], *others, hint=f" (name one as the {name})")
+
+        has_loss = not titles.keys().isdisjoint(ALIASES["loss"]) and titles.keys().isdisjoint(ALIASES["reward"])
+        self.outcome = "loss" if self._roles["loss"] or (has_loss and not self._roles["reward"]) else "reward"
+        escaped = "provisional" in titles and table.unit == "line" and not isinstance(table, Records)
+        arms, chances = role("arm"), to_numbers(role("probability"))
+        outcomes = role(self.outcome, *ALIASES["loss"])
+        if isinstance(table, Records) and outcomes.dtype.is_float():  # here NaN does not stand for an empty cell
+            refuse_first(outcomes.is_nan(), outcomes, "{} is not a number")
+        outcomes = to_numbers(outcomes)
+        refuse_first((chances <= 0) | (chances > 1), chances, "a probability must be above 0 and at most 1, not {}")
+        refuse_first(chances < LEAST_PROBABILITY, chances, f"the probability {{}} is below {LEAST_PROBABILITY:g}")
+
+        used = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        tests = {}
+        if "provisional" in titles:
+            tests["from the oldest that may still get feedback onwards"] = ~_flags(column("provisional"))
+        for name, value in self._where.items():
+            tests[f"with another {name}"] = _matches(column(name), value)
+        tests["with no outcome"] = outcomes.is_not_null()
+        for cause, passed in tests.items():
+            self.skipped[cause] += int((used & ~passed).sum())
+            used &= passed
+        if not used.any():
+            return None
+        kept = used.to_numpy()
+
+        def filled(values: pl.Series) -> pl.Series:
+            refuse_first(values.is_null() & used, values, "it is empty")
+            return values.filter(used)
+
+        low, high = self.bounds or (-LARGEST_OUTCOME, LARGEST_OUTCOME)
+        refuse_first(
+            used & ~outcomes.is_between(low, high), outcomes, f"{{}} is outside the bounds ({low:g}, {high:g})"
+        )
+        counts = np.ones(int(kept.sum()))
+        if "pdrop" in titles:
+            dropped = to_numbers(column("pdrop")).fill_null(0.0)
+            refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
+            counts = 1 / (1 - dropped.to_numpy()[kept])
+        slots = self._slots_of(arms, used, escaped, self._meet)
+        if isinstance(table, Page) and frame["available"].filter(used).has_nulls():
+            for arm in table.arms:
+                self._meet(as_text(arm))
+        choices = {name: self._slots_of(column(name), used, escaped, self.slot) for name in self.choice_columns}
+        # Only a list of arms is meant: other logs may use the word for something else.
+        listed = column("available") if "available" in titles else None
+        if listed is not None and not _holds_lists(listed):
+            self._ignored_available |= bool(listed.count())
+            listed = None
+        menus, menu = self._menus(listed, used)
+        if menus.shape[0] > 1:
+            absent = np.zeros(len(frame), dtype=np.bool_)
+            absent[kept] = np.asarray(menus[menu, slots]).ravel() == 0
+            refuse_first(pl.Series(absent), arms, "the arm {} is not among those available")
+        rows = Rows(
+            arms=slots, probabilities=filled(chances).to_numpy(), outcomes=outcomes.filter(used).to_numpy(),
+            counts=counts, menus=menus, menu=menu, choices=choices,
+            numbers={name: filled(to_numbers(column(name))).to_numpy() for name in self.number_columns},
+        )  # fmt: skip
+        self._check_distribution(rows, np.flatnonzero(kept))
+        self.low, self.high = min(self.low, rows.outcomes.min()), max(self.high, rows.outcomes.max())
+        self.least_probability = min(self.least_probability, (rows.probabilities / counts).min())
+        return rows
+
+    def _check_distribution(self, rows: Rows, places: Integers) -> None:
+        if self.distribution:
+            shares = np.column_stack([rows.numbers[name] for name in self.distribution])
+            for row in np.flatnonzero((shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3))[:1]:
+                raise CellError(f"the policy's probabilities {shares[row].tolist()} are no distribution", places[row])
+
+    def _slots_of(self, column: pl.Series, used: pl.Series, escaped: bool, slot: Callable[[str], int]) -> Integers:
+        """Each distinct cell is tidied only once."""
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
+        cells = column.cast(pl.String) if is_text(column) else column
+        distinct = cells.filter(used).unique(maintain_order=True)
+        names = _names(distinct, escaped)
+        if names.has_nulls():
+            refuse_first(_names(cells, escaped).is_null() & used, cells, "it is empty")
+        slots = pl.Series([slot(name) for name in names], dtype=pl.Int64)
+        if not is_text(cells):
+            return cells.filter(used).replace_strict(distinct, slots).to_numpy()
+        return slots.gather(cells.filter(used).cast(pl.Enum(distinct)).to_physical()).to_numpy()
+
+    def _menus(self, listed: pl.Series | None, used: pl.Series) -> tuple[Any, Integers]:
+        """Row 0 of the matrix has every arm."""
+        members, menu = [], np.zeros(int(used.sum()), dtype=np.int64)
+        if listed is not None:
+            if listed.dtype in _LISTS:
+                listed = pl.Series(
+                    listed.name, [x if x is None else json.dumps(x) for x in listed.to_list()], pl.String
+                )
+            listed = listed.cast(pl.String).replace("", None)
+            distinct = listed.filter(used).drop_nulls().unique(maintain_order=True)
+            for text in distinct:
+                arms = _parse_list(text)
+                if not isinstance(arms, list):
+                    refuse_first(listed == text, listed, "{} is not a JSON list of arms")
+                members.append(sorted({self._meet(as_text(arm)) for arm in arms}))
+            codes = listed.filter(used).cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+            menu = (codes + 1).fill_null(0).to_numpy()
+        members.insert(0, list(range(len(self.slots))))
+        ends = np.cumsum([0, *map(len, members)])
+        columns = np.concatenate(members).astype(np.int64)
+        return sparse.csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), len(self.slots))), menu
+
+
+def _parse_list(text: str) -> Any:
+    """JSON, or a list as pandas writes one to CSV."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return None
+
+
+def _holds_lists(column: pl.Series) -> bool:
+    return column.dtype in _LISTS or (is_text(column) and bool(column.cast(pl.String).str.starts_with("[").any()))
+
+
+def _flags(column: pl.Series) -> pl.Series:
+    return to_numbers(column).fill_null(0) != 0
+
+
+def _matches(column: pl.Series, value: Any) -> pl.Series:
+    text = _names(column, False)
+    return (text == as_text(value).lower() if column.dtype == pl.Boolean else text == as_text(value)).fill_null(False)

@@ -1,0 +1,1 @@
+"""The state that carries a combination from one run to the next."""

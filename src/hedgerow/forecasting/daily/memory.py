@@ -1,0 +1,75 @@
+"""What a daily run carries from one day to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.daily.state_file import packed
+from hedgerow.forecasting.methods.mixers import Mixers, rearranged
+from hedgerow.forecasting.running.schedule import NEVER
+from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.saving.archive import Storable
+from hedgerow.support.checks import Floats, Integers
+
+_FRAMES = ("labels", "steps", "waiting")
+
+
+def positions_in(old: Sequence[str], new: Sequence[str]) -> Integers:
+    """Where each new name stands among the old ones, or −1."""
+    positions = {name: position for position, name in enumerate(old)}
+    return np.array([positions.get(name, -1) for name in new], dtype=np.int64)
+
+
+class DailyMemory(Storable):
+    """The learners, their totals, and the entries that were issued but have not yet taught anything."""
+
+    def __init__(self, setup: dict[str, Any], mixers: Mixers) -> None:
+        self.setup = setup
+        """The options that every run must share."""
+        self.columns: dict[str, bool] = {}
+        """For each column seen so far, whether it held forecasts."""
+        self.experts: list[str] = []
+        self.mixers, self.ledger = mixers, Ledger(0, 0)
+        self.labels: pl.DataFrame | None = None
+        self.steps: pl.DataFrame | None = None
+        """The latest times of each series, for a delay in steps."""
+        self.latest = np.empty((0, 0))
+        """Each group's last row of forecasts."""
+        self.issued_until, self.learnt_until = np.empty(0, np.int64), np.empty(0, np.int64)
+        """For each group: the latest time that a forecast could have used, and the latest time learnt."""
+        self.waiting: pl.DataFrame | None = None
+        """Each waiting entry's identity, known, group, outcome, prediction, and that prediction as issued."""
+        self.forecasts, self.notes = np.empty((0, 0)), np.empty((0, mixers.note_width))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        frames = {name: state[name] for name in _FRAMES if state[name] is not None}
+        return state | {name: np.frombuffer(packed(frame), np.uint8) for name, frame in frames.items()}
+
+    def _restore(self) -> None:
+        for name in _FRAMES:
+            stored = getattr(self, name)
+            setattr(self, name, pl.read_parquet(stored.tobytes()) if isinstance(stored, np.ndarray) else None)
+        self.ledger.require_fit(self.mixers)
+        waiting = 0 if self.waiting is None else self.waiting.height
+        if (self.forecasts.shape, self.notes.shape) != (
+            (waiting, self.mixers.experts),
+            (waiting, self.mixers.note_width),
+        ):
+            raise ValueError("the waiting rows do not fit the learners")
+
+    def make_room(self, experts: Sequence[str], labels: pl.DataFrame, levels: Floats) -> None:
+        """Take in new experts and new groups, as if they had been there asleep from the start."""
+        names = sorted({*self.experts, *experts})
+        sources, groups = positions_in(self.experts, names), len(levels)
+        self.mixers.rearrange(levels, sources)
+        self.ledger.rearrange(groups, sources)
+        self.latest = rearranged(self.latest, groups, sources, axis=1, fill=np.nan)
+        self.forecasts = rearranged(self.forecasts, len(self.forecasts), sources, axis=1, fill=np.nan)
+        never = np.full(groups - len(self.issued_until), NEVER)
+        self.issued_until, self.learnt_until = np.append(self.issued_until, never), np.append(self.learnt_until, never)
+        self.experts, self.labels = names, labels if labels.width else None

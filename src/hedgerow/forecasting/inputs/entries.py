@@ -1,0 +1,154 @@
+"""A prepared table as a list of things to forecast: one entry for each row and quantile level."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.inputs.preparation import Prepared
+from hedgerow.forecasting.inputs.roles import Roles
+from hedgerow.forecasting.methods.losses import LOSSES
+from hedgerow.forecasting.methods.mixers import why_refused
+from hedgerow.forecasting.scoring.ledger import refusal_finder
+from hedgerow.support.checks import Flags, Floats
+from hedgerow.tables.cells import CellError
+
+MOST_CELLS = 4_000_000_000
+"""Rows × levels × experts."""
+_CELLS_PER_COPY = 1 << 18
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entries:
+    """Entries, level after level if the levels are in columns, and otherwise in the table's order."""
+
+    keys: pl.DataFrame
+    """Columns "row" and "time", and of "cutoff", "series", "by" and "level" those in use."""
+    experts: tuple[str, ...]
+    """Sorted, so that the order of the columns cannot change even the rounding."""
+    forecasts: Floats
+    outcomes: Floats
+    has_forecast: Flags
+
+
+def columns_by_level(roles: Roles) -> Mapping[float | None, Mapping[str, str]]:
+    """Each expert's column, for each level that has its own columns; or once, under `None`."""
+    if roles.level is None and roles.quantile_experts:
+        return dict(roles.quantile_experts.items())
+    return {None: {name: name for name in roles.experts}}
+
+
+def expert_names(roles: Roles) -> list[str]:
+    """In the table's order."""
+    return list(dict.fromkeys(name for models in columns_by_level(roles).values() for name in models))
+
+
+def column_of(roles: Roles, level: float | None, expert: str) -> str:
+    """The column that holds an expert's forecasts of a level."""
+    by_level = columns_by_level(roles)
+    return by_level[level if level in by_level else None].get(expert, expert)  # one that has left has no column
+
+
+def entries_of(prepared: Prepared, loss: str) -> Entries:
+    """The entries of a table. Values that the loss cannot take raise a `CellError`."""
+    roles, by_level = prepared.roles, columns_by_level(prepared.roles)
+    used = ~prepared.skip
+    if roles.level is not None:
+        asked = [round(level, 10) for level in roles.quantile_experts]
+        used &= prepared.frame[roles.level].round(10).is_in(asked).fill_null(False).to_numpy()
+    rows = np.flatnonzero(used)
+    frame = prepared.frame if used.all() else prepared.frame.filter(used)
+    experts = tuple(sorted(expert_names(roles)))
+    if len(rows) * len(by_level) * len(experts) > MOST_CELLS:
+        raise ValueError(f"rows × levels × experts is more than the limit of {MOST_CELLS:,}; split the table")
+
+    named = {"time": roles.time, "cutoff": roles.cutoff, "series": roles.series, "by": roles.by, "level": roles.level}
+    keys = pl.DataFrame({"row": rows, "time": rows} | {key: frame[name] for key, name in named.items() if name})
+    if roles.level is not None:
+        if roles.time is None:
+            raise CellError("quantile levels in rows need times to tell which belong together; name them with --time")
+        keys = keys.with_columns(pl.col("level").round(10))
+        refuse_repeats(keys, roles, "so their quantiles would be mixed up")
+    elif roles.quantile_experts:
+        keys = pl.concat([keys.with_columns(level=pl.lit(level, pl.Float64)) for level in by_level])
+
+    forecasts, has_forecast = np.empty((keys.height, len(experts))), np.ones(keys.height, dtype=np.bool_)
+    for k, models in enumerate(by_level.values()):
+        block = slice(k * len(rows), (k + 1) * len(rows))
+        own = pl.DataFrame({str(i): _column(frame, models, name) for i, name in enumerate(experts)})
+        _copy_rows(own, forecasts[block])
+        if all(own.null_count().row(0)):
+            has_forecast[block] = own.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    outcomes = np.tile(frame[roles.target].to_numpy(), len(by_level))
+    entries = Entries(keys=keys, experts=experts, forecasts=forecasts, outcomes=outcomes, has_forecast=has_forecast)
+    _refuse_unfit(entries, roles, loss)
+    return entries
+
+
+def _column(frame: pl.DataFrame, models: Mapping[str, str], name: str) -> pl.Series:
+    return frame[models[name]] if name in models else pl.repeat(None, frame.height, dtype=pl.Float64, eager=True)
+
+
+def _copy_rows(columns: pl.DataFrame, matrix: Floats) -> None:
+    """Transpose in blocks that fit the cache."""
+    size = max(256, _CELLS_PER_COPY // columns.width)
+    for first in range(0, columns.height, size):
+        matrix[first : first + size] = columns.slice(first, size).to_numpy()
+
+
+def _refuse_unfit(entries: Entries, roles: Roles, loss: str) -> None:
+    for values, are_outcomes in ((entries.outcomes, True), (entries.forecasts.reshape(-1), False)):
+        if (at := refusal_finder()(values, LOSSES[loss], are_outcomes)) >= 0:
+            entry, expert = (at, 0) if are_outcomes else divmod(at, len(entries.experts))
+            key = entries.keys.row(entry, named=True)
+            column = roles.target if are_outcomes else column_of(roles, key.get("level"), entries.experts[expert])
+            raise CellError(why_refused(values[at], loss), row=key["row"], column=column)
+
+
+def identity_of(keys: pl.DataFrame) -> list[str]:
+    """The columns that tell one entry from another, in any table."""
+    return [name for name in ("series", "by", "time", "cutoff", "level") if name in keys.columns]
+
+
+def refuse_repeats(keys: pl.DataFrame, roles: Roles, why: str) -> None:
+    """Raise a `CellError` at the first entry that has the same identity as an earlier one."""
+    identity = identity_of(keys)
+    repeats = keys.filter(~pl.struct(identity).is_first_distinct())
+    if repeats.height:
+        shared = " and ".join(name for name in identity if name != "by")
+        advice = "remove it, or name the column that tells them apart with --series"
+        problem = f"an earlier row has the same {shared}, {why}; {advice}"
+        raise CellError(problem, row=repeats["row"][0], column=roles.time)
+
+
+def uncrossed(keys: pl.DataFrame, predictions: Floats, roles: Roles) -> Floats:
+    """Sort the quantiles of each forecast, which never raises their total pinball loss.
+
+    They share one cutoff, so none learns anything of its future from another.
+    """
+    if not roles.quantile_experts:
+        return predictions
+    wide = roles.level is None and "row" in keys.columns
+    if wide and not np.isnan(predictions).any():
+        return np.sort(predictions.reshape(len(roles.quantile_experts), -1), axis=0).ravel()
+    issued = keys.with_columns(value=pl.Series(predictions, nan_to_null=True)).with_row_index("entry")
+    issued = issued.drop_nulls("value")
+    identity = ["row"] if wide else identity_of(keys)[:-1]
+    ordered = predictions.copy()
+    ordered[issued.sort(*identity, "level")["entry"].to_numpy()] = issued.sort(*identity, "value")["value"].to_numpy()
+    return ordered
+
+
+def output_columns(entries: Entries, issued: Floats, roles: Roles, height: int) -> pl.DataFrame:
+    """The combined forecasts, on the table's own rows."""
+    levels = list(columns_by_level(roles))
+    columns = np.full((len(levels), height), np.nan)
+    columns[:, entries.keys["row"].to_numpy()[: len(issued) // len(levels)]] = issued.reshape(len(levels), -1)
+    return pl.DataFrame(dict(zip(output_names(roles), columns, strict=True)), nan_to_null=True)
+
+
+def output_names(roles: Roles) -> tuple[str, ...]:
+    return tuple("combined" if level is None else f"combined-q{level:.10g}" for level in columns_by_level(roles))

@@ -1,0 +1,26 @@
+"""Errors about a table advise the command's flags. A caller in Python is told the keywords instead."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from hedgerow.tables.cells import CellError
+
+_FLAG = re.compile(r"(?<= )--(target|time|cutoff|series|experts|ignore|by|quantiles)\b(?: (?='))?")
+
+
+class TableError(CellError):
+    """Reads with keywords, while `at`, which the command prints, keeps the flags."""
+
+    def __str__(self) -> str:
+        return _FLAG.sub(r"\1=", super().__str__())
+
+
+@contextlib.contextmanager
+def naming_keywords() -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        raise TableError(error.problem, error.row, error.column).with_traceback(error.__traceback__) from None

@@ -1,0 +1,1 @@
+"""Putting forecasts and outcomes in order, and playing them."""

@@ -1,0 +1,69 @@
+"""The course of a run over time, thinned for plotting."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.methods.events import ISSUE, KINDS
+from hedgerow.forecasting.methods.mixers import Batch, Mixers
+from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.result import History
+from hedgerow.forecasting.scoring.tallies import AVERAGE_LOSS, COMBINED_LOSS, EXPERT_LOSS, LOSS_BESIDE
+from hedgerow.support.checks import Floats, Integers
+
+MOST_POINTS = 400
+MOST_WATCHED = 4000
+_MOST_CELLS_READ = 20_000_000
+
+
+def _spread(count: int, most: int) -> Integers:
+    """Up to `most` evenly spaced positions, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+def _last_of_each(times: pl.Series, most: int) -> Integers:
+    """Where up to `most` of the distinct times end, among sorted times."""
+    ends = np.flatnonzero(times.is_last_distinct().to_numpy())
+    return ends[_spread(len(ends), most)]
+
+
+def events_to_watch(events: Integers, times: pl.Series) -> Integers:
+    """The positions of issuing events, spread evenly over time."""
+    issuing = np.flatnonzero(events % KINDS == ISSUE)
+    by_time = issuing[times.gather(events[issuing] // KINDS).arg_sort().to_numpy()]
+    return np.sort(by_time[_spread(len(by_time), MOST_WATCHED)])
+
+
+def add_with_history(
+    ledger: Ledger, rows: Integers, batch: Batch, mixers: Mixers, times: pl.Series, watched_rows: Integers,
+    weights: Floats, bias: Floats,
+) -> History:  # fmt: skip
+    """Count the rows into the ledger in order of time, and note the totals on the way."""
+    rows = rows[times.gather(rows).arg_sort().to_numpy()]
+    ends = _last_of_each(
+        times.gather(rows), min(MOST_POINTS, max(20, _MOST_CELLS_READ // max(1, ledger.sums[:, 0].size)))
+    )
+    curves, expert_regret = np.empty((4, len(ends))), np.empty((len(ends), mixers.experts))
+    for point, stretch in enumerate(np.split(rows, ends + 1)[: len(ends)]):
+        ledger.add(stretch, batch, mixers)
+        totals, sums = ledger.totals.sum(axis=0), ledger.sums.sum(axis=0)
+        curves[:, point] = *ledger.regret_and_bound(), totals[COMBINED_LOSS], totals[AVERAGE_LOSS]
+        expert_regret[point] = sums[LOSS_BESIDE] - sums[EXPERT_LOSS]
+
+    order = times.gather(watched_rows).arg_sort().to_numpy()
+    weight_times = times.gather(watched_rows[order])
+    stops = _last_of_each(weight_times, MOST_POINTS) + 1
+    stretches = np.split(np.column_stack([weights, bias])[order], stops)[: len(stops)]
+    means = np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(len(stops), mixers.experts + 1)
+    return History(
+        times=times.gather(rows[ends]),
+        regret=curves[0],
+        bound=curves[1],
+        combined_loss=curves[2],
+        average_loss=curves[3],
+        expert_regret=expert_regret,
+        weight_times=weight_times.gather(stops - 1),
+        weights=means[:, :-1],
+        bias=means[:, -1],
+    )

@@ -1,0 +1,147 @@
+"""Kernels that measure a run on the raw data and the forecasts as issued, whatever the method."""
+
+from __future__ import annotations
+
+import math
+
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.forecasting.methods.guard import extremes
+from hedgerow.forecasting.methods.losses import LARGEST_VALUE, LOG, PERCENTAGE, SQUARE, loss_of, slope_of
+from hedgerow.forecasting.methods.mlpol import plain_average
+from hedgerow.support.checks import Flags, Floats, Integers
+
+LINEAR_REGRET, EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE, SUMS = range(5)
+"""For each expert, on its own rounds: Σ slope · (prediction − x), its loss, the combination's loss, the count."""
+ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SPANS_SEEN, USUAL_SPAN, TOTALS = range(7)
+MOST_SUSPECTS = 32
+"""In one group."""
+
+
+@lean_kernel
+def first_refused(values: Floats, loss: int, are_outcomes: bool) -> int:
+    """The position of the first value that the loss cannot take, or −1. NaN stands for missing, and passes."""
+    least, most = (0.0, 1.0) if loss == LOG else (-LARGEST_VALUE, LARGEST_VALUE)
+    nearest_zero = 1 / LARGEST_VALUE if are_outcomes and loss == PERCENTAGE else 0.0
+    refused = 0
+    for i in range(len(values)):
+        refused += (values[i] < least) | (values[i] > most) | (abs(values[i]) < nearest_zero)
+    for i in range(len(values) if refused else 0):
+        if values[i] < least or values[i] > most or abs(values[i]) < nearest_zero:
+            return i
+    return -1
+
+
+@inline
+def _add_full_square_round(x: Floats, outcome: float, prediction: float, sums: Floats) -> None:
+    """The commonest round. Its loss and its count are the same for every expert, and are left to `_settle`."""
+    slope = slope_of(SQUARE, 0.5, prediction, outcome)
+    for i in range(len(x)):
+        forecast = x[i]
+        sums[LINEAR_REGRET, i] += slope * (prediction - forecast)
+        sums[EXPERT_LOSS, i] += loss_of(SQUARE, 0.5, forecast, outcome)
+
+
+@inline
+def _settle(sums: Floats, own: float, rounds: float) -> None:
+    for i in range(sums.shape[1] if rounds else 0):
+        sums[LOSS_BESIDE, i] += own
+        sums[ROUNDS_AWAKE, i] += rounds
+
+
+@inline
+def _add_round(x: Floats, outcome: float, prediction: float, loss: int, level: float, sums: Floats) -> None:
+    slope, own = slope_of(loss, level, prediction, outcome), loss_of(loss, level, prediction, outcome)
+    for i in range(len(x)):
+        forecast = x[i]
+        if forecast == forecast:
+            sums[LINEAR_REGRET, i] += slope * (prediction - forecast)
+            sums[EXPERT_LOSS, i] += loss_of(loss, level, forecast, outcome)
+            sums[LOSS_BESIDE, i] += own
+            sums[ROUNDS_AWAKE, i] += 1.0
+
+
+@lean_kernel
+def tally(
+    rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, levels: Floats,
+    loss: int, sums: Floats, totals: Floats, losses: Floats,
+) -> None:  # fmt: skip
+    """Add these rows to their groups' sums and totals. If `losses` has room, write each row's loss there."""
+    group, unsettled_loss, unsettled_rounds = 0, 0.0, 0.0
+    for row in rows:
+        if groups[row] != group:
+            _settle(sums[group], unsettled_loss, unsettled_rounds)
+            group, unsettled_loss, unsettled_rounds = groups[row], 0.0, 0.0
+        x, outcome, prediction, level, own = forecasts[row], outcomes[row], predictions[row], levels[group], math.nan
+        if not (math.isnan(outcome) or math.isnan(prediction)):
+            own, average = loss_of(loss, level, prediction, outcome), 0.0
+            for i in range(len(x)):
+                average += x[i]
+            if loss == SQUARE and average == average:
+                _add_full_square_round(x, outcome, prediction, sums[group])
+                unsettled_loss, unsettled_rounds = unsettled_loss + own, unsettled_rounds + 1
+            else:
+                _add_round(x, outcome, prediction, loss, level, sums[group])
+            average = average / len(x) if average == average else plain_average(x)
+            totals[group, ROUNDS] += 1
+            totals[group, COMBINED_LOSS] += own
+            totals[group, AVERAGE_LOSS] += loss_of(loss, level, average, outcome)
+            totals[group, COVERED] += outcome <= prediction
+        if len(losses):
+            losses[row] = own
+    if unsettled_rounds:
+        _settle(sums[group], unsettled_loss, unsettled_rounds)
+
+
+@lean_kernel
+def add_products(rows: Integers, forecasts: Floats, outcomes: Floats, errors: Floats, products: Floats) -> None:
+    """Add Σ (x_i − y)(x_j − y) over these rows to `products[i, j]`, for j ≤ i. `errors` is experts × any room.
+
+    BLAS would start threads for this, which on a busy machine spin for a hundred times longer than the work takes.
+    """
+    for first in range(0, len(rows), errors.shape[1]):
+        count = min(errors.shape[1], len(rows) - first)
+        for k in range(count):
+            row = rows[first + k]
+            for i in range(len(errors)):
+                errors[i, k] = forecasts[row, i] - outcomes[row]
+        for i in range(len(errors)):
+            for j in range(i + 1):
+                total = 0.0
+                for k in range(count):
+                    total += errors[i, k] * errors[j, k]
+                products[i, j] += total
+
+
+@lean_kernel
+def mark_suspects(
+    rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, totals: Floats, spans: Floats,
+    scratch: Floats, suspect: Flags,
+) -> None:  # fmt: skip
+    """Mark the few rows whose values span several times more than those of all other rows in their group.
+
+    `rows` is sorted by group. `spans` has a place for each of them, and `scratch` for each suspect and one more.
+    """
+    start = 0
+    while start < len(rows):
+        group, stop = groups[rows[start]], start
+        while stop < len(rows) and groups[rows[stop]] == group:  # a loop of its own, so that its reads overlap
+            low, high = extremes(forecasts[rows[stop]])
+            outcome = outcomes[rows[stop]]
+            spans[stop] = max(high - low, high - outcome, outcome - low) if outcome == outcome else high - low
+            stop += 1
+        seen = totals[group, SPANS_SEEN] + stop - start
+        widest = scratch[: 2 + int(seen) // 20]
+        for k in range(len(widest)):
+            widest[k] = totals[group, USUAL_SPAN] if k < totals[group, SPANS_SEEN] else 0.0
+        for span in spans[start:stop]:
+            for k in range(len(widest) if span > widest[-1] else 0):
+                widest[k], span = greater(widest[k], span), lesser(widest[k], span)
+        usual = widest[0]
+        for k in range(1, len(widest)):
+            if seen >= 3 and widest[k - 1] > (2.5 + 200 / seen) * widest[k] > 0:
+                usual = widest[k]
+        for k in range(start, stop):
+            suspect[k] = spans[k] > usual
+        totals[group, SPANS_SEEN], totals[group, USUAL_SPAN] = seen, usual
+        start = stop

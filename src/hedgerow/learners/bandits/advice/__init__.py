@@ -1,0 +1,1 @@
+"""Bandits that follow the advice of experts."""

@@ -1,0 +1,222 @@
+"""Rounds of Algorithm 4: draw an arm, then feed the leader an estimate of every arm's loss."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.vector_math import fast_exp, least_of, lesser
+from hedgerow.learners.bandits.estimators import (
+    EXCUSED,
+    IMPLICIT,
+    REDUCED_VARIANCE,
+    Book,
+    baseline_limit,
+    count_decision,
+    hear,
+    inverse_probability,
+    raised,
+    testify,
+    uniform,
+)
+from hedgerow.learners.bandits.sampling import all_set, descend, rebuild, repair, scan
+from hedgerow.learners.core.leader_kernels import (
+    LOSSES,
+    PLAY,
+    SCRATCH,
+    WEIGHTS,
+    State,
+    charge,
+    refresh,
+    resettle,
+    restrict,
+    retune,
+    shifted_sum,
+)
+from hedgerow.support.checks import Flags, Floats, Integers
+
+
+@inline
+def pick_arm(book: Book, tree: Floats, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
+    """Draw from these weights, or with the floor's share uniformly from the allowed arms, of which there are `arms`."""
+    count_decision(book)
+    if book.floor > 0 and uniform(book) < arms * book.floor:
+        arm = int(uniform(book) * arms)
+        for i in range(len(allowed)):
+            arm += i <= arm and not allowed[i]
+        return arm
+    target = uniform(book) * total
+    return scan(weights, target)[0] if len(allowed) else descend(tree, weights, target)
+
+
+@inline
+def chances_of(book: Book, weight: float, total: float, arms: int) -> tuple[float, float]:
+    """An arm's probability, and its probability before the floor."""
+    share = lesser(weight / total, 1.0)
+    return (1 - lesser(arms * book.floor, 1.0)) * share + book.floor, share
+
+
+@inline
+def draw_arm(state: State, table: Floats, book: Book, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
+    """The arm, and what `chances_of` gives for it. An empty `allowed` allows all."""
+    weights, total, arms = table[WEIGHTS], state.total, table.shape[1]
+    if len(allowed):
+        weights, total, arms = table[PLAY], restrict(state, table, allowed), 0
+        for i in range(len(allowed)):
+            arms += allowed[i]
+    arm = pick_arm(book, tree, weights, total, arms, allowed)
+    probability, share = chances_of(book, weights[arm], total, arms)
+    return arm, probability, share
+
+
+@inline
+def is_sparse(state: State, book: Book, allowed: Flags) -> bool:
+    """Whether a round changes one weight alone, so that `charge_one` and `close_one` can do the work of `charge`."""
+    return bool(book.is_softmax and book.estimator != REDUCED_VARIANCE and len(allowed) == 0 and state.discount == 1)
+
+
+@inline
+def teaches(state: State, book: Book, loss: float) -> bool:
+    """Whether a round changes any weight."""
+    return bool((loss > 0) | (book.estimator == REDUCED_VARIANCE) | (state.discount < 1))
+
+
+@inline
+def weigh(state: State, book: Book, probability: float, share: float, loss: float) -> tuple[float, float]:
+    """The estimator's stand-in for 1 / probability, and the learner's own loss under the plain estimate."""
+    inverse = inverse_probability(book, probability, state.scale)
+    # Implicit exploration answers for its bias: it is charged the loss that it hides.
+    return inverse, loss * share * (1 / probability if book.estimator == IMPLICIT else inverse)
+
+
+@inline
+def charge_one(state: State, table: Floats, arm: int, estimate: float, own: float) -> None:
+    """Add one arm's loss, under exponential weights.
+
+    Between full solves, `state.least` is only the reference point of the weights.
+    """
+    table[LOSSES, arm] += estimate
+    table[WEIGHTS, arm] = fast_exp((state.least - table[LOSSES, arm]) / state.scale)
+    state.own += own
+
+
+@inline
+def close_one(state: State, table: Floats, tree: Floats, arm: int) -> None:
+    """Finish the round of `charge_one`, in O(log K)."""
+    state.total = repair(tree, table[WEIGHTS], arm)
+    if state.total > 1e-30:
+        state.value = -math.log(state.total * (1 / table.shape[1]))
+        height = shifted_sum(state.least, state.own, state.scale * state.value)
+    else:
+        state.least = least_of(table[LOSSES])
+        height = refresh(state, table)
+        rebuild(tree, table[WEIGHTS])
+    if state.per_gap > 0 and retune(state, height):
+        state.least = least_of(table[LOSSES])
+        resettle(state, table)
+        rebuild(tree, table[WEIGHTS])
+
+
+@inline
+def weight_limit(state: State, book: Book, arms: int) -> float:
+    """`baseline_limit`, for a weight in place of a probability. 0 for an estimator with no baseline."""
+    if book.estimator != REDUCED_VARIANCE:
+        return 0.0
+    return baseline_limit(book, state.scale, arms) / raised(state.total, 1 - book.power)
+
+
+@inline
+def write_baselines(table: Floats, book: Book, allowed: Flags, limit: float) -> None:
+    """Write each allowed arm's baseline to `table[SCRATCH]`, and 0 for the rest."""
+    weights, out, baseline, power = table[WEIGHTS], table[SCRATCH], book.baseline, 1 - book.power
+    if limit == 0:
+        for i in range(len(out)):
+            out[i] = 0.0
+    elif power == 0.5:  # the default, apart so that it vectorises
+        for i in range(len(out)):
+            out[i] = lesser(baseline, limit * raised(weights[i], 0.5))
+    else:
+        for i in range(len(out)):
+            out[i] = lesser(baseline, limit * raised(weights[i], power))
+    for i in range(len(allowed)):
+        out[i] = out[i] if allowed[i] else 0.0
+
+
+@inline
+def write_estimates(
+    state: State, table: Floats, book: Book, allowed: Flags, arm: int, share: float, loss: float, inverse: float,
+    own: float,
+) -> float:  # fmt: skip
+    """Turn the baselines into every arm's estimated loss, given what `weigh` gave. Return the learner's own."""
+    estimates, charged, mass = table[SCRATCH], own, 1.0
+    if book.estimator == REDUCED_VARIANCE:
+        weighted, per_total = 0.0, 1 / state.total
+        for i in range(len(estimates)):
+            weighted += table[WEIGHTS, i] * estimates[i]
+        own += weighted * per_total
+    for i in range(len(allowed)):
+        estimates[i] = estimates[i] if allowed[i] else charged
+        mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total
+    own -= mass * share * inverse * estimates[arm]
+    estimates[arm] += (loss - estimates[arm]) * inverse
+    return float(own)
+
+
+@inline
+def learn_arm(
+    state: State, table: Floats, book: Book, tree: Floats, evidence: Floats, allowed: Flags,
+    arm: int, probability: float, share: float, loss: float,
+) -> None:  # fmt: skip
+    """Learn the loss, in [0, 1], of an arm that `draw_arm` gave. An arm since removed is −1."""
+    for i in range(len(allowed)):
+        evidence[i, EXCUSED] += 0.0 if allowed[i] else loss
+    if arm >= 0:
+        testify(evidence[arm], loss / probability)
+        inverse, own = weigh(state, book, probability, share, loss)
+        if teaches(state, book, loss):
+            if is_sparse(state, book, allowed):
+                charge_one(state, table, arm, loss * inverse, own)
+                close_one(state, table, tree, arm)
+            else:
+                write_baselines(table, book, allowed, weight_limit(state, book, table.shape[1]))
+                own = write_estimates(state, table, book, allowed, arm, share, loss, inverse, own)
+                charge(state, table, table[SCRATCH], own)
+                rebuild(tree, table[WEIGHTS])
+    hear(book, loss, state.discount)
+
+
+@lean_kernel
+def draw(states: Any, table: Floats, books: Any, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
+    """`draw_arm`, for Python."""
+    return draw_arm(states[0], table, books[0], tree, allowed)
+
+
+@lean_kernel
+def learn(
+    states: Any, table: Floats, books: Any, tree: Floats, evidence: Floats, allowed: Flags,
+    arm: int, probability: float, share: float, loss: float,
+) -> None:  # fmt: skip
+    """`learn_arm`, for Python."""
+    learn_arm(states[0], table, books[0], tree, evidence, allowed, arm, probability, share, loss)
+
+
+@lean_kernel
+def play(
+    states: Any, table: Floats, books: Any, tree: Floats, evidence: Floats, allowed: Flags,
+    losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats, suffered: Floats,
+) -> None:  # fmt: skip
+    """Play rows of losses. `allowed` has one row for all rounds, which may be empty, or one per round."""
+    state, book = states[0], books[0]
+    for t in range(len(losses)):
+        flags = allowed[min(t, len(allowed) - 1)]
+        flags = flags[:0] if all_set(flags) else flags
+        arm, probability, share = draw_arm(state, table, book, tree, flags)
+        choices[t], probabilities[t], suffered[t] = arm, probability, losses[t, arm]
+        learn_arm(state, table, book, tree, evidence, flags, arm, probability, share, (losses[t, arm] - low) / width)
+
+
+@lean_kernel
+def plant(tree: Floats, weights: Floats) -> None:
+    """`rebuild`, for Python."""
+    rebuild(tree, weights)

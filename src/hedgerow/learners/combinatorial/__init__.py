@@ -1,0 +1,1 @@
+"""Learners that play a path, a subset, a tree or an assignment."""

@@ -1,0 +1,1 @@
+"""Online linear and logistic regression."""

@@ -1,0 +1,1 @@
+"""Named bandits in a database."""

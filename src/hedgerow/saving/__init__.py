@@ -1,0 +1,1 @@
+"""The saved format: the archive, declared fields, and migrations."""
