@@ -24,9 +24,9 @@ import narwhals as nw
 import polars as pl
 
 from hedgerow.evaluation import vowpal
-from hedgerow.live.store.database import is_database
 from hedgerow.support.checks import one_of
 from hedgerow.support.files import PathLike
+from hedgerow.support.sqlite import is_sqlite
 from hedgerow.tables.reading import ARROW, GZIP, PARQUET, WORKBOOKS, Table, open_table
 
 FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
@@ -64,7 +64,7 @@ def open_source(log: Any, name: str | None, format: str | None, reading: dict[st
         if isinstance(log, str | os.PathLike):
             title = "standard input" if log == "-" else os.fspath(log)
             path = _rereadable(log, stack)
-            if path.is_file() and os.access(path, os.R_OK) and is_database(path):
+            if path.is_file() and os.access(path, os.R_OK) and is_sqlite(path):
                 yield _from_store(path, name, stack)
                 return
             source = functools.partial(_read_file, path, title, format, reading)

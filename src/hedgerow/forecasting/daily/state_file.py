@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ import polars as pl
 from hedgerow.saving.archive import Storable, from_bytes, to_bytes
 from hedgerow.support.checks import Integers
 from hedgerow.support.files import PathLike
+from hedgerow.support.sqlite import open_sqlite, run_patiently
 
 WAIT_SECONDS = 600
 """How long a run waits for another one that holds the same state."""
@@ -69,14 +71,8 @@ class StateFile:
 
     def _locked(self) -> sqlite3.Connection:
         if self._database is None:
-            self._database = sqlite3.connect(self.path.resolve(), timeout=0.25, isolation_level=None)
-            for tries_left in reversed(range(4 * WAIT_SECONDS)):  # in short waits, so that Ctrl-C is heard
-                try:
-                    self._database.execute("BEGIN EXCLUSIVE")
-                    break
-                except sqlite3.OperationalError as error:
-                    if error.sqlite_errorname != "SQLITE_BUSY" or not tries_left:
-                        raise
+            self._database = open_sqlite(self.path, create=True)
+            run_patiently(self._database, "BEGIN EXCLUSIVE", deadline=time.monotonic() + WAIT_SECONDS)
         return self._database
 
     @functools.cached_property

@@ -69,18 +69,6 @@ def _code(error: sqlite3.Error) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def is_database(path: Path) -> bool:
-    """Whether this is an SQLite file.
-
-    SQLite itself must look: closing a file that was opened any other way drops this process's locks on it.
-    """
-    try:
-        with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=0)) as probe:
-            return bool(probe.execute("PRAGMA page_count").fetchone()[0])
-    except sqlite3.Error as error:
-        return _code(error) != sqlite3.SQLITE_NOTADB
-
-
 class Database:
     """One connection, which threads take in turn. Writers in all processes queue at two lock files beside it."""
 
