@@ -53,7 +53,10 @@ from .report.audit import audit_report as audit_report
 from .report.combination import combination_report as combination_report
 from .report.reproduction import reproduction_report as reproduction_report
 from .report.simulation import simulation_report as simulation_report
+from .saving.archive import _blank as _blank
+from .saving.archive import _fill as _fill
 from .saving.archive import load as load
+from .saving.old_pickles import load_pickle as load_pickle
 from .simulation.environments import Adversary as Adversary
 from .simulation.environments import Bernoulli as Bernoulli
 from .simulation.environments import LossTable as LossTable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import graphlib
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from hedgerow.compiled.direct import Direct
 from hedgerow.domains import search
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Coded, Fields
 from hedgerow.support.checks import Floats, Integers, as_count, as_floats, require_finite
 
 MOST_ITEMS = 10_000_000
@@ -33,6 +34,13 @@ class ActionSet(Storable, abc.ABC):
     signed_costs: bool = True
     """Whether the minimiser is exact for negative costs too."""
 
+    _saved: ClassVar[Fields] = {
+        "items": "items",
+        "size": "size",
+        "same_size": "same_size",
+        "signed_costs": "signed_costs",
+    }
+
     def minimise(self, costs: ArrayLike) -> Integers:
         """The action with the least total cost."""
         costs = require_finite(as_floats(costs, "costs", (self.items,)), "costs")
@@ -51,6 +59,14 @@ class CompiledActions(ActionSet):
     kind: int
     starts: Integers
     arcs: Integers
+
+    _saved: ClassVar[Fields] = {
+        "starts": "starts",
+        "arcs": "arcs",
+        "kind": Coded(
+            "kind", subset=search.SUBSET, acyclic_path=search.ACYCLIC_PATH, path=search.PATH, tree=search.TREE
+        ),
+    }
 
     def cheapest(self, costs: Floats) -> Integers:
         action = np.zeros(self.items, np.int64)
@@ -162,6 +178,8 @@ class Assignments(ActionSet):
     array([0, 1, 1, 0])
     """
 
+    _saved: ClassVar[Fields] = {"rows": "rows", "columns": "columns"}
+
     def __init__(self, rows: int, columns: int | None = None) -> None:
         self.rows = as_count(rows, "rows")
         self.columns = self.rows if columns is None else as_count(columns, "columns")
@@ -188,6 +206,8 @@ class Actions(ActionSet):
     >>> Actions(lambda costs: costs < 0, items=3, size=3).minimise([-1, 2, -3])
     array([1, 0, 1])
     """
+
+    _saved: ClassVar[Fields] = {"minimiser": "minimiser", "valid": "valid"}
 
     def __init__(
         self, minimiser: Callable[[Floats], ArrayLike], items: int, size: int, *, same_size: bool = False,

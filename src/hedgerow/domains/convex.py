@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hedgerow.compiled.direct import Direct
 from hedgerow.domains import geometry
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_count, as_floats, as_number, require_finite
 
 MOST_DIMENSIONS = 10_000_000
@@ -88,6 +89,8 @@ class CompiledRegion(Region, Storable):
     """A built-in domain, which kernels know by its `kind` and `limits`."""
 
     kind: ClassVar[int]
+
+    _saved: ClassVar[Fields] = {"dim": "dim", "limits": "limits", "radius": "radius", "diameter": "diameter"}
 
     def __init__(self, limits: Floats, radius: float, diameter: float) -> None:
         self.dim, self.limits, self.radius, self.diameter = limits.shape[1], limits, radius, diameter
@@ -173,6 +176,8 @@ class Simplex(CompiledRegion):
 
 class OwnRegion(Region, Storable):
     """A user's domain, with every answer checked."""
+
+    _saved: ClassVar[Fields] = {"domain": "domain", "dim": "dim", "diameter": "diameter", "radius": "radius"}
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain

@@ -6,7 +6,7 @@ import collections
 import math
 import struct
 import zlib
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hedgerow.forecasting.scoring.tallies import ROUNDS_AWAKE
 from hedgerow.learners.core.certificate import Certificate, Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_floats
 
 MOST_AWAITED = 10_000
@@ -48,6 +49,7 @@ class Combiner(Saveable):
         True
     """
 
+    _saved: ClassVar[Fields] = {"roster": "_roster", "mixers": "_mixers", "ledger": "_ledger", "awaited": "_awaited"}
     _transient = (
         "_row", "_forecasts", "_bytes", "_pack", "_first_refused", "_issue", "_learn", "_count", "_latest",
     )  # fmt: skip

@@ -7,7 +7,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from hedgerow.forecasting.combiner import MOST_AWAITED, Combiner
 from hedgerow.forecasting.methods.losses import LARGEST_VALUE
@@ -16,6 +16,8 @@ from hedgerow.learners.bandits.pending import Ticket
 from hedgerow.learners.core.roster import Members, Name
 from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
+from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.extras import needs_extra
 
 with needs_extra("river"):
@@ -28,7 +30,9 @@ MOST_SPARE = 10_000
 """How many of the latest rewards that came with no pull are kept for each arm."""
 
 
-class _Measured:
+class _Adapter(Storable):
+    _is_adapter = True
+
     @property
     def _raw_memory_usage(self) -> int:
         """river measures a model by following its references, which from a kernel lead into the whole compiler."""
@@ -36,7 +40,7 @@ class _Measured:
         return len(pickle.dumps(own)) + sum(model._raw_memory_usage for model in vars(self).get("data", ()))
 
 
-class BanditPolicy(_Measured, Policy):
+class BanditPolicy(_Adapter, Policy):
     """`Bandit` as a river policy. Arms join when first offered, and sleep while they are not.
 
     A reward answers its arm's latest unanswered pull, and is weighted by the probability of that pull. A reward with
@@ -54,6 +58,16 @@ class BanditPolicy(_Measured, Policy):
     >>> policy.ranking
     ['blue']
     """
+
+    _saved: ClassVar[Fields] = {
+        "bandit": "_bandit",
+        "offered": "_offered",
+        "allowed": "_allowed",
+        "known": "_known",
+        "unanswered": "_unanswered",
+        "unanswered_count": "_unanswered_count",
+        "spare_losses": "_spare_losses",
+    }
 
     def __init__(
         self, *, potential: Potential | str = "tsallis", scale: Scale = None, estimator: str | None = None,
@@ -139,7 +153,7 @@ class BanditPolicy(_Measured, Policy):
             records.pop(arm_id, None)
 
 
-class CombinedRegressor(_Measured, base.Ensemble[Any], base.Regressor):
+class CombinedRegressor(_Adapter, base.Ensemble[Any], base.Regressor):
     """River regressors mixed by a `Combiner`, which needs no learning rate and no scaling of the target.
 
     Each model is judged on what it predicted for `x`, however late the label comes. A model that predicts `None` or
@@ -155,6 +169,8 @@ class CombinedRegressor(_Measured, base.Ensemble[Any], base.Regressor):
     >>> 1 <= model.predict_one({}) <= 3
     True
     """
+
+    _saved: ClassVar[Fields] = {"combiner": "combiner", "latest": "_latest", "issued": "_issued"}
 
     def __init__(self, models: Iterable[Any], loss: str = "square", method: Any = "auto") -> None:
         super().__init__(models)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
 from hedgerow.forecasting.combiner import Combiner
 from hedgerow.forecasting.methods.mixers import as_method
+from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_count, as_floats
 from hedgerow.support.extras import needs_extra
 
@@ -15,7 +17,7 @@ with needs_extra("sktime"):
     from sktime.base import BaseObject
 
 
-class CombinerAlgorithm(BaseObject):  # type: ignore[misc]
+class CombinerAlgorithm(Storable, BaseObject):  # type: ignore[misc]
     """`Combiner` as the `ensemble_algorithm` of an `OnlineEnsembleForecaster`, which predicts Σ w_i x_i.
 
     Args:
@@ -28,6 +30,10 @@ class CombinerAlgorithm(BaseObject):  # type: ignore[misc]
     >>> algorithm.weights
     array([1., 0.])
     """
+
+    _is_adapter = True
+
+    _saved: ClassVar[Fields] = {"combiner": "_combiner"}
 
     def __init__(self, experts: int, loss: str = "square", method: Any = "mlpol") -> None:
         self.experts, self.loss, self.method = experts, loss, method

@@ -6,7 +6,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from hedgerow.potentials.custom_noise import Law, Panels
 from hedgerow.potentials.custom_regularizer import Curve
 from hedgerow.potentials.noise import Perturbation
 from hedgerow.potentials.regularizers import BARRIER_HORIZON
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_floats, as_number, require_finite
 
 _Solve = Callable[[Floats], tuple[Floats, float]]
@@ -65,6 +66,7 @@ class Noise(_UsersPotential, Perturbation):
     """
 
     effort = 100_000
+    _saved: ClassVar[Fields] = {"law": "_law", "hazard": "_hazard"}
     _transient = ("_panels",)
     _law: Law
     _hazard: float
@@ -73,7 +75,8 @@ class Noise(_UsersPotential, Perturbation):
     def __init__(self, distribution: Any, *, hazard: float | None = None, kinks: Iterable[float] = ()) -> None:
         law = Law(distribution, require_finite(as_floats(np.ravel(kinks), "kinks", (None,)), "kinks"))  # type: ignore[call-overload]
         checked = math.inf if hazard is None else law.require_hazard(as_number(hazard, "hazard", above=0))
-        self.__setstate__({"_law": law, "_hazard": checked})
+        self._law, self._hazard = law, checked
+        self._restore()
         self._panels(2)  # refuse now what cannot be integrated
 
     def _restore(self) -> None:
@@ -111,13 +114,15 @@ class Separable(_UsersPotential):
     _gamma: float
     _hazard: float
 
+    _saved: ClassVar[Fields] = {"curve": "_curve", "gamma": "_gamma", "hazard": "_hazard"}
+
     def __init__(
         self, function: Callable[[Floats], ArrayLike], derivative: Callable[[Floats], ArrayLike], *,
         hazard: float | None = None, gamma: float = 1.0,
     ) -> None:  # fmt: skip
         gamma, curve = as_number(gamma, "gamma", least=1, most=2), Curve(function, derivative)
         checked = math.inf if hazard is None else curve.require_hazard(as_number(hazard, "hazard", above=0), gamma)
-        self.__setstate__({"_curve": curve, "_gamma": gamma, "_hazard": checked})
+        self._curve, self._gamma, self._hazard = curve, gamma, checked
 
     def __repr__(self) -> str:
         stated = f", hazard={self._hazard:g}, gamma={self._gamma:g}" * (self._hazard < math.inf)

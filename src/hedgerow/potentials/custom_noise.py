@@ -7,11 +7,13 @@ and nothing is assumed of the law, so each layout is tested against a finer one 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
+from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats
 
 ACCURACY = 1e-8
@@ -26,8 +28,17 @@ def _subdivided(edges: Floats, parts: int) -> Floats:
     return np.interp(np.arange((len(edges) - 1) * parts + 1) / parts, np.arange(len(edges)), edges)
 
 
-class Law:
+class Law(Storable):
     """A user's distribution, and what is known of its shape."""
+
+    _saved: ClassVar[Fields] = {
+        "distribution": "distribution",
+        "median": "median",
+        "top": "top",
+        "spread": "spread",
+        "mean": "mean",
+        "kinks": "kinks",
+    }
 
     def __init__(self, distribution: Any, kinks: Floats) -> None:
         self.distribution = distribution

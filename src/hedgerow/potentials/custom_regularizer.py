@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
+from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats
 
 _ROUNDING = 1e-14
@@ -28,8 +31,17 @@ def _apply(function: Callable[[Floats], ArrayLike], points: Floats) -> Floats:
         return np.asarray(function(points.copy()), dtype=np.float64)
 
 
-class Curve:
+class Curve(Storable):
     """A user's f, tabulated and found to be convex."""
+
+    _saved: ClassVar[Fields] = {
+        "function": "function",
+        "derivative": "derivative",
+        "unit": "unit",
+        "bounded": "bounded",
+        "points": "points",
+        "slopes": "slopes",
+    }
 
     def __init__(self, function: Callable[[Floats], ArrayLike], derivative: Callable[[Floats], ArrayLike]) -> None:
         self.function, self.derivative, points = function, derivative, _grid()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy  # its submodules load on first use
@@ -15,6 +15,7 @@ from hedgerow.potentials.base import Constants
 from hedgerow.potentials.noise import LOG_2, IntegratedNoise, Perturbation, log_cdf_of
 from hedgerow.potentials.quadrature import LAW
 from hedgerow.potentials.regularizers import Softmax
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_number
 
 LARGEST_SHAPE = 1e5
@@ -41,6 +42,8 @@ class Gamma(IntegratedNoise):
     """f ∝ z^(shape − 1) e^−z, for shape ≥ 1. Shape 1 is exponential noise, which has the least C of any noise."""
 
     shape: float = 1
+
+    _saved: ClassVar[Fields] = {"shape": "shape"}
 
     def __post_init__(self) -> None:
         _check_shape(self, "below 1 the hazard rate is unbounded", least=1, most=LARGEST_SHAPE)
@@ -70,6 +73,8 @@ class Weibull(IntegratedNoise):
 
     shape: float = 1
 
+    _saved: ClassVar[Fields] = {"shape": "shape"}
+
     def __post_init__(self) -> None:
         _check_shape(self, "above 1 the hazard rate is unbounded; tiny shapes overflow", least=0.02, most=1)
 
@@ -89,6 +94,8 @@ class Weibull(IntegratedNoise):
 @dataclass(frozen=True)
 class _PowerTail(IntegratedNoise):
     shape: float | None = None
+
+    _saved: ClassVar[Fields] = {"shape": "shape"}
 
     def __post_init__(self) -> None:
         if self.shape is not None:

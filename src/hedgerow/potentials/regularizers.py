@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from hedgerow.potentials import regularizer_kernels as kernels
 from hedgerow.potentials.base import Constants, Potential, Solver, compiled_solver
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_number
 
 BARRIER_HORIZON = 100
@@ -42,6 +44,8 @@ class Tsallis(Potential):
     """
 
     alpha: float = 0.5
+
+    _saved: ClassVar[Fields] = {"alpha": "alpha"}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "alpha", as_number(self.alpha, "alpha", above=0, least=1e-9, below=1))

@@ -1,27 +1,31 @@
-"""The saved format: a zip of one JSON document and plain arrays. Loading it runs no code from the file."""
+"""Objects that are saved by their declared fields: as a zip of JSON and plain arrays, or in a pickle.
+
+Loading a zip runs no code from the file.
+"""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import copy
+import functools
 import importlib
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
+from hedgerow.saving.encoding import Encoder, decode
+from hedgerow.saving.fields import Fields, require_names
+from hedgerow.saving.migrations import VERSION, migrate, require_known
+from hedgerow.saving.plain import EXTRAS, Saved, replace_objects
 from hedgerow.support.files import PathLike, atomic_write
 
-FORMAT_VERSION = 1
 _DOCUMENT = "hedgerow.json"
 _CLASSES: dict[str, type[Storable]] = {}
-_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple}
-_MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": collections.OrderedDict}
 
 
 class _WrongPart(ValueError):
@@ -29,35 +33,82 @@ class _WrongPart(ValueError):
 
 
 class Storable:
-    """An object whose attributes can be saved, pickled and copied.
+    """An object that can be saved, pickled and copied, by the fields that its class declares.
 
-    Its class name and attribute names are part of the saved format. Attributes may be numbers, text, `None`,
-    lists, tuples, dicts, arrays, generators and other storables. Anything else is a user's own part: it is
-    left out of the file, and handed back to `load`.
+    The class's name and its fields' names are part of the saved format; its module and its attributes are not. Fields
+    may hold numbers, text, `None`, lists, tuples, dicts, arrays, generators and other storables. Anything else is a
+    user's own part: it is left out of a file, and handed back to `load`.
     """
 
+    _saved: ClassVar[Fields] = {}
+    """The attribute behind each field. A class also has the fields of its bases."""
     _transient: ClassVar[tuple[str, ...]] = ()
     """Attributes that are not saved, because `_restore` rebuilds them."""
     _users_own: ClassVar[bool] = False
     """Whether the object wraps a user's code, and so is handed back whole."""
+    _is_adapter: ClassVar[bool] = False
+    """Whether it extends another library's class, whose attributes are kept as they are."""
 
-    def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("hedgerow.") and not cls._users_own:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("hedgerow."):
             _CLASSES[cls.__name__] = cls
 
     def __getstate__(self) -> dict[str, Any]:
-        found: Any = super().__getstate__()
+        """The fields, by their declared names."""
+        fields, ours = _declared(cast(type, type(self)))
+        state = {
+            name: getattr(self, field) if isinstance(field, str) else field.pack(getattr(self, field.attribute))
+            for name, field in fields.items()
+        }
+        found: Any = object.__getstate__(self)
         attributes = {**(found[0] or {}), **found[1]} if isinstance(found, tuple) else found or {}  # with slots or not
-        return {name: value for name, value in attributes.items() if name not in self._transient}
+        extras = {name: value for name, value in attributes.items() if name not in ours}
+        if extras:
+            state[EXTRAS] = self._checked_extras(extras)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            # Unpickled arrays can be read-only views of a network buffer, and kernels write in place.
-            object.__setattr__(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+        fields = _declared(cast(type, type(self)))[0]
+        require_names([name for name in state if name != EXTRAS], fields, type(self).__name__)
+        for name, value in self._checked_extras(state.get(EXTRAS, {})).items():
+            object.__setattr__(self, name, value)
+        for name, field in fields.items():
+            value = state[name]
+            if isinstance(field, str):
+                # Unpickled arrays can be read-only views of a network buffer, and kernels write in place.
+                value = np.array(value, order="C") if isinstance(value, np.ndarray) else value
+                object.__setattr__(self, field, value)
+            else:
+                object.__setattr__(self, field.attribute, field.unpack(value))
         self._restore()
+
+    def _checked_extras(self, extras: dict[str, Any]) -> dict[str, Any]:
+        """A user may add anything to a subclass, and a public attribute to a learner. Ours must be declared."""
+        if self._is_adapter or _our_class(type(self)) is not type(self):
+            return extras
+        for name in extras:
+            if name.startswith("_") or not isinstance(self, Saveable):
+                raise ValueError(f"{type(self).__name__} has the unknown field {name!r}")
+        return extras
 
     def _restore(self) -> None:
         """Rebuild the transient attributes, and raise `ValueError` if the arrays do not fit together."""
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        saved = _describe(self)
+        # An adapter's module is public, and must be imported before its name is known.
+        return pickled(saved, type(self) if self._is_adapter else saved.subclass, VERSION, _describe_inner)
 
     @contextlib.contextmanager
     def _undone_if_failing(self, part: Any) -> Iterator[None]:
@@ -81,6 +132,48 @@ class Saveable(Storable):
             file.write(content)
 
 
+@functools.cache
+def _declared(kind: type) -> tuple[Fields, frozenset[str]]:
+    """A class's fields, and all the attributes that it accounts for."""
+    bases = [vars(base) for base in reversed(kind.__mro__)]
+    fields = {name: field for base in bases for name, field in base.get("_saved", {}).items()}
+    attributes = [field if isinstance(field, str) else field.attribute for field in fields.values()]
+    return fields, frozenset(attributes).union(*(base.get("_transient", ()) for base in bases))
+
+
+def _our_class(kind: type) -> type | None:
+    """The class itself, or for a user's subclass its nearest base of ours."""
+    return next((base for base in kind.__mro__ if _CLASSES.get(base.__name__) is base), None)
+
+
+def _describe(value: Any) -> Saved:
+    kind = type(value)
+    ours = _our_class(kind) or Storable
+    return Saved(ours.__name__, value.__getstate__(), None if ours is kind else kind)
+
+
+def _describe_inner(value: Any) -> Saved | None:
+    is_ours = isinstance(value, Storable) and _our_class(type(value)) is type(value) and not value._users_own
+    return _describe(value) if is_ours else None
+
+
+def _class_named(name: str) -> type[Storable]:
+    # A public name's first use imports it, with the classes that it holds.
+    package = importlib.import_module("hedgerow")
+    for public in [name] if name in package.__all__ else package.__all__:
+        if name in _CLASSES:
+            break
+        getattr(package, public)
+    return _CLASSES[name]
+
+
+def _build(saved: Saved) -> Any:
+    kind = _class_named(saved.name)
+    value = object.__new__(saved.subclass or kind)
+    value.__setstate__(replace_objects(saved.fields, _build))
+    return value
+
+
 def load(path: PathLike, parts: Any = None) -> Any:
     """Read back what `save` wrote.
 
@@ -92,28 +185,40 @@ def load(path: PathLike, parts: Any = None) -> Any:
 
 def to_bytes(value: Storable) -> bytes:
     """The content of a saved file."""
-    writer, buffer = _Writer(), io.BytesIO()
-    body = writer.encode(value, "", top=True)
-    document = {"version": FORMAT_VERSION, "parts": list(writer.parts.values()), "body": body}
+    encoder, buffer = Encoder(_describe_inner), io.BytesIO()
+    body = encoder.encode_object(_describe(value))
+    document = {"version": VERSION, "parts": list(encoder.parts), "body": body}
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document))
-        for number, array in enumerate(writer.arrays):
+        for number, array in enumerate(encoder.arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
     return buffer.getvalue()
 
 
 def from_bytes(content: bytes, parts: Any = None, *, source: str) -> Any:
-    """The inverse of `to_bytes`. Errors call the content `source`."""
+    """The inverse of `to_bytes`, for any version. Errors call the content `source`."""
+
+    def array_at(number: int) -> Any:  # reading the member whole checks its CRC
+        return np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
+
     with _blaming(source):
         archive = zipfile.ZipFile(io.BytesIO(content))
         document = json.loads(archive.read(_DOCUMENT))
         version, needed = int(document["version"]), list(document["parts"])
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{source} has format version {version}; upgrade hedgerow to open it")
+    require_known(version, source)
     given = _match_parts(needed, parts, source)
     with _blaming(source):
-        return _decode(document["body"], archive, given)
+        saved = decode(document["body"], array_at, given)
+        migrate(saved, version)
+        if "subclass" in document["body"]:
+            _require_subclass(saved, part=document["body"]["subclass"][0])
+        return _build(saved)
+
+
+def _require_subclass(saved: Saved, part: str) -> None:
+    if not (isinstance(saved.subclass, type) and issubclass(saved.subclass, _class_named(saved.name))):
+        raise _WrongPart(f"the part {part!r} must be your subclass of {saved.name}, not {saved.subclass!r}")
 
 
 @contextlib.contextmanager
@@ -137,68 +242,25 @@ def _match_parts(needed: list[str], parts: Any, source: str) -> Mapping[str, Any
     return dict(parts)
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.arrays: list[np.ndarray[Any, Any]] = []
-        self.parts: dict[int, str] = {}
-
-    def encode(self, value: Any, name: str, top: bool = False) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
-        kind = type(value)
-        if value is None or isinstance(value, int | float | str):
-            return value
-        if isinstance(value, np.ndarray):
-            self.arrays.append(value)
-            return {"array": len(self.arrays) - 1}
-        if isinstance(value, np.random.Generator):
-            return {"generator": value.bit_generator.state}
-        for tag, container in _SEQUENCES.items():
-            if kind is container:
-                return {tag: self._encode_all(value, name)}
-        for tag, container in _MAPPINGS.items():
-            if kind is container:
-                return {tag: [self._encode_all(value, name), self._encode_all(value.values(), name)]}
-        known = next((base for base in kind.__mro__ if _CLASSES.get(base.__name__) is base), None)
-        if known is kind or (top and known):
-            state = {key: self.encode(item, key.lstrip("_")) for key, item in value.__getstate__().items()}
-            if known is kind:
-                return {"object": [known.__name__, state]}
-            return {"subclass": [self._name_part(kind, kind.__name__), known.__name__, state]}
-        return {"part": self._name_part(value, name)}
-
-    def _name_part(self, value: Any, name: str) -> str:
-        if id(value) not in self.parts:
-            self.parts[id(value)] = name if name not in self.parts.values() else f"{name}_{len(self.parts)}"
-        return self.parts[id(value)]
-
-    def _encode_all(self, values: Iterable[Any], name: str) -> list[Any]:
-        return [self.encode(item, name) for item in values]
+def pickled(saved: Saved, kind: type | None, version: int, describe: Callable[[Any], Saved | None]) -> tuple[Any, ...]:
+    """What `__reduce_ex__` returns: the content of a saved file, with the user's parts, which a pickle can hold."""
+    encoder, fields = Encoder(describe), dict(saved.fields)
+    extras = fields.pop(EXTRAS, {}) if version > 1 else {}  # left to pickle, which keeps what they share with others
+    body = encoder.encode_object(Saved(saved.name, fields))
+    content = {"version": version, "body": body, "arrays": encoder.arrays, "parts": encoder.parts, EXTRAS: extras}
+    return _blank, (kind or saved.name,), content, None, None, _fill
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, parts: Mapping[str, Any]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    ((tag, content),) = node.items()
-    if tag == "array":  # reading the member whole checks its CRC
-        return np.load(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
-    if tag == "generator":
-        bits = np.random.PCG64()
-        bits.state = content
-        return np.random.Generator(bits)
-    if tag == "part":
-        return parts[content]
-    if tag in _SEQUENCES:
-        return _SEQUENCES[tag](_decode(item, archive, parts) for item in content)
-    if tag in _MAPPINGS:
-        keys, values = ([_decode(item, archive, parts) for item in side] for side in content)
-        return _MAPPINGS[tag](zip(keys, values, strict=True))
-    *subclass, name, state = content
-    if name not in _CLASSES:  # a public name's first use imports it, with the classes that it holds
-        getattr(importlib.import_module("hedgerow"), name)
-    kind = parts[subclass[0]] if subclass else _CLASSES[name]
-    if not (isinstance(kind, type) and issubclass(kind, _CLASSES[name])):
-        raise _WrongPart(f"the part {subclass[0]!r} must be your subclass of {name}, not {kind!r}")
-    value = object.__new__(kind)
-    value.__setstate__({key: _decode(item, archive, parts) for key, item in state.items()})
-    return value
+def _blank(kind: type | str) -> Any:
+    return object.__new__(_class_named(kind) if isinstance(kind, str) else kind)
+
+
+def _fill(value: Storable, content: dict[str, Any]) -> None:
+    require_known(content["version"], "the pickle")
+    saved = decode(content["body"], content["arrays"].__getitem__, content["parts"])
+    migrate(saved, content["version"])
+    value.__setstate__({EXTRAS: content[EXTRAS]} | replace_objects(saved.fields, _build))
+
+
+# Every pickle names these two, so they go by the one module that cannot move.
+_blank.__module__ = _fill.__module__ = "hedgerow"

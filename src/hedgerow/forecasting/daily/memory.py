@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -13,9 +13,16 @@ from hedgerow.forecasting.methods.mixers import Mixers, rearranged
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields, Packed
 from hedgerow.support.checks import Floats, Integers
 
-_FRAMES = ("labels", "steps", "waiting")
+
+def _pack_frame(frame: pl.DataFrame | None) -> Any:
+    return None if frame is None else np.frombuffer(packed(frame), np.uint8)
+
+
+def _unpack_frame(saved: Any) -> pl.DataFrame | None:
+    return None if saved is None else pl.read_parquet(saved.tobytes())
 
 
 def positions_in(old: Sequence[str], new: Sequence[str]) -> Integers:
@@ -26,6 +33,22 @@ def positions_in(old: Sequence[str], new: Sequence[str]) -> Integers:
 
 class DailyMemory(Storable):
     """The learners, their totals, and the entries that were issued but have not yet taught anything."""
+
+    _saved: ClassVar[Fields] = {
+        "setup": "setup",
+        "columns": "columns",
+        "experts": "experts",
+        "mixers": "mixers",
+        "ledger": "ledger",
+        "latest": "latest",
+        "issued_until": "issued_until",
+        "learnt_until": "learnt_until",
+        "forecasts": "forecasts",
+        "notes": "notes",
+        "labels": Packed("labels", _pack_frame, _unpack_frame),
+        "steps": Packed("steps", _pack_frame, _unpack_frame),
+        "waiting": Packed("waiting", _pack_frame, _unpack_frame),
+    }
 
     def __init__(self, setup: dict[str, Any], mixers: Mixers) -> None:
         self.setup = setup
@@ -45,15 +68,7 @@ class DailyMemory(Storable):
         """Each waiting entry's identity, known, group, outcome, prediction, and that prediction as issued."""
         self.forecasts, self.notes = np.empty((0, 0)), np.empty((0, mixers.note_width))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        frames = {name: state[name] for name in _FRAMES if state[name] is not None}
-        return state | {name: np.frombuffer(packed(frame), np.uint8) for name, frame in frames.items()}
-
     def _restore(self) -> None:
-        for name in _FRAMES:
-            stored = getattr(self, name)
-            setattr(self, name, pl.read_parquet(stored.tobytes()) if isinstance(stored, np.ndarray) else None)
         self.ledger.require_fit(self.mixers)
         waiting = 0 if self.waiting is None else self.waiting.height
         if (self.forecasts.shape, self.notes.shape) != (

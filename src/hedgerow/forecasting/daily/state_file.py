@@ -19,6 +19,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.daily.migrations import VERSION, migrate
 from hedgerow.saving.archive import Storable, from_bytes, to_bytes
 from hedgerow.support.checks import Integers
 from hedgerow.support.files import PathLike
@@ -30,6 +31,7 @@ _APPLICATION_ID = int.from_bytes(b"hdgr")
 _ROWS_PER_CHUNK, _BYTES_PER_PIECE = 16_384, 1 << 28
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
     "CREATE TABLE memory (piece INTEGER PRIMARY KEY, content BLOB NOT NULL)",
     "CREATE TABLE settled (first INTEGER NOT NULL, last INTEGER NOT NULL, checksum INTEGER NOT NULL, rows BLOB)",
     "CREATE INDEX settled_times ON settled (last, first)",
@@ -88,6 +90,7 @@ class StateFile:
                 return None
             if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise self._damaged("another program's database")
+            migrate(database, str(self.path))
             content = b"".join(piece for (piece,) in database.execute("SELECT content FROM memory ORDER BY piece"))
         return from_bytes(content, self._parts, source=str(self.path))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hedgerow.forecasting.methods import auto, mlpol
 from hedgerow.forecasting.methods.events import ISSUE, KINDS, UNPROVEN
 from hedgerow.forecasting.methods.losses import LARGEST_VALUE, LOG, LOSSES, PERCENTAGE
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, Integers, as_number, one_of
 
 METHODS = {"auto": auto, "mlpol": mlpol}
@@ -97,6 +98,13 @@ def rearranged(array: Floats, groups: int, sources: Integers, axis: int, fill: f
 class Mixers(Storable):
     """One learner for each group, all with the same method, loss and experts. Each has its own quantile level."""
 
+    _saved: ClassVar[Fields] = {
+        "method": "method",
+        "loss": "loss",
+        "levels": "levels",
+        "lanes": "lanes",
+        "scalars": "scalars",
+    }
     _transient = ("kernel", "loss_code", "note_width")
 
     def __init__(self, method: Any, loss: str, experts: int, levels: Floats) -> None:

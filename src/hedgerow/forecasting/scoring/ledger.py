@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from hedgerow.forecasting.scoring.tallies import (
 )
 from hedgerow.learners.core.certificate import Certificate
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, Integers
 
 ROUNDING = 1e-12
@@ -54,6 +55,8 @@ def score(name: str, loss: str, rows: float, total: float, combined_total: float
 
 class Ledger(Storable):
     """Totals for each group and expert, on the raw data and the forecasts as issued."""
+
+    _saved: ClassVar[Fields] = {"sums": "sums", "totals": "totals"}
 
     def __init__(self, groups: int, experts: int) -> None:
         self.sums = np.zeros((groups, tallies.SUMS, experts))

@@ -27,6 +27,8 @@ from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import Softmax, Tsallis
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields, Packed, Record
+from hedgerow.saving.plain import EXTRAS
 from hedgerow.support.checks import (
     Flags,
     Floats,
@@ -55,6 +57,28 @@ class BanditBase(Saveable, abc.ABC):
 
     # What every step reads. Other attributes become slower once the learner has been saved or copied.
     __slots__ = ("_arms", "_era", "_high", "_lock", "_low", "_next_id", "_oldest", "_pending")
+    _saved: ClassVar[Fields] = {
+        "arms": "_arms",
+        "potential": "_potential",
+        "tuning": "_tuning",
+        "low": "_low",
+        "high": "_high",
+        "wait": "_wait",
+        "missing": "_missing",
+        "leader": "_leader",
+        "generator": "_generator",
+        "serials": "_serials",
+        "founders": "_founders",
+        "era": "_era",
+        "evidence": "_evidence",
+        "masked": "_masked",
+        "changed": "_changed",
+        "next_id": "_next_id",
+        "oldest": "_oldest",
+        "expired": "_expired",
+        "books": Record("_books", BOOK, skip=("next_uniform", "generator")),
+        "pending": Packed("_pending", pack, unpack),
+    }
     _transient: ClassVar[tuple[str, ...]] = ("_lock",)
 
     def __init__(
@@ -96,13 +120,9 @@ class BanditBase(Saveable, abc.ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:  # copied here, so that other threads may carry on while the state is written
-            state = {**super().__getstate__(), "_pending": pack(self._pending)}
-            state = copy.deepcopy(state, {id(self._potential): self._potential})
-        state["_books"]["next_uniform"] = state["_books"]["generator"] = 0
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_pending": unpack(state["_pending"]), "_books": state["_books"].astype(BOOK)})
+            state = super().__getstate__()
+            shared = {id(value): value for value in (self._potential, state.get(EXTRAS))}
+            return copy.deepcopy(state, shared)
 
     def _restore(self) -> None:
         if self._evidence.shape != (len(self._leader), EVIDENCE) or len(self._serials) != len(self._leader):

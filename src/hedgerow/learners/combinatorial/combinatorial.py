@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hedgerow.learners.core.noise import RoundNoise
 from hedgerow.learners.core.rows import as_array, many_rows, one_row
 from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields, Rows
 from hedgerow.support.checks import Floats, Integers, Seed, as_floats, chunks_of, require_finite
 from hedgerow.support.undo import all_or_nothing
 
@@ -50,6 +51,34 @@ class Combinatorial(Saveable):
     array([1, 0, 1, 0])
     """
 
+    _saved: ClassVar[Fields] = {
+        "actions": "actions",
+        "tuning": "tuning",
+        "redraw": "redraw",
+        "spread": "_spread",
+        "noise": "_noise",
+        "cumulative": "_cumulative",
+        "totals": Rows(
+            "_totals",
+            kernels.TOTALS,
+            rounds=kernels.ROUNDS,
+            scale=kernels.SCALE,
+            loss=kernels.LOSS,
+            largest_loss=kernels.LARGEST_LOSS,
+            largest_ceiling=kernels.LARGEST_CEILING,
+            ceilings=kernels.CEILINGS,
+            squared_ceilings=kernels.SQUARED_CEILINGS,
+        ),
+        "rule": Rows(
+            "_rule",
+            kernels.RULE,
+            size=kernels.SIZE,
+            same_size=kernels.SAME_SIZE,
+            shift=kernels.SHIFT,
+            growth=kernels.GROWTH,
+            redraw=kernels.REDRAW,
+        ),
+    }
     _transient = ("_action",)
 
     def __init__(self, actions: ActionSet, *, scale: Scale = None, redraw: bool = True, seed: Seed = None) -> None:

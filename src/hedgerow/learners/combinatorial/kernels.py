@@ -15,7 +15,7 @@ from hedgerow.support.checks import LARGEST, Floats, Integers
 # The entries of `totals`. A round's ceiling is the most that any action can lose in it.
 ROUNDS, SCALE, LOSS, LARGEST_LOSS, LARGEST_CEILING, CEILINGS, SQUARED_CEILINGS, TOTALS = range(8)
 # The entries of `rule`.
-SIZE, SAME_SIZE, SHIFT, GROWTH, REDRAW = range(5)
+SIZE, SAME_SIZE, SHIFT, GROWTH, REDRAW, RULE = range(6)
 
 
 @lean_kernel

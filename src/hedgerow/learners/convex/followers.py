@@ -6,7 +6,7 @@ import abc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import LogBarrier, Softmax, Tsallis
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields, Rows
 from hedgerow.support.checks import LARGEST, Floats, as_number, chunks_of, require_finite
 from hedgerow.support.undo import all_or_nothing
 
@@ -67,6 +68,29 @@ class _Follower(abc.ABC):
 class RegularizerFollower(_Follower, Storable):
     """The leader under a regularizer. With `leading=True` the scale stays 0, which is plain follow-the-leader."""
 
+    _saved: ClassVar[Fields] = {
+        "region": "region",
+        "regularizer": "regularizer",
+        "leading": "leading",
+        "spread": "spread",
+        "cumulative": "cumulative",
+        "origin": "origin",
+        "least": "least",
+        "point": "point",
+        "totals": Rows(
+            "totals",
+            kernels.TOTALS,
+            rounds=kernels.ROUNDS,
+            scale=kernels.SCALE,
+            growth=kernels.GROWTH,
+            loss=kernels.LOSS,
+            movement=kernels.MOVEMENT,
+            bregman=kernels.BREGMAN,
+            norms=kernels.NORMS,
+            squared_norms=kernels.SQUARED_NORMS,
+            inexactness=kernels.INEXACTNESS,
+        ),
+    }
     _transient = ("_compiled",)
 
     def __init__(
@@ -182,6 +206,8 @@ class RegularizerFollower(_Follower, Storable):
 
 class PotentialFollower(_Follower, Storable):
     """The weights of `Experts`, played as a point of the simplex."""
+
+    _saved: ClassVar[Fields] = {"experts": "experts", "movement": "movement"}
 
     def __init__(self, dim: int, potential: Potential, tuning: Scale) -> None:
         self.experts = Experts(dim, potential=potential, scale=tuning, seed=0)

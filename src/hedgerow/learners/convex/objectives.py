@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hedgerow.learners.core.examples import as_target, as_targets, logistic_loss
 from hedgerow.learners.core.guarantees import LENIENCY
 from hedgerow.learners.core.rows import many_rows, one_row
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Coded, Fields
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_floats, as_number, require_finite
 
 OwnLoss: TypeAlias = Callable[..., tuple[float, ArrayLike]]
@@ -37,6 +38,13 @@ class LossSum(Storable, abc.ABC):
 
     kind: int
     sums: tuple[Floats, ...] = ()
+
+    _saved: ClassVar[Fields] = {
+        "region": "region",
+        "lipschitz": "lipschitz",
+        "curvature": "curvature",
+        "limits": "limits",
+    }
 
     def __init__(self, region: Region, lipschitz: float, curvature: float | None) -> None:
         self.region, self.lipschitz, self.curvature = region, lipschitz, curvature
@@ -121,6 +129,12 @@ class LossSum(Storable, abc.ABC):
 class QuadraticSum(LossSum):
     """Linear or square losses, as sufficient statistics."""
 
+    _saved: ClassVar[Fields] = {
+        "matrix": "matrix",
+        "vector": "vector",
+        "kind": Coded("kind", linear=kernels.LINEAR, square=kernels.SQUARE),
+    }
+
     def __init__(self, region: Region, lipschitz: float, curvature: float | None, *, square: bool) -> None:
         super().__init__(region, lipschitz, curvature)
         self.kind = kernels.SQUARE if square else kernels.LINEAR
@@ -154,6 +168,8 @@ class QuadraticSum(LossSum):
 
 class KeptSum(LossSum):
     """Losses with no sufficient statistics, so that every example is kept."""
+
+    _saved: ClassVar[Fields] = {"kept": "kept"}
 
     def __init__(self, region: Region, lipschitz: float, curvature: float | None) -> None:
         super().__init__(region, lipschitz, curvature)
@@ -202,6 +218,8 @@ class LogisticSum(KeptSum):
 
 class OwnSum(KeptSum):
     """A user's `loss(point, *example)`, which returns a value and a gradient."""
+
+    _saved: ClassVar[Fields] = {"loss": "loss"}
 
     def __init__(self, region: Region, lipschitz: float, curvature: float | None, loss: OwnLoss) -> None:
         super().__init__(region, lipschitz, curvature)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from hedgerow.learners.core.guarantees import IN_EXPECTATION, LENIENCY, self_tun
 from hedgerow.learners.core.noise import RoundNoise
 from hedgerow.learners.core.tuning import Tuned
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields, Rows
 from hedgerow.support.checks import LARGEST, Floats, Seed, as_floats, as_number, one_of
 from hedgerow.support.undo import all_or_nothing
 
@@ -58,6 +59,40 @@ class ObjectivePerturbation(Saveable):
     array([ 0.3, -0.6])
     """
 
+    _saved: ClassVar[Fields] = {
+        "domain": "domain",
+        "loss": "loss",
+        "noise": "noise",
+        "grows": "_grows",
+        "lipschitz": "_lipschitz",
+        "curvature": "curvature",
+        "tuning": "tuning",
+        "delta": "delta",
+        "sum": "_sum",
+        "last": "_last",
+        "round_noise": "_noise",
+        "totals": Rows(
+            "_totals",
+            kernels.TOTALS,
+            rounds=kernels.ROUNDS,
+            scale=kernels.SCALE,
+            stretch=kernels.STRETCH,
+            loss=kernels.LOSS,
+            floors=kernels.FLOORS,
+            lowest_floor=kernels.LOWEST_FLOOR,
+            excess=kernels.EXCESS,
+        ),
+        "rule": Rows(
+            "_rule",
+            kernels.RULE,
+            noise=kernels.NOISE,
+            ridge=kernels.RIDGE,
+            grows=kernels.GROWS,
+            self_tuned=kernels.SELF_TUNED,
+            complexity=kernels.COMPLEXITY,
+            head_start=kernels.HEAD_START,
+        ),
+    }
     _transient = ("_choice", "_compiled")
 
     def __init__(

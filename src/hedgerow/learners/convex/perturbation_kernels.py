@@ -17,7 +17,7 @@ LINEAR, SQUARE, LOGISTIC = range(3)
 # STRETCH is the factor by which a Lipschitz bound that was not stated has grown.
 ROUNDS, SCALE, STRETCH, LOSS, FLOORS, LOWEST_FLOOR, EXCESS, TOTALS = range(8)
 # The entries of `rule`, at stretch 1: the noise and the ridge at scale 1, and the self-tuning rule's terms.
-NOISE, RIDGE, GROWS, SELF_TUNED, COMPLEXITY, HEAD_START = range(6)
+NOISE, RIDGE, GROWS, SELF_TUNED, COMPLEXITY, HEAD_START, RULE = range(7)
 
 
 @inline

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +17,7 @@ from hedgerow.learners.core.tuning import Scale, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import POTENTIALS, as_potential
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import LARGEST, Floats, as_number
 
 
@@ -34,6 +37,14 @@ class RegularizedLeader(Saveable):
     >>> learner.choose()
     array([-0.3, -0.4])
     """
+
+    _saved: ClassVar[Fields] = {
+        "domain": "domain",
+        "tuning": "tuning",
+        "lipschitz": "lipschitz",
+        "regularizer": "regularizer",
+        "follower": "_follower",
+    }
 
     def __init__(
         self, domain: Domain, *, regularizer: Regularizer | Potential | str | None = "euclidean", scale: Scale = None,

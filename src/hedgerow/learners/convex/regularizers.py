@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from hedgerow.domains.convex import Region
 from hedgerow.domains.solver import minimise
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats
 
 
@@ -63,6 +65,8 @@ class Regularizer(abc.ABC):
 
 class Euclidean(Regularizer, Storable):
     """ψ(w) = |w − anchor|²/2, where the anchor is the origin or the domain's point nearest to it."""
+
+    _saved: ClassVar[Fields] = {"anchor": "anchor", "spread": "spread"}
 
     def __init__(self, region: Region, *, anchored: bool) -> None:
         centre = region.centre()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hedgerow.learners.core import leader_kernels as kernels
 from hedgerow.learners.core.leader_kernels import FORGOTTEN, LEAST_SCALE, LOSSES, OFFSETS, PLAY, ROWS, STATE, WEIGHTS
 from hedgerow.potentials.base import Constants, Potential, solver_for
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields, Record, Rows
 from hedgerow.support.checks import Flags, Floats, as_number
 from hedgerow.support.undo import all_or_nothing
 
@@ -40,6 +41,12 @@ class Leader(Storable):
     that must rise goes to `hold` times the rule, so that it rises less often.
     """
 
+    _saved: ClassVar[Fields] = {
+        "potential": "potential",
+        "self_tuned": "self_tuned",
+        "state": Record("states", STATE, skip=("solver", "parameters")),
+        "table": Rows("table", ROWS, cumulative_losses=LOSSES, weights=WEIGHTS, offsets=OFFSETS, forgotten=FORGOTTEN),
+    }
     _transient = ("_solver",)
 
     def __init__(
@@ -57,14 +64,7 @@ class Leader(Storable):
             state.has_prior, self.table[OFFSETS] = True, potential.offsets(prior)
         self._resize(self.table)
 
-    def __getstate__(self) -> dict[str, Any]:
-        states, table = self.states.copy(), self.table.copy()
-        table[PLAY:] = 0  # room to work, which reads write to
-        states["solver"] = states["parameters"] = 0  # addresses mean nothing in another process
-        return {**super().__getstate__(), "states": states, "table": table}
-
     def _restore(self) -> None:
-        self.states = self.states.astype(STATE).reshape(1)
         self.table = np.ascontiguousarray(self.table, dtype=np.float64).reshape(ROWS, -1)
         self._solver = solver_for(self.potential, len(self))
         self.state.solver, self.state.parameters = (

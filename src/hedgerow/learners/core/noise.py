@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from hedgerow.compiled.direct import Direct
 from hedgerow.compiled.jit import lean_kernel
 from hedgerow.compiled.vector_math import fast_log
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, Seed, as_count, own_generator
 
 _BLOCK = 2**15
@@ -34,6 +36,7 @@ class RoundNoise(Storable):
     stepping sees the same noise as `run`.
     """
 
+    _saved: ClassVar[Fields] = {"law": "law", "dim": "dim", "key": "key"}
     _transient = ("_held",)
 
     def __init__(self, law: str, dim: int, seed: Seed) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Flags, as_count
 
 Name: TypeAlias = str | int
@@ -19,6 +20,7 @@ _BOOLEANS, _FLAG = (bool, np.bool_), np.dtype(np.bool_)
 class Roster(Storable):
     """Names in order. A count n stands for the names 0 to n − 1. A name never changes when another is removed."""
 
+    _saved: ClassVar[Fields] = {"noun": "noun", "names": "names"}
     _transient = ("positions",)
 
     def __init__(self, members: Members, noun: str) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from hedgerow.saving.archive import Storable
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import as_count, as_number
 
 
@@ -18,6 +19,8 @@ class Tuned(Storable):
 
     horizon: int | None = None
     best_loss: float | None = None
+
+    _saved: ClassVar[Fields] = {"horizon": "horizon", "best_loss": "best_loss"}
 
     def __post_init__(self) -> None:
         if self.horizon is None and self.best_loss is None:

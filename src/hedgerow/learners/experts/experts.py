@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hedgerow.learners.experts.bounds import Seen, fixed_guarantee, self_tuned_g
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields, Rows
 from hedgerow.support.checks import (
     LARGEST,
     Flags,
@@ -54,6 +55,22 @@ class Experts(Saveable):
     array([0.731, 0.269])
     """
 
+    _saved: ClassVar[Fields] = {
+        "roster": "_roster",
+        "tuning": "_tuning",
+        "leader": "_leader",
+        "roster_changed": "_roster_changed",
+        "generator": "_generator",
+        "tallies": Rows(
+            "_tallies",
+            kernels.TALLIES,
+            rounds=kernels.ROUNDS,
+            excess=kernels.EXCESS,
+            largest_range=kernels.LARGEST_RANGE,
+            ranges=kernels.RANGES,
+            squared_ranges=kernels.SQUARED_RANGES,
+        ),
+    }
     _transient = ("_play", "_own_loss")
 
     def __init__(

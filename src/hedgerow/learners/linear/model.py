@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, ClassVar, NoReturn, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from hedgerow.learners.linear import kernels
 from hedgerow.learners.linear.kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
 from hedgerow.learners.linear.sparse import SparseRows
 from hedgerow.saving.archive import Saveable
+from hedgerow.saving.fields import Fields, Rows
 from hedgerow.support.checks import (
     Floats,
     Integers,
@@ -62,6 +63,46 @@ class LinearModel(Saveable):
     >>> round(model.predict([0.001, 1000]), 3)
     10.0
     """
+
+    _saved: ClassVar[Fields] = {
+        "loss": "loss",
+        "names": "_names",
+        "features": "features",
+        "logistic": "_logistic",
+        "seen": "_seen",
+        "centred": "_centred",
+        "state": Rows(
+            "_state",
+            kernels.FIELDS,
+            centre=kernels.CENTRE,
+            inverse_size=kernels.INVERSE_SIZE,
+            weight=kernels.WEIGHT,
+            rate=kernels.RATE,
+            slopes=kernels.SLOPES,
+        ),
+        "tallies": Rows(
+            "_tallies",
+            kernels.TALLIES,
+            nonzeros=kernels.NONZEROS,
+            centred=kernels.CENTRED,
+            deviations=kernels.DEVIATIONS,
+            lowest=kernels.LOWEST,
+            highest=kernels.HIGHEST,
+        ),
+        "totals": Rows(
+            "_totals",
+            kernels.TOTALS,
+            rounds=kernels.ROUNDS,
+            intercept=kernels.INTERCEPT,
+            intercept_squares=kernels.INTERCEPT_SQUARES,
+            intercept_slopes=kernels.INTERCEPT_SLOPES,
+            norms=kernels.NORMS,
+            tangents=kernels.TANGENTS,
+            stability=kernels.STABILITY,
+            worst_error=kernels.WORST_ERROR,
+            seen=kernels.SEEN,
+        ),
+    }
 
     def __init__(self, features: Members, *, loss: str = "square") -> None:
         self.loss = one_of(loss, "loss", ("square", "logistic"))

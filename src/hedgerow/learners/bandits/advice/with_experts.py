@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,7 @@ from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.learners.core.tuning import Scale, Tuned
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Flags, Floats, Seed, as_number
 
 
@@ -43,6 +44,7 @@ class BanditWithExperts(BanditBase):
     ('large', array([0.78, 0.22]))
     """
 
+    _saved: ClassVar[Fields] = {"experts": "_experts", "clip": "_clip", "departed": "_departed"}
     _transient = (*BanditBase._transient, "_draw", "_learn", "_per_arm", "_awake", "_has_baselines")
 
     def __init__(

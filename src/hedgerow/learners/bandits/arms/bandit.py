@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,7 @@ from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
+from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Flags, Floats, Seed
 
 _UNLISTED = np.zeros(0)
@@ -52,6 +53,7 @@ class Bandit(BanditBase):
     """
 
     __slots__ = ("_draw", "_intact", "_learn")
+    _saved: ClassVar[Fields] = {"tree": "_tree"}
     _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
 
     def __init__(
