@@ -214,7 +214,7 @@ def test_names_stay_text_in_the_terminal_and_in_spreadsheets(run):
     assert "\x1b" not in printed
     written = pl.read_csv("out.csv", infer_schema=False)
     assert "'=SUM(A1)" in written.columns
-    assert written.select("unique_id", "gain").row(0) == ("'@cmd", "1")
+    assert written.select("unique_id", "gain").row(0) == ("'@cmd", "+1")
     run("in.csv", "--out", "out.xlsx", "--ignore", "gain")
     assert "=SUM(A1)" in read_table("out.xlsx").columns
     assert read_table("out.xlsx")["note"][0] == "{=A1}"

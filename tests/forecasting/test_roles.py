@@ -66,7 +66,7 @@ def test_earlier_runs_settle_the_roles_of_a_tiny_table():
         prepare(today.with_columns(a=pl.lit("failed")), earlier={"a": True})
 
 
-@pytest.mark.parametrize("cell", ["oops", "12,5x", "#DIV/0!", "-", "inf"])
+@pytest.mark.parametrize("cell", ["oops", "12,5x", "#DIV/0!", "?", "inf"])
 @pytest.mark.parametrize("rows", [2, ROWS])
 def test_one_bad_cell_does_not_turn_an_expert_into_text(cell, rows):
     frame = TABLE.head(rows)

@@ -119,7 +119,7 @@ def test_a_long_file_is_read_in_parts_with_its_own_line_numbers(tmp_path, monkey
     rows = "".join(f'{"ab"[t % 2]},0.5,{t % 3},"two\nlines"\n' + "\n" * (t % 7 == 0) for t in range(200))
     content = f"Title\narm,probability,reward,note\n{rows}".replace(",", separator)
     whole = hr.evaluate(written(tmp_path, content))
-    monkeypatch.setattr(sources, "PART_BYTES", 500)
+    monkeypatch.setattr("hedgerow.tables.reading.PART_BYTES", 500)
     assert hr.evaluate(written(tmp_path, content)).frame["snips"].to_list() == pytest.approx(whole.frame["snips"])
     with pytest.raises(ValueError, match=rf"log[:,] line {len(content.splitlines()) + 1}\b.*{cause}"):
         hr.evaluate(written(tmp_path, content + last.replace(",", separator)))

@@ -24,7 +24,8 @@ from hedgerow.stability.search import Arena
 from hedgerow.support.checks import LARGEST, Floats, as_count, as_number, own_generator
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError
-from hedgerow.tables.reading import Table, open_table
+from hedgerow.tables.reading import open_table
+from hedgerow.tables.table import Table
 
 _MOST_EXPERTS = 100_000
 _ALIASES = {"follow-the-leader": "ftl", "experts": "hedge", "bandit": "tsallis-inf"}

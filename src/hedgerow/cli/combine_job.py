@@ -20,7 +20,8 @@ from hedgerow.forecasting.inputs.roles import DEFAULT_NAMES
 from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.files import atomic_write
 from hedgerow.tables.cells import CellError
-from hedgerow.tables.reading import Table, open_table
+from hedgerow.tables.reading import open_table
+from hedgerow.tables.table import Table
 from hedgerow.tables.times import to_times
 from hedgerow.tables.writing import writer_for
 

@@ -16,7 +16,7 @@ from hedgerow.forecasting.scoring.result import Combination, Weights
 from hedgerow.report import findings
 from hedgerow.support.text import counted, number, printable
 from hedgerow.tables.cells import to_numbers
-from hedgerow.tables.reading import Table
+from hedgerow.tables.table import Table
 
 _MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
 

@@ -23,7 +23,7 @@ Encoding = Annotated[str | None, option(READING, "NAME", "The text encoding, suc
 
 def reading_options(decimal: str | None, sheet: str | None, encoding: str | None) -> dict[str, Any]:
     """Those three flags, as `open_table` takes them."""
-    return {"decimal": decimal and {"point": ".", "comma": ","}[decimal], "sheet": sheet, "encoding": encoding}
+    return {"decimal": decimal, "sheet": sheet, "encoding": encoding}
 
 
 def listed(values: list[str] | None) -> list[str]:

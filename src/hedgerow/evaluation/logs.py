@@ -16,11 +16,10 @@ from scipy import sparse
 
 from hedgerow.evaluation.sources import Page, Records, Source
 from hedgerow.evaluation.vowpal import LINE
-from hedgerow.live.store.decision_log import from_csv
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError, is_text, name_key, refuse_first, to_numbers
-from hedgerow.tables.reading import Table
+from hedgerow.tables.table import Table
 
 ALIASES = {
     "arm": ("arm", "action", "item_id"),
@@ -67,12 +66,12 @@ def listing(arms: list[str]) -> str:
     return ", ".join(map(repr, arms[:10])) + f" and {len(arms) - 10:,} more" * (len(arms) > 10)
 
 
-def _names(column: pl.Series, escaped: bool) -> pl.Series:
+def _names(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():  # pandas stores whole numbers so once one is missing
         column = column.fill_nan(None)
     text = column.cast(pl.String)
     if is_text(column):
-        text = (from_csv(text) if escaped else text).str.strip_chars().replace("", None)
+        text = text.str.strip_chars().replace("", None)
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
@@ -157,7 +156,6 @@ class Log:
 
         has_loss = not titles.keys().isdisjoint(ALIASES["loss"]) and titles.keys().isdisjoint(ALIASES["reward"])
         self.outcome = "loss" if self._roles["loss"] or (has_loss and not self._roles["reward"]) else "reward"
-        escaped = "provisional" in titles and table.unit == "line" and not isinstance(table, Records)
         arms, chances = role("arm"), to_numbers(role("probability"))
         outcomes = role(self.outcome, *ALIASES["loss"])
         if isinstance(table, Records) and outcomes.dtype.is_float():  # here NaN does not stand for an empty cell
@@ -193,11 +191,11 @@ class Log:
             dropped = to_numbers(column("pdrop")).fill_null(0.0)
             refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
             counts = 1 / (1 - dropped.to_numpy()[kept])
-        slots = self._slots_of(arms, used, escaped, self._meet)
+        slots = self._slots_of(arms, used, self._meet)
         if isinstance(table, Page) and frame["available"].filter(used).has_nulls():
             for arm in table.arms:
                 self._meet(as_text(arm))
-        choices = {name: self._slots_of(column(name), used, escaped, self.slot) for name in self.choice_columns}
+        choices = {name: self._slots_of(column(name), used, self.slot) for name in self.choice_columns}
         # Only a list of arms is meant: other logs may use the word for something else.
         listed = column("available") if "available" in titles else None
         if listed is not None and not _holds_lists(listed):
@@ -224,15 +222,15 @@ class Log:
             for row in np.flatnonzero((shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3))[:1]:
                 raise CellError(f"the policy's probabilities {shares[row].tolist()} are no distribution", places[row])
 
-    def _slots_of(self, column: pl.Series, used: pl.Series, escaped: bool, slot: Callable[[str], int]) -> Integers:
+    def _slots_of(self, column: pl.Series, used: pl.Series, slot: Callable[[str], int]) -> Integers:
         """Each distinct cell is tidied only once."""
         if column.dtype.is_nested() or column.dtype == pl.Object:
             raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
         cells = column.cast(pl.String) if is_text(column) else column
         distinct = cells.filter(used).unique(maintain_order=True)
-        names = _names(distinct, escaped)
+        names = _names(distinct)
         if names.has_nulls():
-            refuse_first(_names(cells, escaped).is_null() & used, cells, "it is empty")
+            refuse_first(_names(cells).is_null() & used, cells, "it is empty")
         slots = pl.Series([slot(name) for name in names], dtype=pl.Int64)
         if not is_text(cells):
             return cells.filter(used).replace_strict(distinct, slots).to_numpy()
@@ -278,5 +276,5 @@ def _flags(column: pl.Series) -> pl.Series:
 
 
 def _matches(column: pl.Series, value: Any) -> pl.Series:
-    text = _names(column, False)
+    text = _names(column)
     return (text == as_text(value).lower() if column.dtype == pl.Boolean else text == as_text(value)).fill_null(False)

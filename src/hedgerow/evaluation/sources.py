@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import dataclasses
 import functools
-import gzip
-import io
 import itertools
 import json
 import os
 import re
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
-import narwhals as nw
 import polars as pl
 
 from hedgerow.evaluation import vowpal
 from hedgerow.support.checks import one_of
-from hedgerow.support.files import PathLike
 from hedgerow.support.sqlite import is_sqlite
-from hedgerow.tables.reading import ARROW, GZIP, PARQUET, WORKBOOKS, Table, open_table
+from hedgerow.tables import sources
+from hedgerow.tables.frames import is_frame, to_polars
+from hedgerow.tables.reading import LONGEST_LINE, PART_ROWS, open_text, read_parts
+from hedgerow.tables.sources import naming_file, opened
+from hedgerow.tables.table import Table
 
 FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
-PART_BYTES, PART_ROWS, LONGEST_LINE = 2**23, 2**18, 2**26
 _MOST_REMEMBERED = 1000
 _READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
 _UNLABELLED = re.compile(r"\s*(\d+ +)*('\S*\s*)?\|")
@@ -62,31 +56,21 @@ def open_source(log: Any, name: str | None, format: str | None, reading: dict[st
     with contextlib.ExitStack() as stack:
         source: Source
         if isinstance(log, str | os.PathLike):
-            title = "standard input" if log == "-" else os.fspath(log)
-            path = _rereadable(log, stack)
-            if path.is_file() and os.access(path, os.R_OK) and is_sqlite(path):
-                yield _from_store(path, name, stack)
+            file = stack.enter_context(opened(log))
+            if file.path.is_file() and is_sqlite(file.path):
+                yield _from_store(file.path, name, stack)
                 return
-            source = functools.partial(_read_file, path, title, format, reading)
-        elif isinstance(log, dict | list) or nw.dependencies.is_into_dataframe(log):
-            source = functools.partial(_read_frame, _as_frame(log))
+            source = functools.partial(_read_file, file, format, reading)
+        elif isinstance(log, dict | list) or is_frame(log):
+            if isinstance(log, dict):  # Open Bandit Pipeline's has matrices too, and not all have a row per decision
+                log = {name: cells for name, cells in log.items() if getattr(cells, "ndim", 1) <= 1}
+            source = functools.partial(_read_frame, to_polars(log, what="the log"))
         else:
             yield _from_store(log, name, stack)
             return
         if name is not None:
             raise ValueError(f"the name {name!r} picks a learner from a store, and this log is not a store")
         yield source
-
-
-def _rereadable(log: PathLike, stack: contextlib.ExitStack) -> Path:
-    """The path, or for a pipe that of a temporary copy."""
-    if log != "-" and (Path(log).is_file() or Path(log).is_dir()):
-        return Path(log)
-    pipe = sys.stdin.buffer if log == "-" else stack.enter_context(Path(log).open("rb"))  # noqa: SIM115
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-    with path.open("wb") as copy:
-        shutil.copyfileobj(pipe, copy)
-    return path
 
 
 def _from_store(log: Any, name: str | None, stack: contextlib.ExitStack) -> Source:
@@ -108,26 +92,6 @@ def _from_store(log: Any, name: str | None, stack: contextlib.ExitStack) -> Sour
     return lambda: (Page(frame=page, name=title, first=_first_id(page), unit="decision", arms=arms) for page in pages)
 
 
-def _as_frame(log: Any) -> pl.DataFrame:
-    try:
-        if isinstance(log, dict):  # Open Bandit Pipeline's has matrices too, and not all have a row per decision
-            log = {name: cells for name, cells in log.items() if getattr(cells, "ndim", 1) <= 1}
-        if isinstance(log, dict | list):
-            return pl.DataFrame(log, strict=False, infer_schema_length=None)
-        frame = nw.from_native(log, eager_only=True)
-        return pl.DataFrame([_as_column(frame.get_column(name)).alias(str(name)) for name in frame.columns])
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"the log cannot be read as a table ({str(error).splitlines()[0]})") from None
-
-
-def _as_column(cells: nw.Series[Any]) -> pl.Series:
-    """A pandas column of mixed objects, such as contexts, becomes text. It matters only if it is used."""
-    try:
-        return cells.to_polars()
-    except (TypeError, ValueError, OverflowError):
-        return pl.Series([str(cell) for cell in cells.to_list()]).set(pl.Series(cells.is_null().to_list()), None)
-
-
 def _read_frame(frame: pl.DataFrame) -> Iterator[Table]:
     for start in range(0, max(len(frame), 1), PART_ROWS):
         yield Table(frame=frame.slice(start, PART_ROWS), name="the log", first=start, unit="row at position")
@@ -137,37 +101,20 @@ def _first_id(page: pl.DataFrame) -> int:
     return int(page["id"][0]) if len(page) else 0
 
 
-def _read_file(path: Path, title: str, format: str | None, reading: dict[str, Any]) -> Iterator[Table]:
-    try:
-        if path.is_dir():
-            yield from _read_parquet(path, title)
-            return
-        with contextlib.ExitStack() as stack:
-            file: Any = stack.enter_context(path.open("rb"))
-            if file.peek().startswith(PARQUET):
-                yield from _read_parquet(path, title)
-                return
-            if file.peek().startswith(GZIP):
-                file = stack.enter_context(gzip.open(file))
-            head = file.read(2**18)
-            file.seek(0)
-            if head.startswith((*WORKBOOKS, ARROW, PARQUET)):
-                yield _read_table(path, title, 0, reading)
-                return
-            wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = reading.get("encoding") or ("utf-16" if wide else "utf-8-sig")
-            start = head.decode(encoding, "replace")
+def _read_file(file: sources.Source, format: str | None, reading: dict[str, Any]) -> Iterator[Table]:
+    if file.kind == "text":
+        with open_text(file, reading.get("encoding")) as text:
+            with naming_file(file.name):
+                start = text.read(2**18)
+            text.seek(0)
             format = format or _format_of(start.splitlines())
-            # Bytes that are not UTF-8 pass through, for `open_table` to make sense of.
-            text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
             if _JSON_ARRAY.match(start):
-                yield _read_json_array(text, title)
-            elif format == "table":
-                yield from _read_delimited(text, title, {**reading, "encoding": None})
-            else:
-                yield from _read_records(text, title, format)
-    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError, LookupError, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"{title}: {str(error).splitlines()[0]}") from None
+                yield _read_json_array(text, file.name)
+                return
+            if format != "table":
+                yield from _read_records(text, file.name, format)
+                return
+    yield from read_parts(file, **reading)
 
 
 def _format_of(head: list[str]) -> str:
@@ -177,45 +124,6 @@ def _format_of(head: list[str]) -> str:
     if _LABELLED.match(first) or (_UNLABELLED.match(first) and any(map(_LABELLED.match, head))):
         return "vw-multiline" if vowpal.is_multiline(head) else "vw"
     return "table"
-
-
-def _read_parquet(path: Path, title: str) -> Iterator[Table]:
-    scan, size = pl.scan_parquet(path.absolute(), glob=False), 2 * PART_ROWS  # Polars would expand a leading ~
-    for start in range(0, max(scan.select(pl.len()).collect().item(), 1), size):
-        yield Table(frame=scan.slice(start, size).collect(), name=title, first=start + 1)
-
-
-def _read_table(path: Path, title: str, lines_before: int, reading: dict[str, Any]) -> Table:
-    """A part of a log, with the name and the line numbers of the whole."""
-    try:
-        table = open_table(path, **reading)
-    except ValueError as error:
-        message = re.sub(r"\bline (\d+)", lambda line: f"line {int(line[1]) + lines_before}", str(error), count=1)
-        raise ValueError(message.replace(str(path), title)) from None
-    return dataclasses.replace(table, name=table.name.replace(str(path), title), first=table.first + lines_before)
-
-
-def _read_delimited(text: TextIO, title: str, reading: dict[str, Any]) -> Iterator[Table]:
-    """Each part is cut at the end of a row, put under the file's own header, and read like any small table."""
-    header, lines_before = b"", 0
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "part")
-        while (part := text.read(PART_BYTES) + text.readline(LONGEST_LINE)) or not header:
-            pieces, quotes = [part], part.count('"')
-            while quotes % 2 and len(pieces) < 1000 and (line := text.readline(2**16)):
-                pieces.append(line)
-                quotes += line.count('"')
-            content = "".join(pieces).encode("utf-8", "surrogateescape")
-            if header and content.isspace():
-                lines_before += content.count(b"\n")
-                continue
-            path.write_bytes(header + content)
-            table = _read_table(path, title, lines_before, reading)
-            yield table
-            lines_before += content.count(b"\n")
-            if not header:
-                header = b"\n".join(content.split(b"\n", table.first - 1)[: table.first - 1]) + b"\n"
-                lines_before -= table.first - 1
 
 
 def _numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:

@@ -12,7 +12,6 @@ from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.inputs.entries import entries_of, output_columns
 from hedgerow.forecasting.inputs.keywords import naming_keywords
 from hedgerow.forecasting.inputs.preparation import prepare
-from hedgerow.forecasting.inputs.roles import DEFAULT_NAMES
 from hedgerow.forecasting.methods.mixers import as_loss, as_method
 from hedgerow.forecasting.running.cutoffs import with_cutoffs
 from hedgerow.forecasting.running.engine import Settings, combination_of, run_table
@@ -106,8 +105,7 @@ def combine(
     """
     levels = as_levels(quantiles)
     settings = as_settings(loss, method, levels, pool, delay, history)
-    named = [name for name in (target, time, cutoff, series, by) if isinstance(name, str)]
-    table = to_polars(frame, [*named, *(name for names in DEFAULT_NAMES.values() for name in names)])
+    table = to_polars(frame, index=True)
     with contextlib.ExitStack() as stack:
         file = None if state is None else stack.enter_context(StateFile(state, parts=settings.method))
         prepared = prepare(

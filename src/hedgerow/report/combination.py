@@ -26,7 +26,7 @@ def _table(rows: list[list[str]], labels: int = 1, highlight: int | None = None)
 def _typed_frame(result: Combination) -> pl.DataFrame:
     roles = result.roles
     wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *roles.time_parts, *result.columns]
-    frame = to_polars(result.frame, filter(None, wanted))
+    frame = to_polars(result.frame, index=True)
     frame = frame.select(name for name in frame.columns if name in wanted)
     if roles.target not in frame.columns:  # a day may bring nothing but forecasts
         frame = frame.with_columns(pl.lit(None, pl.Float64).alias(roles.target))

@@ -131,15 +131,10 @@ def _as_environment(given: Any, arms: int, rounds: int) -> Environment:
         return named_environment(given, arms, rounds)
     if not (isinstance(given, os.PathLike) or hasattr(given, "columns")):
         return LossTable(given)
-    import narwhals
-    import polars as pl
-
     from hedgerow.simulation.loss_file import losses_of, read_losses
+    from hedgerow.tables.frames import to_polars
 
-    if isinstance(given, os.PathLike):
-        return read_losses(given)
-    columns = narwhals.from_native(given, eager_only=True).iter_columns()
-    return losses_of(pl.DataFrame(pl.Series(str(column.name), column.to_numpy()) for column in columns))
+    return read_losses(given) if isinstance(given, os.PathLike) else losses_of(to_polars(given))
 
 
 def _marks(name: str, environment: Environment, rounds: int | None, points: int) -> Integers:

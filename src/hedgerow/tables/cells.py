@@ -10,7 +10,7 @@ import polars as pl
 
 from hedgerow.support.checks import LARGEST
 
-MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "#nv", "n.a.")
+MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "#nv", "n.a.", "-", "–", "—")
 """The spellings of an empty cell, in lower case."""
 
 
@@ -60,9 +60,23 @@ def filled_text(column: pl.Series) -> pl.Series:
     return text.set(missing.fill_null(False), None) if missing.any() else text
 
 
+def without_words(frame: pl.DataFrame, words: Iterable[str]) -> pl.DataFrame:
+    """Empty the cells that hold any of these words. A word such as -999 also stands for that number."""
+    spelt = pl.Series([word.strip().lower() for word in words], dtype=pl.String)
+    if spelt.is_empty():
+        return frame
+    numbers, texts = pl.selectors.numeric(), pl.selectors.string(include_categorical=True)
+    return frame.with_columns(
+        pl.when(~numbers.cast(pl.Float64).is_in(spelt.cast(pl.Float64, strict=False).implode())).then(numbers),
+        pl.when(~texts.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(spelt.implode())).then(texts),
+    )
+
+
 def to_numbers(column: pl.Series, advice: str = "") -> pl.Series:
     """Finite Float64 values, with null for what is missing. Anything else is refused."""
-    if is_text(column):
+    if column.dtype == pl.String and (plain := column.cast(pl.Float64, strict=False)).count() == column.count():
+        numbers = plain
+    elif is_text(column):
         text = filled_text(column)
         numbers = text.str.to_lowercase().replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
         refuse_first(numbers.is_null() & text.is_not_null(), text, "{} is not a number" + advice)

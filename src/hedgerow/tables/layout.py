@@ -11,7 +11,7 @@ import polars as pl
 from hedgerow.tables.cells import MISSING, filled_text, name_key, refuse_first, refuse_pattern_names
 
 UNNAMED = "unnamed: {}"
-MOST_COLUMNS = 50_000
+MOST_COLUMNS, HEAD_ROWS = 50_000, 60
 
 _VALUE = re.compile(
     r"[-+−]?(\d{1,3}([., \u00a0]\d{3})+|\d*)[.,]?\d+([eE][-+]?\d+)?|\d+([-/.])\d+\4\d+([ T][\d:.+Z-]+)?"
@@ -112,6 +112,20 @@ def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
     return plain.str.replace(",", ".", literal=True) if mark == "," else plain
 
 
+def _plain_integers(text: pl.Series) -> pl.Series | None:
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if 0 < whole.count() == text.count() and (whole.cast(pl.String) == text).all() else None
+
+
+def _respells_labels(text: pl.Series, numbers: pl.Series) -> bool:
+    """Cells that repeat may be labels, and 1.10 is not the label 1.1."""
+    typed = text.drop_nulls().unique()
+    if 2 * len(typed) > text.count() or typed.str.contains("[eE]-").any():
+        return False
+    respelt = typed.cast(numbers.dtype).cast(pl.String)
+    return respelt.n_unique() < len(typed) or not ((typed == respelt) | (typed + ".0" == respelt)).all()
+
+
 def with_numbers(
     cells: pl.DataFrame, mark: str | None, separator: str | None, exact: Mapping[str, pl.Series] | None = None
 ) -> list[pl.Series]:
@@ -119,6 +133,9 @@ def with_numbers(
     mark = mark or _decimal_mark(cells, separator)
     columns = []
     for raw in cells:
+        if not exact and (whole := _plain_integers(raw)) is not None:
+            columns.append(whole)
+            continue
         text = _tidied(raw)
         plain = _numbers_in(text, mark)
         misfits = text.count() - plain.count()
@@ -130,7 +147,8 @@ def with_numbers(
             plain, text, raw = stored.fill_null(plain), stored.fill_null(text), stored.fill_null(raw)
         if not misfits and not plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any():  # 007 is a label
             whole = plain.head(0) if plain.str.contains(".", literal=True).any() else plain.cast(pl.Int64, strict=False)
-            columns.append(whole if 0 < whole.count() == plain.count() else plain.cast(pl.Float64))
+            numbers = whole if 0 < whole.count() == plain.count() else plain.cast(pl.Float64)
+            columns.append(plain if _respells_labels(plain, numbers) else numbers)
         elif plain.count() >= misfits:
             # Respell the good cells, so that whoever wants numbers here names the bad one.
             foreign = plain.is_null() & text.cast(pl.Float64, strict=False).is_finite()

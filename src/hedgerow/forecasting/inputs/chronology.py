@@ -141,6 +141,8 @@ def times_of(
     if not cutoffs:
         return [_across_clock_changes(time, series)], joins
     (cutoff,) = cutoffs
+    if getattr(time.dtype, "time_zone", None) and getattr(cutoff.dtype, "time_zone", None):
+        cutoff = cutoff.cast(time.dtype)
     if time.dtype != cutoff.dtype:
         if not (time.dtype.is_numeric() and cutoff.dtype.is_numeric()):
             problem = "times and cutoffs must be alike: both numbers, both with a time zone, or both without"

@@ -12,7 +12,7 @@ import polars as pl
 from hedgerow.learners.core.roster import Name
 from hedgerow.live.store.database import Database
 from hedgerow.live.store.errors import StoreError
-from hedgerow.tables.formulas import FORMULA, inert
+from hedgerow.tables.formulas import inert
 
 _PAGE = 10_000
 _STORED = {
@@ -23,7 +23,6 @@ _STORED = {
 _COLUMNS = ", ".join(_STORED).replace("arm", "CAST(arm AS TEXT)")
 _ROWS = f"SELECT {_COLUMNS} FROM decisions WHERE learner = ? AND id >= ? AND id < ? ORDER BY id"
 _CHANGES = "SELECT step, arm, joined FROM arm_changes WHERE learner = ? ORDER BY step, rowid"
-_FORMULA = f"'*{FORMULA}"
 
 
 class DecisionLog:
@@ -86,17 +85,12 @@ class DecisionLog:
         ).drop("roster")
 
     def as_csv(self) -> Iterator[bytes]:
-        """CSV in which no name can run as a spreadsheet formula. `from_csv` undoes the escaping."""
+        """CSV in which no name can run as a spreadsheet formula."""
         for at, frame in enumerate(self):
             names = frame.select(pl.col(pl.String)).columns
-            texts = (inert(pl.col(name).str.replace(f"^('{_FORMULA})", "'$1")).alias(name) for name in names)
+            texts = (inert(pl.col(name)).alias(name) for name in names)
             yield frame.with_columns(texts).write_csv(include_header=at == 0).encode()
 
     def as_json_lines(self) -> Iterator[bytes]:
         """One JSON object per line."""
         return (frame.write_ndjson().encode() for frame in self)
-
-
-def from_csv(names: pl.Series) -> pl.Series:
-    """Names as they were before `DecisionLog.as_csv`."""
-    return names.str.replace(f"^'({_FORMULA})", "$1")

@@ -1,0 +1,150 @@
+"""Reading delimited text: its encoding, separator and header, and then its cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from hedgerow.tables.cells import MISSING, filled_text
+from hedgerow.tables.formulas import as_typed
+from hedgerow.tables.layout import HEAD_ROWS, column_names, count_values, find_header
+
+_HEAD_BYTES = 2**21
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
+_SEPARATORS, _ENCODINGS = [",", ";", "\t", "|"], ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+
+Text = Path | bytes
+
+
+def _opened(source: Text) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def _head(source: Text, size: int) -> bytes:
+    with _opened(source) as file:
+        return file.read(size)
+
+
+def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
+    """Each row, with the number of its last line."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 0
+    try:
+        for row in reader:
+            yield row, (line := reader.line_num)
+    except csv.Error as error:
+        if strict:
+            raise ValueError(f"line {line + 1} has a stray or unclosed quotation mark ({error})") from None
+
+
+def _as_utf8(source: Text, encoding: str | None) -> Text:
+    if encoding is None:
+        with _opened(source) as file:
+            blocks = iter(lambda: file.read(2**16), b"")
+            sample = next((block for block in blocks if not block.isascii() or b"\0" in block), None)
+        if sample is None:
+            return source
+        import chardet
+
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise ValueError("it is not a table in a known format; if it is text, name its encoding with --encoding")
+    return source if encoding.lower() in ("utf-8", "utf-8-sig") else _head(source, -1).decode(encoding).encode()
+
+
+def _separator(head: str) -> str:
+    lines = "\n".join(line[:500] for line in head.splitlines()[:HEAD_ROWS])
+    if not any(mark in lines for mark in _SEPARATORS[1:]):  # spares the library's slow import
+        return ","
+    from clevercsv import Detector
+
+    dialect = Detector().detect(lines, delimiters=_SEPARATORS, method="consistency")
+    return (dialect and dialect.delimiter) or max(_SEPARATORS, key=lines.count)
+
+
+def read_delimited(
+    source: Text, encoding: str | None, key: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
+) -> tuple[pl.DataFrame, int, str]:
+    """The cells, how many lines stand above them, and the separator. Only plain measurements are numbers yet."""
+    source = _as_utf8(source, encoding)
+    start = _head(source, _HEAD_BYTES)
+    head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode("utf-8-sig")
+    separator = _separator(head)
+    sample = list(itertools.islice(_rows(head, separator), HEAD_ROWS))
+    rows = [row for row, _ in sample]
+    header = find_header(rows, key)
+    body, skipped = rows[header + 1 :], sample[header][1]
+    # R leaves out the name of its column of row numbers.
+    spare = [row[0] for row in body[:3] if any(row[len(rows[header]) :])]
+    counted = spare in (["1", "2", "3"], ["0", "1", "2"])
+    names = column_names([""] * counted + as_typed(pl.Series(rows[header], dtype=pl.String)).to_list())
+    # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
+    points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
+    commas = any("," in cell and count_values([cell]) for row in body for cell in row)
+    plain = decimal == "." or (decimal is None and points and not commas)
+    if start.startswith(b"x^"):  # Polars takes that for zlib's mark. The first line is skipped, so it may change.
+        source = b"X" + _head(source, -1)[1:]
+    measured = [name for at, name in enumerate(names) if plain and not keeps_text(name) and _are_measured(body, at)]
+    cells = pl.scan_csv(
+        source,
+        schema=dict.fromkeys(names, pl.String),
+        separator=separator,
+        skip_lines=skipped,
+        eol_char="\n" if "\n" in head else "\r",
+        has_header=False,
+        missing_columns="insert",
+        glob=False,
+    )
+    frame = _parse(cells, measured)
+    if frame is None:
+        frame = _parse_irregular(_head(source, -1).decode("utf-8-sig"), separator, header, names)
+    return frame, skipped, separator
+
+
+def _are_measured(body: Sequence[list[str]], at: int) -> bool:
+    """Whether a column starts with fractions that seldom repeat. Other numbers may be labels, whose spelling counts."""
+    cells = [row[at] for row in body if at < len(row) and row[at].lower() not in MISSING]
+    varied = 2 * len(set(cells)) > len(cells)
+    return varied and all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
+
+
+def _parse(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | None:
+    """One pass, which never holds the measurements as text. `None` if the rows are irregular."""
+    numbers = pl.col(measured).cast(pl.Float64, strict=False)
+    others = pl.when(numbers.is_null()).then(pl.col(measured)).cast(pl.Categorical).name.prefix("\0")
+    try:
+        frame = (cells.with_columns(numbers.fill_nan(None), others) if measured else cells).collect(engine="streaming")
+    except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
+        return None
+    columns = frame.to_dict()
+    for name in measured:
+        words = columns.pop(f"\0{name}")
+        if words.count() and filled_text(words.drop_nulls().unique()).count():
+            columns[name] = columns[name].cast(pl.String).fill_null(words.cast(pl.String))
+    quoted = any(_kept_quotes(column) for column in columns.values() if column.dtype == pl.String)
+    return None if quoted else pl.DataFrame(columns)
+
+
+def _kept_quotes(text: pl.Series) -> bool:
+    """After a space, Polars reads quotation marks as part of the cell."""
+    return bool(text.str.starts_with(" ").any() and text.str.contains(r'^ +".*"$').any())
+
+
+def _parse_irregular(text: str, separator: str, header: int, names: list[str]) -> pl.DataFrame:
+    def padded() -> Iterator[list[str]]:
+        for row, line in itertools.islice(_rows(text, separator, strict=True), header + 1, None):
+            if any(map(str.strip, row[len(names) :])):
+                raise ValueError(f"line {line} has {len(row)} cells, but the header has {len(names)}")
+            yield (row + [""] * len(names))[: len(names)]
+
+    rows, schema = padded(), dict.fromkeys(names, pl.String)
+    batches = iter(lambda: list(itertools.islice(rows, 10_000)), [])
+    return pl.concat([pl.DataFrame(schema=schema), *(pl.DataFrame(batch, schema, orient="row") for batch in batches)])
