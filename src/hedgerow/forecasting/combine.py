@@ -119,7 +119,7 @@ def combine(
             by=by,
             quantiles=levels,
             day_first=day_first,
-            earlier=None if file is None else daily.earlier_columns(file),
+            earlier=None if file is None else daily.earlier_record(file),
         )
         roles, entries = prepared.roles, entries_of(prepared, settings.loss)
         workers = stack.enter_context(open_executor(executor, scheduler))

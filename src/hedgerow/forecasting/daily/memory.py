@@ -53,8 +53,8 @@ class DailyMemory(Storable):
     def __init__(self, setup: dict[str, Any], mixers: Mixers) -> None:
         self.setup = setup
         """The options that every run must share."""
-        self.columns: dict[str, bool] = {}
-        """For each column seen so far, whether it held forecasts."""
+        self.columns: dict[str, Any] = {}
+        """The last run's `Entries.record`."""
         self.experts: list[str] = []
         self.mixers, self.ledger = mixers, Ledger(0, 0)
         self.labels: pl.DataFrame | None = None

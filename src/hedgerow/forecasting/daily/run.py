@@ -44,12 +44,12 @@ SAME_OUTCOME = 1e-12
 """A relative change this small comes from writing a number out, and is no revision."""
 
 
-def earlier_columns(file: StateFile) -> Mapping[str, bool]:
-    """For each column of earlier tables, whether it held forecasts."""
-    return file.memory.columns if file.path.exists() and isinstance(file.memory, DailyMemory) else {}
+def earlier_record(file: StateFile) -> Mapping[str, Any] | None:
+    """The last run's `Entries.record`, if there was a run."""
+    return file.memory.columns if file.path.exists() and isinstance(file.memory, DailyMemory) else None
 
 
-def _resume(file: StateFile, keys: pl.DataFrame, roles: Roles, settings: Settings) -> DailyMemory:
+def _resume(file: StateFile, keys: pl.DataFrame, settings: Settings) -> DailyMemory:
     setup: dict[str, Any] = {
         "loss": settings.loss,
         "level": settings.level,
@@ -66,9 +66,6 @@ def _resume(file: StateFile, keys: pl.DataFrame, roles: Roles, settings: Setting
         if memory.setup[name] != value:
             change = f"{name} {memory.setup[name]!r}, and this run has {value!r}"
             raise ValueError(f"{file.path} was started with {change}; keep to the same, or start a new state")
-    # A column that is empty today, or merely not asked for, may hold forecasts tomorrow.
-    counters = {name: False for name, reason in roles.ignored.items() if reason in ("a row number or id", "as asked")}
-    memory.columns |= counters | dict.fromkeys(roles.forecast_columns, True)
     return memory
 
 
@@ -127,6 +124,8 @@ class _Day:
         self.memory = memory
         waiting, fresh = memory.waiting, _unissued(keys.filter(new))
         waiting = fresh.clear() if waiting is None else waiting
+        if "arrives" not in waiting.columns:  # as version 1 wrote it
+            waiting = waiting.with_columns(arrives="time").select(fresh.columns)
         outcomes = waiting["outcome"].fill_null(_arrivals(waiting, keys))
         self.keys = pl.concat([waiting.with_columns(outcomes), fresh])
         sources = positions_in(entries.experts, memory.experts)
@@ -139,7 +138,11 @@ class _Day:
             notes=np.concatenate([memory.notes, np.zeros((fresh.height, memory.mixers.note_width))]),
         )
         self.issued = self.keys["issued"].to_numpy(writable=True)
-        groups, self.times, self.known = self.batch.groups, self.keys["time"].to_numpy(), self.keys["known"].to_numpy()
+        groups, self.times, self.known = (
+            self.batch.groups,
+            self.keys["arrives"].to_numpy(),
+            self.keys["known"].to_numpy(),
+        )
         self.order = in_issuing_order(self.keys, groups, np.ones(len(groups), np.bool_), [])
         self.new = np.arange(len(groups)) >= waiting.height
         self.has_outcome = ~np.isnan(self.batch.outcomes)
@@ -193,7 +196,7 @@ class _Day:
 
 def _unissued(keys: pl.DataFrame) -> pl.DataFrame:
     nothing = pl.lit(None, pl.Float64)
-    return keys.select(*identity_of(keys), "known", "group", "outcome", prediction=nothing, issued=nothing)
+    return keys.select(*identity_of(keys), "known", "arrives", "group", "outcome", prediction=nothing, issued=nothing)
 
 
 def _issued_before(file: StateFile, memory: DailyMemory, keys: pl.DataFrame) -> pl.DataFrame:
@@ -228,7 +231,8 @@ def run_day(
         raise CellError("a state needs times to recognise rows that it has seen; name their column with --time")
     entries = _with_cutoffs(file, entries, roles)
     refuse_repeats(entries.keys, roles, "so a later run could not tell them apart")
-    memory = _resume(file, entries.keys, roles, settings)
+    memory = _resume(file, entries.keys, settings)
+    memory.columns = dict(entries.record)
     keys = _keyed(entries, memory, settings)
     before = _issued_before(file, memory, keys)
     shown, skipped = before["issued"].to_numpy(writable=True), before["outcome"].is_not_null().to_numpy()

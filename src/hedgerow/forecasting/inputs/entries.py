@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,12 +27,22 @@ class Entries:
     """Entries, level after level if the levels are in columns, and otherwise in the table's order."""
 
     keys: pl.DataFrame
-    """Columns "row" and "time", and of "cutoff", "series", "by" and "level" those in use."""
+    """Columns "row" and "time", and of "cutoff", "series", "by" and "level" those in use.
+
+    Where the schedule departs from what time and cutoff say, also "known" and "arrives", which `clocked` completes.
+    """
     experts: tuple[str, ...]
     """Sorted, so that the order of the columns cannot change even the rounding."""
     forecasts: Floats
     outcomes: Floats
+    """The latest, which are scored."""
     has_forecast: Flags
+    first_outcomes: Floats | None = None
+    """If outcomes were revised: each as it stood on arrival, which is what may be learnt."""
+    benchmarks: Mapping[str, Floats] = field(default_factory=dict)
+    """Forecasts that are scored but not combined."""
+    record: Mapping[str, Any] = field(default_factory=dict)
+    """What a state keeps of the roles and the schedule, in plain JSON, and hands back to the next run."""
 
 
 def columns_by_level(roles: Roles) -> Mapping[float | None, Mapping[str, str]]:
@@ -83,7 +94,14 @@ def entries_of(prepared: Prepared, loss: str) -> Entries:
         if all(own.null_count().row(0)):
             has_forecast[block] = own.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
     outcomes = np.tile(frame[roles.target].to_numpy(), len(by_level))
-    entries = Entries(keys=keys, experts=experts, forecasts=forecasts, outcomes=outcomes, has_forecast=has_forecast)
+    entries = Entries(
+        keys=keys,
+        experts=experts,
+        forecasts=forecasts,
+        outcomes=outcomes,
+        has_forecast=has_forecast,
+        record=prepared.record,
+    )
     _refuse_unfit(entries, roles, loss)
     return entries
 

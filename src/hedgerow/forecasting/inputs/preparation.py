@@ -57,6 +57,7 @@ class Prepared:
     """Blank rows, notes and totals. They get no forecast and teach nothing."""
     totals: Flags
     """The skipped rows that are totals."""
+    record: Mapping[str, bool]
 
 
 def _one_spelling(labels: pl.Series) -> pl.Series:
@@ -120,6 +121,7 @@ def prepare(
     """
     refuse_pattern_names(frame.columns)
     ignore = [ignore] if isinstance(ignore, str) else list(() if ignore is None else ignore)
+    remembered = dict(earlier or {})
     frame, earlier = as_in_earlier_runs(frame, earlier or {})
     frame = with_outcome_column(frame, target, earlier, [time, cutoff, series, by], ignore)
     chosen, unwanted = require_columns(frame, experts, "experts"), require_columns(frame, ignore, "ignore")
@@ -204,4 +206,6 @@ def prepare(
         day_first=day_first,
         time_parts=time_parts,
     )
-    return Prepared(frame=frame, roles=roles, skip=skip.to_numpy(), totals=totals.to_numpy())
+    counting = {name: False for name, reason in roles.ignored.items() if reason in (COUNTER, "as asked")}
+    record = remembered | counting | dict.fromkeys(roles.forecast_columns, True)
+    return Prepared(record=record, frame=frame, roles=roles, skip=skip.to_numpy(), totals=totals.to_numpy())

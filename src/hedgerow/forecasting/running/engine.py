@@ -99,7 +99,7 @@ def _is_delayed(events: Integers) -> bool:
 def _opening_sums(keys: pl.DataFrame, to_learn: Integers, batch: Batch, mixers: Mixers) -> Floats:
     first_times = np.full(len(mixers.levels), NEVER)
     firsts = last_of_groups(to_learn[::-1], batch.groups)
-    first_times[batch.groups[firsts]] = keys["time"].to_numpy()[firsts]
+    first_times[batch.groups[firsts]] = keys["arrives"].to_numpy()[firsts]
     ledger = Ledger(len(mixers.levels), mixers.experts)
     ledger.add(np.flatnonzero(keys["known"].to_numpy() < first_times[batch.groups]), batch, mixers)
     sums: Floats = ledger.sums.sum(axis=0)
@@ -116,9 +116,11 @@ def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Exec
     to_learn = in_learning_order(keys, groups, to_issue[scored[to_issue]])
     events = events_of(keys, groups, to_issue, to_learn)
 
-    batch = mixers.batch(groups, entries.forecasts, entries.outcomes, delayed=_is_delayed(events))
+    learnt = entries.outcomes if entries.first_outcomes is None else entries.first_outcomes
+    batch = mixers.batch(groups, entries.forecasts, learnt, delayed=_is_delayed(events))
     run = Run(mixers, batch, entries.keys["time"] if settings.history else None)
     run.play(executor, events)
+    run.batch = batch = batch._replace(outcomes=entries.outcomes)
     issued = uncrossed(keys, batch.predictions, roles)
     ledger = Ledger(len(mixers.levels), mixers.experts)
     history = run.count(ledger, np.flatnonzero(scored), issued)

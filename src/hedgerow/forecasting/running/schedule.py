@@ -59,27 +59,34 @@ def off_clock(times: pl.Series, keys: pl.DataFrame) -> pl.Series:
 
 
 def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFrame | None = None) -> pl.DataFrame:
-    """Put "time" and "cutoff" on the clock, and add "known": the latest time whose outcome the entry may use.
+    """Put "time" and "cutoff" on the clock, with "known" and "arrives".
+
+    An entry's forecast may use the outcomes with arrives <= known, in any series. Its own arrives later. Where `keys`
+    has either column already, its values stand, and the delay is not taken off again.
 
     A delay in steps counts the distinct times of each series, with those in `earlier` (from `time_steps`). Pooled
     series count them together, so that their one learner's clock never runs backwards.
     """
     kind, has_cutoffs = clock_kind(keys), "cutoff" in keys.columns
+    given = {name: keys[name] for name in ("known", "arrives") if name in keys.columns}
     start = keys["cutoff" if has_cutoffs else "time"]
     if isinstance(delay, str):
         if not kind.startswith("dates"):
             raise ValueError(f"the delay {delay} is a duration, but the times are not dates; give a number of steps")
         start = start.dt.offset_by(f"-{delay}")
-    elif delay and has_cutoffs:
+    elif delay and has_cutoffs and "known" not in given:
         raise ValueError("with a cutoff column, give the delay as a duration such as 2d; it is taken off each cutoff")
     clocks = {name: on_clock(keys[name], kind) for name in ("time", "cutoff") if name in keys.columns}
-    keys = keys.with_columns(**clocks, known=on_clock(start, kind) - (not has_cutoffs))
-    if isinstance(delay, str) or not delay:
-        return keys
-    steps = time_steps(keys, pool, earlier)
-    known = pl.col("time").shift(delay + 1, fill_value=NEVER)
-    lookup = steps.with_columns(known=known.over("series") if "series" in steps.columns else known)
-    return keys.drop("known").join(lookup, on=steps.columns, how="left", maintain_order="left")
+    keys = keys.with_columns(**clocks, known=on_clock(start, kind) - (not has_cutoffs), arrives=clocks["time"])
+    if isinstance(delay, int) and delay and not has_cutoffs:
+        steps = time_steps(keys, pool, earlier)
+        known = pl.col("time").shift(delay + 1, fill_value=NEVER)
+        lookup = steps.with_columns(known=known.over("series") if "series" in steps.columns else known)
+        keys = keys.drop("known").join(lookup, on=steps.columns, how="left", maintain_order="left")
+    for name, moments in given.items():
+        stated = pl.Series(name, on_clock(moments.to_physical().fill_null(0), kind))
+        keys = keys.with_columns(stated.zip_with(moments.is_not_null(), keys[name]))
+    return keys
 
 
 def labels_as_text(labels: pl.Series) -> pl.Series:
@@ -156,14 +163,14 @@ def in_issuing_order(keys: pl.DataFrame, groups: Integers, chosen: Flags, values
 
 
 def in_learning_order(keys: pl.DataFrame, groups: Integers, rows: Integers) -> Integers:
-    """Entries that are in issuing order, rearranged by group and time."""
-    order = [groups, keys["time"].to_numpy()]
+    """Entries that are in issuing order, rearranged by group, arrival and time."""
+    order = [groups, keys["arrives"].to_numpy(), keys["time"].to_numpy()]
     return rows if _rising(rows, order, strictly=False) else _sorted(rows, order)
 
 
 def events_of(keys: pl.DataFrame, groups: Integers, to_issue: Integers, to_learn: Integers) -> Integers:
     """Each group's events in turn: every outcome just before the first forecast that may use it."""
     events = np.empty(len(to_issue) + len(to_learn), np.int64)
-    times, known = (keys[name].to_numpy(writable=True) for name in ("time", "known"))
-    interleave(to_issue, to_learn, groups, times, known, events)
+    arrives, known = (keys[name].to_numpy(writable=True) for name in ("arrives", "known"))
+    interleave(to_issue, to_learn, groups, arrives, known, events)
     return events
