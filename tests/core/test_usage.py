@@ -166,6 +166,27 @@ def test_a_lone_expert_with_a_prior_has_no_regret_and_can_be_joined(potential):
     assert learner.probabilities() == pytest.approx([0.5, 0.5])
 
 
+@pytest.mark.parametrize("loss", [np.nan, np.inf, -0.1, 1.5])
+@pytest.mark.parametrize(("bandit", "advice"), [(hr.TsallisINF(2), ()), (hr.EXP4(2, 2), ([0, 1],))])
+def test_settling_refuses_a_loss_outside_the_unit_range(bandit, advice, loss):
+    _, ticket = bandit.issue(*advice)
+    before = pickle.dumps(bandit)
+    with pytest.raises(ValueError, match=r"a loss in \[0, 1\]"):
+        bandit.settle(ticket, loss)
+    assert pickle.dumps(bandit) == before
+
+
+@pytest.mark.parametrize("flag", [True, False, np.True_])
+def test_a_boolean_is_no_decision_id(flag):
+    bandit = hr.Bandit(2)
+    bandit.choose(), bandit.choose()
+    with pytest.raises(hr.UnknownDecision, match="unknown decision id"):
+        bandit.update(flag, reward=1.0)
+    with pytest.raises(hr.UnknownDecision, match="unknown decision id"):
+        bandit.update_many([flag], rewards=[1.0])
+    assert bandit.pending == 2
+
+
 class Counting(hr.Bandit):
     calls = 0
 

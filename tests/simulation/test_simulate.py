@@ -58,7 +58,7 @@ def test_the_twin_stream_is_splitmix64():
     "options", [{}, {"potential": "shannon"}, {"potential": "logbarrier", "scale": 9.0}, {"discount": 0.99}], ids=str
 )
 @pytest.mark.parametrize("arms", [3, 40])
-def test_lanes_match_a_bandit_that_is_stepped_on_the_same_draws(environment, options, arms):
+def test_copies_match_a_bandit_that_is_stepped_on_the_same_draws(environment, options, arms):
     rounds, seeds = 120, 9
     keys = np.random.SeedSequence(5).generate_state(2 * seeds, np.uint64).reshape(seeds, 2).tolist()
     world, suffered, totals = named_environment(environment, arms, rounds), np.zeros(seeds), np.zeros((seeds, arms))
@@ -78,7 +78,7 @@ def test_lanes_match_a_bandit_that_is_stepped_on_the_same_draws(environment, opt
 
 
 @pytest.mark.parametrize("options", [{}, {"potential": "tsallis", "prior": [1, 2, 3]}, {"discount": 0.9}], ids=str)
-def test_lanes_match_experts_that_run_on_the_same_draws(options):
+def test_copies_match_experts_that_run_on_the_same_draws(options):
     means, regrets = named_environment("drifting", 3, 150).mean_losses(150), []
     for key in np.random.SeedSequence(0).generate_state(6, np.uint64)[1::2].tolist():
         losses = np.fromiter(splitmix(key), float, means.size).reshape(means.shape) < means

@@ -48,10 +48,10 @@ def audit(
 
     Try: hedgerow audit frechet --report audit.html
     """
-    from hedgerow.cli.audit_job import Recipe, run
+    from hedgerow.cli.audit_job import Choice, run
 
     claim = {"level": level, "gamma": gamma, "delta": delta, "per_norm": per_norm, "search": search, "samples": samples}
-    recipe = Recipe(learner, experts, potential, scale, rounds, seed)
+    recipe = Choice(learner, experts, potential, scale, rounds, seed)
     if losses is None and (ignore or decimal or sheet or encoding):
         raise ValueError("--ignore, --decimal, --sheet and --encoding describe a table; name it with --losses")
     reading = reading_options(decimal, sheet, encoding)

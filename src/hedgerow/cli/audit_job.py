@@ -16,6 +16,7 @@ import numpy as np
 import hedgerow as hr
 from hedgerow.cli.combine_job import Destinations
 from hedgerow.cli.printing import Printer
+from hedgerow.learners.recipes import RECIPES, Recipe, plain_name
 from hedgerow.potentials.catalogue import POTENTIALS, find_potential
 from hedgerow.simulation.loss_file import losses_of
 from hedgerow.stability.audit import MOST_ROUNDS
@@ -28,11 +29,13 @@ from hedgerow.tables.reading import open_table
 from hedgerow.tables.table import Table
 
 _MOST_EXPERTS = 100_000
-_ALIASES = {"follow-the-leader": "ftl", "experts": "hedge", "bandit": "tsallis-inf"}
+_WITH_POTENTIAL = {name: recipe for name, recipe in RECIPES.items() if "scale" not in recipe.options}
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Choice:
+    """The learner that the flags ask for."""
+
     name: str
     experts: int | None
     potential: str | None
@@ -49,8 +52,12 @@ class Recipe:
         rounds = as_count(self.rounds, "--rounds", most=MOST_ROUNDS)
         return hr.Tuned(horizon=rounds) if self.scale is None else as_number(self.scale, "--scale", above=0)
 
-    def options(self, potential: Any) -> dict[str, Any]:
-        return {"potential": self.potential or potential, "scale": self.tuning, "seed": self.seed}
+    def made_by(self, recipe: Recipe) -> Any:
+        members = (2 * self.size, self.size) if recipe.learner is hr.BanditWithExperts else (self.size,)
+        options = dict(recipe.options, scale=self.tuning, seed=self.seed)
+        if self.potential:
+            options["potential"] = self.potential
+        return recipe.learner(*members, **options)
 
 
 def follow_the_leader(cumulative_losses: Floats) -> Floats:
@@ -58,29 +65,22 @@ def follow_the_leader(cumulative_losses: Floats) -> Floats:
     return np.asarray(leaders / leaders.sum())
 
 
-_WITH_POTENTIAL: dict[str, Callable[[Recipe], Any]] = {
-    "hedge": lambda r: hr.Experts(r.size, **r.options("shannon")),
-    "exp3": lambda r: hr.Bandit(r.size, **r.options("shannon")),
-    "tsallis-inf": lambda r: hr.Bandit(r.size, **r.options("tsallis")),
-    "exp4": lambda r: hr.BanditWithExperts(2 * r.size, r.size, **r.options("shannon")),
-}
-_OTHERS: dict[str, Callable[[Recipe], Any]] = {
-    "ftl": lambda r: follow_the_leader,
-    "ogd": lambda r: hr.RegularizedLeader(hr.Ball(r.size), scale=r.tuning),
-    "objective-perturbation": lambda r: hr.ObjectivePerturbation(
-        hr.Ball(r.size), epsilon=r.tuning if r.scale is None else 2 / r.tuning, seed=r.seed
+_OTHERS: dict[str, Callable[[Choice], Any]] = {
+    "ftl": lambda c: follow_the_leader,
+    "ogd": lambda c: hr.RegularizedLeader(hr.Ball(c.size), scale=c.tuning),
+    "objective-perturbation": lambda c: hr.ObjectivePerturbation(
+        hr.Ball(c.size), epsilon=c.tuning if c.scale is None else 2 / c.tuning, seed=c.seed
     ),
-    "combinatorial": lambda r: hr.Combinatorial(hr.Subsets(r.size, max(r.size // 2, 1)), scale=r.tuning, seed=r.seed),
+    "combinatorial": lambda c: hr.Combinatorial(hr.Subsets(c.size, max(c.size // 2, 1)), scale=c.tuning, seed=c.seed),
 }
 
 
-def _make(recipe: Recipe) -> Any:
-    name = recipe.name.lower().replace("_", "-")
-    name, (script, _, variable) = _ALIASES.get(name, name), recipe.name.rpartition(":")
+def _make(choice: Choice) -> Any:
+    name, (script, _, variable) = plain_name(choice.name), choice.name.rpartition(":")
     if name in _WITH_POTENTIAL:
-        return _WITH_POTENTIAL[name](recipe)
-    if recipe.potential:
-        raise ValueError(f"--potential applies to {', '.join(_WITH_POTENTIAL)}, not to {recipe.name}")
+        return choice.made_by(_WITH_POTENTIAL[name])
+    if choice.potential:
+        raise ValueError(f"--potential applies to {', '.join(_WITH_POTENTIAL)}, not to {choice.name}")
     found: Any = find_potential(name)
     if script.endswith(".py"):
         defined = runpy.run_path(script)
@@ -88,18 +88,18 @@ def _make(recipe: Recipe) -> Any:
             raise ValueError(f"{script} defines no {variable!r}")
         found = defined[variable]
     if isinstance(found, hr.Potential):
-        untunable = recipe.scale is None and found.constants(recipe.size).curvature == np.inf
-        return hr.Experts(recipe.size, potential=found, scale=None if untunable else recipe.tuning)
-    if recipe.scale is not None and (name == "ftl" or name not in _OTHERS):
-        raise ValueError(f"--scale does not apply to {recipe.name}")
+        untunable = choice.scale is None and found.constants(choice.size).curvature == np.inf
+        return hr.Experts(choice.size, potential=found, scale=None if untunable else choice.tuning)
+    if choice.scale is not None and (name == "ftl" or name not in _OTHERS):
+        raise ValueError(f"--scale does not apply to {choice.name}")
     if name in _OTHERS:
-        return _OTHERS[name](recipe)
+        return _OTHERS[name](choice)
     if found is not None:
         return found
-    if Path(recipe.name).is_file() and not name.endswith(".py"):
-        return hr.load(recipe.name)
+    if Path(choice.name).is_file() and not name.endswith(".py"):
+        return hr.load(choice.name)
     known = ", ".join([*_WITH_POTENTIAL, *_OTHERS, *POTENTIALS])
-    raise ValueError(f"unknown learner {recipe.name!r}; choose from {known}, a saved file, or FILE.py:NAME")
+    raise ValueError(f"unknown learner {choice.name!r}; choose from {known}, a saved file, or FILE.py:NAME")
 
 
 def _losses(table: Table, ignore: list[str], learner: Any = None) -> Floats:
@@ -114,25 +114,25 @@ def _losses(table: Table, ignore: list[str], learner: Any = None) -> Floats:
 
 
 def run(
-    recipe: Recipe, file: str | None, reading: dict[str, Any], ignore: list[str], options: dict[str, Any],
+    choice: Choice, file: str | None, reading: dict[str, Any], ignore: list[str], options: dict[str, Any],
     report: Path | None, as_json: bool,
 ) -> Audit:  # fmt: skip
-    Destinations(out=None, report=report, state=None, as_json=as_json).check(file or recipe.name)
+    Destinations(out=None, report=report, state=None, as_json=as_json).check(file or choice.name)
     table = None if file is None else open_table(file, **reading)
     losses = None if table is None else _losses(table, ignore)
     if losses is not None:
         rounds, columns = losses.shape
-        if recipe.experts not in (None, columns):
-            raise ValueError(f"{file} has {counted(columns, 'column')} of losses, but --experts is {recipe.experts}")
-        recipe = dataclasses.replace(recipe, experts=columns, rounds=rounds)
+        if choice.experts not in (None, columns):
+            raise ValueError(f"{file} has {counted(columns, 'column')} of losses, but --experts is {choice.experts}")
+        choice = dataclasses.replace(choice, experts=columns, rounds=rounds)
     with contextlib.redirect_stdout(sys.stderr):  # a user's learner may print
-        learner = _make(recipe)
+        learner = _make(choice)
         if table is not None:
             losses = _losses(table, ignore, learner)
-        elif callable(learner) or (recipe.experts and recipe.name.rpartition(":")[0].endswith(".py")):
-            rounds = as_count(recipe.rounds, "--rounds", most=MOST_ROUNDS)
-            losses = Arena(size=recipe.size).table(rounds, own_generator(recipe.seed))
-        result = hr.audit(learner, losses, rounds=recipe.rounds, seed=recipe.seed, **options)
+        elif callable(learner) or (choice.experts and choice.name.rpartition(":")[0].endswith(".py")):
+            rounds = as_count(choice.rounds, "--rounds", most=MOST_ROUNDS)
+            losses = Arena(size=choice.size).table(rounds, own_generator(choice.seed))
+        result = hr.audit(learner, losses, rounds=choice.rounds, seed=choice.seed, **options)
     if report is not None:
         hr.audit_report(result).save(report)
     if as_json:

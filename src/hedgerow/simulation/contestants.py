@@ -9,28 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.bandits import bounds
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.arms.bandit import Bandit
-from hedgerow.learners.core.leader_kernels import OFFSETS
 from hedgerow.learners.core.tuning import Tuned
-from hedgerow.learners.experts.bounds import Seen, fixed_guarantee, self_tuned_guarantee
 from hedgerow.learners.experts.experts import Experts
+from hedgerow.learners.recipes import LEADER_SCALE, RECIPES, plain_name
 from hedgerow.potentials.base import Potential
 from hedgerow.stability.subjects import Rule
 from hedgerow.support.checks import Floats, Integers, as_floats, one_of
 
-_LEADER_SCALE = 1e-100
-_RECIPES: dict[str, tuple[type, dict[str, Any]]] = {
-    "hedge": (Experts, {"potential": "shannon"}),
-    "exp3": (Bandit, {"potential": "shannon"}),
-    "tsallis-inf": (Bandit, {"potential": "tsallis"}),
-    "ftl": (Experts, {"potential": "shannon", "scale": _LEADER_SCALE}),
-    "experts": (Experts, {}),
-    "bandit": (Bandit, {}),
-}
 _OPTIONS = {Experts: ("scale", "discount"), Bandit: ("scale", "discount", "estimator", "floor")}
-LEARNERS = ("hedge", "exp3", "tsallis-inf", "ftl", "experts:POTENTIAL", "bandit:POTENTIAL")
+_PLAYABLE = {name: recipe for name, recipe in RECIPES.items() if recipe.learner in _OPTIONS}
+LEARNERS = tuple(name if recipe.options else f"{name}:POTENTIAL" for name, recipe in _PLAYABLE.items())
 
 BestLosses = Callable[[], Floats | None]
 """Works out the environment's curve of best losses, if that is known in advance."""
@@ -39,9 +29,9 @@ BestLosses = Callable[[], Floats | None]
 def named_learner(name: str, arms: int, rounds: int, best_losses: BestLosses) -> Any:
     """The learner that a name such as "bandit:frechet:scale=tuned" describes."""
     kind, *parts = (part.strip() for part in name.lower().split(":"))
-    if (recipe := _RECIPES.get(kind.replace("_", "-"))) is None:
+    if (recipe := _PLAYABLE.get(plain_name(kind))) is None:
         raise ValueError(f"unknown learner {name!r}; choose from {', '.join(LEARNERS)}")
-    learner, options = recipe[0], dict(recipe[1])
+    learner, options = recipe.learner, dict(recipe.options)
     try:
         for part in parts:
             key, equals, text = part.rpartition("=")
@@ -109,7 +99,7 @@ class Contestant:
             return self._factory(self.arms, seed=seed)
         learner = copy.deepcopy(self.example)
         if isinstance(learner, Bandit):
-            learner._generator.bit_generator.state = np.random.PCG64(seed).state
+            learner.reseed(seed)
         return learner
 
     @property
@@ -124,27 +114,12 @@ class Contestant:
 
         Each is concave in the best loss, so it may be given the mean of a random one.
         """
-        promise = self._promise()
-        found = [promise(*point) for point in zip(marks.tolist(), best_losses.tolist(), strict=True)]
+        learner = self.example
+        follows_the_leader = isinstance(learner, Experts) and learner.leader.fixed_scale == LEADER_SCALE
+        if not self.is_built_in or follows_the_leader:
+            return np.full(len(marks), np.nan)
+        found = [learner.guarantee_after(*point) for point in zip(marks.tolist(), best_losses.tolist(), strict=True)]
         return np.minimum(np.array(found, dtype=np.float64), marks)
-
-    def _promise(self) -> Callable[[int, float], float | None]:
-        learner, arms = self.example, self.arms
-        if not self.is_built_in or learner._leader.state.discount < 1:
-            return lambda rounds, best: None
-        scale = None if learner._leader.self_tuned else learner.scale
-        if isinstance(learner, Bandit):
-            setting = learner._setting()
-            return lambda rounds, best: bounds.guarantee(setting, scale, rounds, best)
-        potential, offset = learner.potential, float(learner._leader.table[OFFSETS].max())
-
-        def promise(rounds: int, best: float) -> float | None:
-            worst = Seen(rounds, best, 1.0, rounds, rounds, offset)
-            if scale is None:
-                return self_tuned_guarantee(potential, arms, worst)
-            return fixed_guarantee(potential, arms, scale, worst) if scale > _LEADER_SCALE else None
-
-        return promise
 
 
 def _without_seed(given: Any, arms: int) -> Any:
@@ -163,12 +138,7 @@ def _without_seed(given: Any, arms: int) -> Any:
 
 
 def _design(learner: Any) -> Any:
-    """All that a new learner's runs depend on, but for its draws."""
-    if type(learner) not in (Bandit, Experts):
-        return None
-    leader, setting = learner._leader, learner._setting() if isinstance(learner, Bandit) else None
-    scale = None if leader.self_tuned else learner.scale
-    return learner.potential, scale, float(leader.state.discount), leader.table[OFFSETS].tobytes(), setting
+    return learner.design() if type(learner) in (Bandit, Experts) else None
 
 
 def accepts(function: Any, *arguments: Any, **named: Any) -> bool:

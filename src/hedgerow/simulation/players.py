@@ -10,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.compiled.direct import Direct
-from hedgerow.compiled.pointers import Routine, python_address_of, raise_failure
 from hedgerow.learners.bandits.arms.bandit import Bandit
-from hedgerow.learners.bandits.base import EVERY_ARM
 from hedgerow.learners.experts.experts import Experts
-from hedgerow.potentials.regularizers import Tsallis
-from hedgerow.simulation import lane_kernels as kernels
+from hedgerow.simulation import kernels
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Adversary, Environment, Oblivious, Phases, pieces, within
 from hedgerow.support.checks import Floats, Integers, as_floats
@@ -23,7 +20,6 @@ from hedgerow.support.checks import Floats, Integers, as_floats
 Keys = NDArray[np.unsignedinteger[Any]]
 """Two seeds for each run: the learner's, and the environment's."""
 
-_STREAM = Routine(int)
 _play_bandits, _play_experts = Direct(kernels.play_bandits), Direct(kernels.play_experts)
 _TOLERANCE = 1e-6
 
@@ -61,34 +57,24 @@ class Player(abc.ABC):
         return Totals(np.empty((self._runs, len(marks))), np.empty((self._runs, len(marks), self._watched)))
 
 
-class Lanes(Player):
-    """Copies of a built-in learner's arrays, played by one call of a kernel."""
+class SideBySide(Player):
+    """Copies of a built-in learner, played by one call of a kernel."""
 
     def __init__(self, contestant: Contestant, environment: Environment, keys: Keys) -> None:
         super().__init__(contestant, environment, keys)
-        learner = contestant.example
-        self._leader, self._is_bandit = learner._leader, isinstance(learner, Bandit)
-        lanes: Any = np.zeros(len(keys), kernels.LANE)
-        lanes["learner"], lanes["nature"] = keys.T
-        rows = [self._leader.states, self._leader.table[None], np.zeros((1, self._watched))]
-        rows += [learner._books, learner._tree[None]] if self._is_bandit else []
-        self._arrays: list[Any] = [lanes, *(row.repeat(len(keys), axis=0) for row in rows)]
+        self._copies, self._is_bandit = contestant.example.copies(keys[:, 0]), isinstance(contestant.example, Bandit)
+        self._records: Any = np.zeros(len(keys), kernels.RUN)
+        self._records["stream"] = keys[:, 1]
+        self._arm_totals = np.zeros((len(keys), self._watched))
 
     @staticmethod
     def effort(contestant: Contestant) -> float:
         return float(200 + contestant.arms * (3 + contestant.example.potential.effort))
 
     def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
-        # Arrays that came over a network can be read-only, and the addresses in them are another process's.
-        self._arrays = [np.array(array) for array in self._arrays]
-        lanes, states, tables, arm_totals, *own = self._arrays
-        for field in ("solver", "parameters"):
-            states[field] = self._leader.states[field]
-        if self._is_bandit:
-            own[0]["next_uniform"] = _STREAM.compiled(kernels.next_uniform).address
-            own[0]["generator"] = python_address_of(lanes) + lanes.itemsize * np.arange(self._runs)
-            own += [np.empty(self._runs, np.uint64), EVERY_ARM, self._leader.potential == Tsallis(0.5)]
-
+        # Arrays that came over a network can be read-only.
+        self._records, self._arm_totals = np.array(self._records), np.array(self._arm_totals)
+        copies = self._copies.arrays()
         totals, kind = self._room_for(marks), kernels.ADAPTIVE
         stretches = iter([Phases(start, np.array([stop]), np.zeros((1, 0)))])
         if isinstance(environment, Oblivious):
@@ -99,9 +85,8 @@ class Lanes(Player):
             found = self._room_for(marks[inside])
             rounds = (kind, first, ends, np.array(means, order="C"), np.array(marks[inside]))
             kernel = _play_bandits if self._is_bandit else _play_experts
-            kernel.call(lanes, states, tables, arm_totals, *rounds, *found, *own)
-            if not states["total"].min() > 0:
-                raise_failure(f"{self._leader.potential!r} gave no finite probabilities")
+            kernel.call(copies, self._records, self._arm_totals, *rounds, *found)
+            self._copies.check()
             totals.learner[:, inside], totals.arms[:, inside] = found
         return totals
 
@@ -139,6 +124,7 @@ class Stepping(Player):
             all_means = all_losses = environment.mean_losses(stop, start)
             if environment.is_random:
                 all_losses = (self._nature.random(all_means.shape) < all_means).astype(np.float64)
+        positions = {name: at for at, name in enumerate(learner.arms)} if isinstance(learner, Bandit) else {}
         for at, row in enumerate(rows):
             chances = self._probabilities(environment.arms, start + at)
             if self._adversary is not None:
@@ -151,7 +137,7 @@ class Stepping(Player):
                 continue
             if isinstance(learner, Bandit):
                 name, ticket = learner.issue()
-                arm = learner._arms.positions[name]
+                arm = positions[name]
                 learner.settle(ticket, float(losses[arm]))
             else:
                 cumulative = chances.cumsum()
@@ -173,7 +159,7 @@ class Stepping(Player):
 def player_for(contestant: Contestant, environment: Environment) -> type[Player]:
     """The quickest player that can do the job."""
     compiled = contestant.is_built_in and getattr(environment, "rule", None) is None
-    return Lanes if compiled else Stepping
+    return SideBySide if compiled else Stepping
 
 
 def is_repeatable(contestant: Contestant, environment: Environment) -> bool:

@@ -18,12 +18,12 @@ import numpy as np
 
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Adversary, Environment, within
-from hedgerow.simulation.players import Keys, Lanes, Player, Totals, is_repeatable, player_for
+from hedgerow.simulation.players import Keys, Player, SideBySide, Totals, is_repeatable, player_for
 from hedgerow.support.checks import Integers
 from hedgerow.support.executors import workers_of
 
 THREAD_SECONDS, REMOTE_SECONDS = 0.25, 1.0
-_MOST_LANES, _MOST_LANE_ARMS, _MOST_SENT = 64, 2**17, 2**22
+_MOST_COPIES, _MOST_COPIED_ARMS, _MOST_SENT = 64, 2**17, 2**22
 
 Progress = Callable[[int, int], object]
 """Called with the rounds played so far and the rounds in all."""
@@ -79,7 +79,7 @@ def _simulate_afresh(task: _Task) -> _Done:
 def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iterator[tuple[Match, slice, _Task]]:
     for match in matches:
         kind, count = player_for(match.contestant, match.environment), len(match.keys)
-        most = max(1, min(_MOST_LANES, _MOST_LANE_ARMS // match.environment.arms)) if kind is Lanes else 1
+        most = max(1, min(_MOST_COPIES, _MOST_COPIED_ARMS // match.environment.arms)) if kind is SideBySide else 1
         groups = min(count, workers * math.ceil(count / (workers * most)))
         for group in range(groups):
             runs = slice(group * count // groups, (group + 1) * count // groups)

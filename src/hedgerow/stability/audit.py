@@ -71,8 +71,8 @@ def audit(
         raise ValueError("only a BanditWithExperts takes advice")
     if isinstance(learner, BanditBase):
         return audit_bandit(learner, request)
-    if isinstance(learner, RegularizedLeader) and isinstance(learner._follower, PotentialFollower):
-        return audit_full_information(learner._follower.experts, request, learner)
+    if isinstance(learner, RegularizedLeader) and isinstance(learner.follower, PotentialFollower):
+        return audit_full_information(learner.follower.experts, request, learner)
     if isinstance(learner, type):
         raise ValueError(f"{learner.__name__} is a class; give a learner made from it")
     if getattr(learner, "feedback", None) == "bandit":

@@ -14,7 +14,7 @@ import numpy as np
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.core.leader import Leader
-from hedgerow.learners.core.leader_kernels import FORGOTTEN, LOSSES, OFFSETS
+from hedgerow.learners.core.roster import Name, Roster
 from hedgerow.learners.experts.experts import Experts
 from hedgerow.potentials.perturbations import Laplace
 from hedgerow.potentials.regularizers import Softmax
@@ -65,9 +65,15 @@ def _precision(request: Request, usual: Precision) -> Precision:
 
 def _core_of(learner: Experts | BanditBase) -> Rule:
     """The full-information leader inside one of our learners, at this round's scale."""
-    leader = learner._leader
-    totals = leader.table[LOSSES] - leader.table[LOSSES].min() + leader.scale * leader.table[OFFSETS]
-    return Rule(functools.partial(leader.potential.probabilities, scale=leader.scale), totals, leader.scale)
+    leader = learner.leader
+    return Rule(functools.partial(leader.potential.probabilities, scale=leader.scale), leader.lags(), leader.scale)
+
+
+def _in_order(request: Request, names: list[Name], noun: str) -> Request:
+    """The request with its columns of losses, if they have names, in the learner's order."""
+    if request.losses is None:
+        return request
+    return dataclasses.replace(request, losses=Roster(names, noun).in_order(request.losses, "losses", columns=True))
 
 
 def _regrets(plays: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
@@ -79,22 +85,23 @@ def _regrets(plays: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
 def audit_full_information(learner: Any, request: Request, name: object) -> Audit:
     """Audit a learner with `probabilities()` and `update(losses)`."""
     first = learner.probabilities()
-    if isinstance(learner, Experts) and request.losses is not None:
-        request = dataclasses.replace(request, losses=learner._roster.in_order(request.losses, "losses", columns=True))
+    if isinstance(learner, Experts):
+        request = _in_order(request, learner.experts, "expert")
     table = request.table(Arena(size=np.size(first)))
     arena, run = box_around(table, request.losses is not None), Run(len(table))
     steady = True
     if isinstance(learner, Experts):
-        leader = learner._leader
+        leader = learner.leader
         terms = _potential_terms(leader, request, arena.high - arena.low, max(arena.high, -arena.low))
-        steady = not leader.self_tuned and leader.state.discount == 1
+        steady = not leader.self_tuned and leader.discount == 1
     else:
         terms = dataclasses.replace(
             stated_terms(learner, request), precision=_precision(request, precision_like(first))
         )
     held = not steady and request.level is None
     subject = Held(learner, terms, _core_of) if held else Exact(learner, terms)
-    run.notes += [HELD] * held
+    if held:
+        run.notes.append(HELD)
     plays = [subject.play]
     for losses in table:
         run.record(subject, (losses,), subject.probe((losses,)))
@@ -142,7 +149,7 @@ def _lecture_checks(
     potential, scale, experts = learner.potential, learner.scale, table.shape[1]
     moves, sizes = plays[:-1] - plays[1:], np.abs(table).max(axis=1)
     slack, sizes = 2 * (precision.relative + experts * precision.absolute), np.where(sizes > 0, sizes, math.inf)
-    if learner.rounds == 0 and not learner._leader.state.has_prior:
+    if learner.rounds == 0 and not learner.leader.has_prior:
         penalty = potential.penalty(experts, scale, float(np.ptp(table, axis=1).sum()))
         run.checks.append(Check("Be the leader: look-ahead regret within the penalty", lookahead, penalty))
     if isinstance(potential, Softmax):  # entropy is 1-strongly convex in the 1-norm
@@ -158,13 +165,13 @@ def _lecture_checks(
 def audit_bandit(original: BanditBase, request: Request) -> Audit:
     """Audit the leader inside one of our bandits, on the estimates that a run feeds it, as Lemma 4.1 requires."""
     bandit: Any = copy.deepcopy(original)
-    leader, (low, high) = bandit._leader, bandit.bounds
-    if request.losses is not None:
-        request = dataclasses.replace(request, losses=bandit._arms.in_order(request.losses, "losses", columns=True))
+    leader, (low, high) = bandit.leader, bandit.bounds
+    request = _in_order(request, bandit.arms, "arm")
     table = request.table(Arena(size=len(bandit.arms), low=low, high=high))
     for extreme in (table.min(), table.max()):
         bandit.unit_loss(float(extreme), None)
-    fresh = bandit._next_id == 0 and leader.state.discount == 1
+    before, positions = bandit.certificate(), {arm: at for at, arm in enumerate(bandit.arms)}
+    fresh = before.rounds + before.unheard == 0 and leader.discount == 1
     if request.level is not None and request.per_norm is not False:
         gamma = request.gamma or (1.0 if request.delta else leader.constants.gamma)
         request = dataclasses.replace(request, per_norm=True, gamma=gamma)
@@ -175,9 +182,9 @@ def audit_bandit(original: BanditBase, request: Request) -> Audit:
     plays = [leader.probabilities()]
     for losses, advice in zip(table, _advice(bandit, request, len(table)), strict=True):
         decision = bandit.choose(*advice)
-        core, totals = Exact(_core_of(bandit), terms), leader.table[[LOSSES, FORGOTTEN]].sum(axis=0)
-        bandit.update(decision.id, loss=float(losses[bandit._arms.position(decision.arm)]))
-        fed = leader.table[[LOSSES, FORGOTTEN]].sum(axis=0) - totals
+        core, totals = Exact(_core_of(bandit), terms), leader.cumulative_losses()
+        bandit.update(decision.id, loss=float(losses[positions[decision.arm]]))
+        fed = leader.cumulative_losses() - totals
         fed -= fed.min()  # a loss common to all changes nothing
         fed[fed < 1e-12 * np.abs(totals).max()] = 0.0
         run.record(core, (fed,), core.probe((fed,)))
@@ -196,7 +203,8 @@ def audit_bandit(original: BanditBase, request: Request) -> Audit:
     run.notes.append(
         "Levels and regrets are those of the bandit's potential on its estimated losses, before any floor or clip."
     )
-    run.notes += [HELD] * bool(leader.self_tuned or leader.state.discount < 1)
+    if leader.self_tuned or leader.discount < 1:
+        run.notes.append(HELD)
     bounds = bounds if request.level is None else None  # a level that the caller states may be false
     return run.result(original, terms.name, falling_choice(terms.gamma), regrets, lookahead, bounds)
 

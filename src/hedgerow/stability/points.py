@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.combinatorial import kernels as combinatorial_kernels
 from hedgerow.learners.combinatorial.combinatorial import Combinatorial
-from hedgerow.learners.convex import perturbation_kernels, regularized_kernels
 from hedgerow.learners.convex.followers import RegularizerFollower
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
@@ -48,12 +46,8 @@ def _gradients(
 
 def _hold_scale(learner: Any) -> None:
     """Stop a copy of one of our learners from tuning itself."""
-    if isinstance(learner, RegularizedLeader):
-        learner._follower.totals[regularized_kernels.GROWTH] = 0  # type: ignore[union-attr]
-    elif isinstance(learner, Combinatorial):
-        learner._rule[combinatorial_kernels.GROWTH] = 0
-    else:
-        learner._rule[perturbation_kernels.SELF_TUNED] = 0
+    tuned: Any = learner.follower if isinstance(learner, RegularizedLeader) else learner
+    tuned.hold_scale()
 
 
 def _best_losses(learner: Any, table: Floats) -> Floats | None:
@@ -77,7 +71,7 @@ def audit_deterministic(learner: Any, request: Request) -> Audit:
         raise ValueError(
             "a deterministic learner's level is its move per unit of gradient; give no gamma, delta or per_norm"
         )
-    point, follower = np.asarray(learner.choose()), getattr(learner, "_follower", None)
+    point, follower = np.asarray(learner.choose()), getattr(learner, "follower", None)
     if point.ndim != 1:
         raise ValueError("choose() gives no point; a randomised learner needs probabilities() or sample(count, seed)")
     geometry = Geometry(

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -142,6 +142,11 @@ class BanditBase(Saveable, abc.ABC):
         return self._potential
 
     @property
+    def leader(self) -> Leader:
+        """The smoothed leader inside, to read from."""
+        return self._leader
+
+    @property
     def estimator(self) -> str:
         """The name of the estimator."""
         return ESTIMATORS[int(self._books[0].estimator)]
@@ -226,7 +231,8 @@ class BanditBase(Saveable, abc.ABC):
 
     def _pending_id(self, decision: Any) -> int:
         number = decision.id if isinstance(decision, Decision) else decision
-        if not isinstance(number, int | np.integer) or not 0 <= number < self._next_id:
+        is_whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+        if not is_whole or not 0 <= number < self._next_id:
             raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
         if number not in self._pending:
             late = f", or it expired after wait={self._wait:g} later decisions" if self._wait is not None else ""
@@ -408,6 +414,11 @@ class BanditBase(Saveable, abc.ABC):
             return None, "No guarantee in advance is known once the arms or experts have changed."
         scale = None if self._leader.self_tuned else self.scale
         return theory.promise(self._setting(), scale, int(self._books[0].issued), best_loss)
+
+
+def refuse_unit_loss(unit_loss: float) -> NoReturn:
+    """For `settle`, which checks in line, since a call would slow every step."""
+    raise ValueError(f"settle takes a loss in [0, 1], as unit_loss gives, not {unit_loss!r}")
 
 
 def _no_evidence(members: int) -> Floats:

@@ -137,6 +137,10 @@ class Combinatorial(Saveable):
         """This round's action, as a 0/1 vector. It stays the same until `update`."""
         return self._current().copy()
 
+    def hold_scale(self) -> None:
+        """Stop self-tuning, and keep this round's scale from now on. No guarantee is then given."""
+        self._rule[kernels.GROWTH] = 0
+
     def sample(self, count: int, seed: Seed = None) -> Integers:
         """Actions drawn afresh from this round's distribution, one to a row. The learner is not touched."""
         return np.array([self._leader(noise) for noise in self._noise.sample(count, seed)])
@@ -223,7 +227,9 @@ class Combinatorial(Saveable):
             claim=f"Regret is that of the actions played, against the best fixed one. {IN_EXPECTATION}",
         )  # fmt: skip
 
-    def _guarantee(self, best: float) -> float:
+    def _guarantee(self, best: float) -> float | None:
+        if self.tuning is None and not self._rule[kernels.GROWTH]:  # after hold_scale
+            return None
         ceiling, squares = (float(self._totals[i]) for i in (kernels.LARGEST_CEILING, kernels.SQUARED_CEILINGS))
         slack = 0.0 if self.actions.signed_costs else CUT_CHANCE * float(self._totals[kernels.CEILINGS])
         if self.tuning is None:

@@ -123,6 +123,10 @@ class RegularizerFollower(_Follower, Storable):
     def scale(self) -> float:
         return float(self.totals[SCALE])
 
+    def hold_scale(self) -> None:
+        """Stop self-tuning, and keep this round's scale from now on."""
+        self.totals[kernels.GROWTH] = 0
+
     @property
     def rounds(self) -> int:
         return int(self.totals[kernels.ROUNDS])

@@ -204,6 +204,10 @@ class ObjectivePerturbation(Saveable):
         """This round's point. It stays the same until `update`."""
         return self._current().copy()
 
+    def hold_scale(self) -> None:
+        """Stop self-tuning, and keep this round's scale from now on. No guarantee is then given."""
+        self._rule[kernels.SELF_TUNED] = 0
+
     def sample(self, count: int, seed: Seed = None) -> Floats:
         """Points drawn afresh from this round's distribution, one to a row. The learner is not touched."""
         return np.array([self._leader(noise) for noise in self._noise.sample(count, seed)])
@@ -269,23 +273,26 @@ class ObjectivePerturbation(Saveable):
 
     def certificate(self) -> PerturbationCertificate:
         """The regret of the points played, and the guarantee on its expectation. It costs one solve."""
-        rounds, (_, scale, stretch, loss, floors, lowest_floor, _) = self.rounds, self._totals.tolist()
+        rounds, totals = self.rounds, self._totals.tolist()
+        scale, stretch, loss = totals[kernels.SCALE], totals[kernels.STRETCH], totals[kernels.LOSS]
         best_point = self._sum.leader(rounds, np.zeros(self.domain.dim), 0.0, 0.0, self._last)
         best = self._sum.total(rounds, best_point)[0] if rounds else 0.0
         # The part of an example that is steeper than the noise allowed for is charged in full.
         slack = self.delta * self._widest_loss * rounds + (self.lipschitz - self._lipschitz) * self.domain.diameter
-        budget = max(best - floors, 0.0)
-        complexity, head_start = (stretch * self._rule[kernels.COMPLEXITY :]).tolist()
+        budget = max(best - totals[kernels.FLOORS], 0.0)
+        complexity, head_start = (stretch * self._rule[[kernels.COMPLEXITY, kernels.HEAD_START]]).tolist()
+        held = self.tuning is None and not self._rule[kernels.SELF_TUNED]
         if self.tuning is None:
             guarantee = self_tuned(complexity, budget + slack + head_start)
         else:
             guarantee = first_order(1 / scale, budget, scale * complexity)
         claim = f"Regret is that of the points played, against the best fixed one. {IN_EXPECTATION}"
-        if lowest_floor < 0:
+        if totals[kernels.LOWEST_FLOOR] < 0:
             claim += " Some losses were negative, so it counts each from its least value, and grows with the rounds."
         if callable(self.loss):
             claim += " It assumes that your loss is convex, and keeps to `lipschitz` where that was not checked."
         return PerturbationCertificate(
             rounds=rounds, regret=loss - best, penalty=None, stability=None, best_loss=budget, claim=claim,
-            guarantee=(guarantee + slack) * LENIENCY**4,  # for losses a rounding error steeper than stated
+            # The leniency is for losses a rounding error steeper than stated.
+            guarantee=None if held else (guarantee + slack) * LENIENCY**4,
         )  # fmt: skip

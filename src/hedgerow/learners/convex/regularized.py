@@ -43,7 +43,7 @@ class RegularizedLeader(Saveable):
         "tuning": "tuning",
         "lipschitz": "lipschitz",
         "regularizer": "regularizer",
-        "follower": "_follower",
+        "follower": "follower",
     }
 
     def __init__(
@@ -55,7 +55,7 @@ class RegularizedLeader(Saveable):
         self.regularizer = "none" if regularizer is None else regularizer
         if isinstance(self.regularizer, str):
             self.regularizer = self.regularizer.lower()
-        self._follower = self._follow(self.regularizer)
+        self.follower = self._follow(self.regularizer)
 
     def _follow(self, regularizer: Regularizer | Potential | str) -> RegularizerFollower | PotentialFollower:
         leading = regularizer == "none"
@@ -80,26 +80,26 @@ class RegularizedLeader(Saveable):
     @property
     def rounds(self) -> int:
         """The rounds learnt from."""
-        return self._follower.rounds
+        return self.follower.rounds
 
     @property
     def scale(self) -> float:
         """This round's scale. Self-tuning starts at 0."""
-        return self._follower.scale
+        return self.follower.scale
 
     def choose(self) -> Floats:
         """This round's point."""
-        return self._follower.choose()
+        return self.follower.choose()
 
     def update(self, gradient: ArrayLike) -> float:
         """Learn the loss's gradient at this round's point, and return their inner product."""
-        return self._follower.update(one_row(gradient, "gradient", self.domain.dim), self._largest)
+        return self.follower.update(one_row(gradient, "gradient", self.domain.dim), self._largest)
 
     def run(self, gradients: ArrayLike) -> Trace:
         """Play each row of rounds × dim as a linear loss. The trace holds the points and their losses."""
         table = many_rows(gradients, "gradients", self.domain.dim)
         points, losses = np.empty(table.shape), np.empty(len(table))
-        self._follower.play(table, self._largest, points, losses)
+        self.follower.play(table, self._largest, points, losses)
         return Trace(losses=losses, choices=points)
 
     @property
@@ -109,8 +109,8 @@ class RegularizedLeader(Saveable):
     def bregman(self, point: ArrayLike, reference: ArrayLike) -> float:
         """D(point, reference) = ψ(point) − ψ(reference) − ⟨∇ψ(reference), point − reference⟩, at scale 1."""
         vector = self.domain.as_vector
-        return self._follower.bregman(vector(point, "point"), vector(reference, "reference"))
+        return self.follower.bregman(vector(point, "point"), vector(reference, "reference"))
 
     def certificate(self) -> LeaderCertificate:
         """The regret so far, the terms of its measured bound, and the guarantee."""
-        return self._follower.certificate()
+        return self.follower.certificate()

@@ -86,6 +86,34 @@ class Leader(Storable):
         return float(self.state.scale) if self.state.scale > LEAST_SCALE else 0.0
 
     @property
+    def fixed_scale(self) -> float | None:
+        """The scale, unless it tunes itself."""
+        return None if self.self_tuned else self.scale
+
+    @property
+    def discount(self) -> float:
+        """The factor by which past losses fade in each round."""
+        return float(self.state.discount)
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether the experts started with unequal weights."""
+        return bool(self.state.has_prior)
+
+    def lags(self) -> Floats:
+        """The losses at which the potential, at today's scale, gives today's weights."""
+        losses = self.table[LOSSES]
+        return np.asarray(losses - losses.min() + self.scale * self.table[OFFSETS])
+
+    def cumulative_losses(self) -> Floats:
+        """Each expert's total over all rounds with no discount, less a shift that is common to them."""
+        return np.asarray(self.table[LOSSES] + self.table[FORGOTTEN])
+
+    def design(self) -> tuple[Any, ...]:
+        """A value that is equal for two new leaders if they will learn alike."""
+        return self.potential, self.fixed_scale, self.discount, self.table[OFFSETS].tobytes()
+
+    @property
     def constants(self) -> Constants:
         """The potential's constants for today's number of experts."""
         return self.potential.constants(len(self))

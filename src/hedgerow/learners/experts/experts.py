@@ -12,10 +12,12 @@ from hedgerow.compiled.jit import bind, read_only
 from hedgerow.compiled.pointers import raise_failure
 from hedgerow.learners.core.certificate import Certificate, Trace
 from hedgerow.learners.core.leader import SLACK, Leader, Measured
+from hedgerow.learners.core.leader_kernels import OFFSETS
 from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.learners.experts import kernels
 from hedgerow.learners.experts.bounds import Seen, fixed_guarantee, self_tuned_guarantee, tuned_scale
+from hedgerow.learners.experts.copies import ExpertsCopies
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.archive import Saveable
@@ -123,6 +125,11 @@ class Experts(Saveable):
         return self._leader.potential
 
     @property
+    def leader(self) -> Leader:
+        """The smoothed leader inside, to read from."""
+        return self._leader
+
+    @property
     def scale(self) -> float:
         """The scale for the next round. Self-tuning starts at 0, which is follow-the-leader."""
         return self._leader.scale
@@ -188,13 +195,13 @@ class Experts(Saveable):
         with self._undone_if_failing(self.potential):
             self._roster.add(expert)
             self._leader.add(self._fixed_scale(self.potential))
-            self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
+            self._roster_changed |= self.rounds > 0 or self._leader.has_prior
 
     def remove(self, expert: Name) -> None:
         """Remove an expert. Regret is no longer measured against it."""
         with self._undone_if_failing(self.potential):
             self._leader.remove(self._roster.remove(expert), self._fixed_scale(self.potential))
-            self._roster_changed |= self.rounds > 0 or bool(self._leader.state.has_prior)
+            self._roster_changed |= self.rounds > 0 or self._leader.has_prior
 
     def certificate(self) -> Certificate:
         """The regret so far, its measured bound, and the guarantee."""
@@ -208,17 +215,34 @@ class Experts(Saveable):
         )  # fmt: skip
 
     def _guarantee(self, measured: Measured) -> tuple[float | None, str]:
-        if self._leader.state.discount < 1:
+        if self._leader.discount < 1:
             return None, "A discount has no guarantee in advance against a fixed expert."
         if self._roster_changed:
             return None, "No guarantee in advance is known once the experts have changed."
         _, excess, largest, ranges, squares = self._tallies.tolist()
         best_loss = max(excess - measured.regret, 0.0)
         seen = Seen(self.rounds, best_loss, largest, ranges, squares, measured.offset, measured.offset_spread)
-        if self._leader.self_tuned:
-            guarantee = self_tuned_guarantee(self.potential, len(self._roster), seen)
-        else:
-            guarantee = fixed_guarantee(self.potential, len(self._roster), self.scale, seen)
+        guarantee = self._guarantee_at(seen)
         if guarantee is None:
             return None, "This potential states no hazard rate, so there is no guarantee in advance."
         return guarantee * (1 + SLACK), "The guarantee holds for all losses with these ranges and this best loss."
+
+    def _guarantee_at(self, seen: Seen) -> float | None:
+        if self._leader.self_tuned:
+            return self_tuned_guarantee(self.potential, len(self._roster), seen)
+        return fixed_guarantee(self.potential, len(self._roster), self.scale, seen)
+
+    def guarantee_after(self, rounds: int, best_loss: float) -> float | None:
+        """What a new learner like this one promises for losses in [0, 1] with this best total, if anything."""
+        if self._leader.discount < 1:
+            return None
+        offset = float(self._leader.table[OFFSETS].max())
+        return self._guarantee_at(Seen(rounds, best_loss, 1.0, rounds, rounds, offset))
+
+    def design(self) -> tuple[Any, ...]:
+        """A value that is equal for two new learners if they differ only in their seeds."""
+        return self._leader.design()
+
+    def copies(self, seeds: Any) -> ExpertsCopies:
+        """A copy for each seed, for a simulation's kernel to play."""
+        return ExpertsCopies(self._leader, len(seeds))

@@ -15,7 +15,7 @@ from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.advice import kernels
 from hedgerow.learners.bandits.advice.kernels import ASLEEP, HEADER, PLAYED
 from hedgerow.learners.bandits.advice.reading import as_advice, as_run_advice
-from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase
+from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase, refuse_unit_loss
 from hedgerow.learners.bandits.pending import Decision, Ticket
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
@@ -161,6 +161,8 @@ class BanditWithExperts(BanditBase):
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Experts added since are charged the learner's loss."""
+        if not 0.0 <= unit_loss <= 1.0:
+            refuse_unit_loss(unit_loss)
         removals, probability, _, era, notes = ticket
         assert notes is not None
         if era != self._era or removals != len(self._departed):

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.compiled.jit import bind, read_only
+from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
-from hedgerow.learners.bandits.base import EVERY_ARM, BanditBase
+from hedgerow.learners.bandits.arms.copies import BanditCopies
+from hedgerow.learners.bandits.base import EVERY_ARM, BanditBase, refuse_unit_loss
 from hedgerow.learners.bandits.pending import Decision, Ticket, locate
 from hedgerow.learners.bandits.sampling import new_tree
 from hedgerow.learners.core.certificate import Trace
@@ -130,6 +132,8 @@ class Bandit(BanditBase):
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
+        if not 0.0 <= unit_loss <= 1.0:
+            refuse_unit_loss(unit_loss)
         arm, probability, share, era, serials = ticket
         flags = EVERY_ARM
         if serials is None and self._intact < 0 and era == self._era:  # only removals since: O(log K)
@@ -171,3 +175,22 @@ class Bandit(BanditBase):
         with self._lock, self._undone_if_failing(self._potential):
             self._remove_member(self._arms.remove(arm))
             self._plant()
+
+    def guarantee_after(self, rounds: int, best_loss: float) -> float | None:
+        """What a new bandit like this one promises for losses in [0, 1] with this best total, if anything."""
+        if self._leader.discount < 1:
+            return None
+        return theory.guarantee(self._setting(), self._leader.fixed_scale, rounds, best_loss)
+
+    def design(self) -> tuple[Any, ...]:
+        """A value that is equal for two new bandits if they differ only in their seeds."""
+        return *self._leader.design(), self._setting()
+
+    def reseed(self, seed: int) -> None:
+        """From now on, draw as a new bandit with this seed would."""
+        with self._lock:
+            self._generator.bit_generator.state = np.random.PCG64(seed).state
+
+    def copies(self, seeds: Any) -> BanditCopies:
+        """A copy for each seed, for a simulation's kernel to play."""
+        return BanditCopies(self._leader, self._books, self._tree, seeds)

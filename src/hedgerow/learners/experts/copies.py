@@ -1,0 +1,45 @@
+"""Copies of `Experts` side by side; see `learners.core.copies`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hedgerow.compiled.jit import inline
+from hedgerow.learners.core.copies import LeaderCopies
+from hedgerow.learners.core.leader_kernels import SCRATCH, absorb, close_round
+from hedgerow.learners.experts.kernels import mean_within
+from hedgerow.support.checks import Floats
+
+
+class Arrays(NamedTuple):
+    states: Any
+    tables: Floats
+    least: Floats
+    own: Floats
+
+
+class ExpertsCopies(LeaderCopies):
+    """In each round, call `set_loss` for every copy and expert, and then `learn_each`."""
+
+    def arrays(self) -> Arrays:
+        states, tables = super().arrays()
+        return Arrays(states, tables, np.empty(len(states)), np.empty(len(states)))
+
+
+@inline
+def set_loss(copies: Arrays, at: int, expert: int, loss: float) -> None:
+    """Give an expert in a copy its loss for this round."""
+    copies.tables[at, SCRATCH, expert] = loss
+
+
+@inline
+def learn_each(copies: Arrays) -> None:
+    """Finish the round in every copy."""
+    states, tables, least, own = copies
+    for at in range(len(states)):
+        least[at], weighted, low, high = absorb(states[at], tables[at], tables[at, SCRATCH])
+        own[at] = mean_within(weighted, states[at].total, low, high)
+    for at in range(len(states)):
+        close_round(states[at], tables[at], least[at], own[at])
