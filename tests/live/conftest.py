@@ -3,7 +3,7 @@ import types
 import pytest
 
 import hedgerow as hr
-from hedgerow.live.store import decision_log, stored
+from hedgerow.live.store.backend.sqlite import SQLite
 
 
 @pytest.fixture
@@ -14,7 +14,6 @@ def store(tmp_path):
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = types.SimpleNamespace(now=1.7e9, time=lambda: clock.now)
-    for module in (stored, decision_log):
-        monkeypatch.setattr(module, "time", clock)
+    clock = types.SimpleNamespace(now=1.7e9)
+    monkeypatch.setattr(SQLite, "now", lambda _: clock.now)
     return clock

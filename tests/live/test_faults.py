@@ -107,7 +107,7 @@ import hedgerow as hr
 store = hr.Store(sys.argv[1])
 bandit = store.create("one", hr.Bandit(2))
 with store.batch():
-    store._database.read("PRAGMA cache_size = 1")  # so that the open transaction reaches the shared log
+    store._database.run("PRAGMA cache_size = 1")  # so that the open transaction reaches the shared log
     for _ in range(300):
         bandit.choose()
     if not os.fork():

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import hedgerow as hr
-from hedgerow.live.store import database, decision_log, replica
+from hedgerow.live.store import decision_log, replica
+from hedgerow.live.store.backend import schema
 from hedgerow.saving.archive import to_bytes
 
 ARMS = ["a", "b", "c"]
@@ -179,7 +180,8 @@ def test_create_takes_a_trained_learner_but_no_pending_decisions_or_code(store):
         store.create("one", learner)
     learner.update(decision, loss=1)
     assert same(store.create("one", learner).copy(), learner)
-    assert store.create("one", hr.Bandit(9), exist_ok=True).arms == ARMS
+    with pytest.warns(UserWarning, match="arms is"):
+        assert store.create("one", hr.Bandit(9), exist_ok=True).arms == ARMS
 
     class Mine(hr.Shannon):
         pass
@@ -264,7 +266,7 @@ def test_the_log_is_the_authority_when_a_replayed_draw_differs(store, monkeypatc
 
 def test_a_full_disk_loses_nothing(store):
     bandit = store.create("one", hr.Bandit(ARMS))
-    store._database.read("PRAGMA max_page_count = 1")  # SQLite takes this as the present size
+    store._database.run("PRAGMA max_page_count = 1")  # SQLite takes this as the present size
     made = []
     with pytest.raises(hr.StoreError, match="disk is full"):
         for _ in range(1000):
@@ -302,7 +304,7 @@ def test_a_bad_file_is_named_and_left_alone(store, harm):
             "foreign": "PRAGMA application_id = 0",
             "newer": "PRAGMA user_version = 99",
             "event": "UPDATE events SET facts = '[\"add\", 1]'",
-            "ticket": "UPDATE pending SET facts = '[99, 0.5, 0.5, 3]'",
+            "ticket": "UPDATE decisions SET ticket_facts = '[99, 0.5, 0.5, 3]'",
             "snapshot": "UPDATE snapshots SET state = substr(state, 1, 999)",
         }
         sql(path, statements[harm])
@@ -326,7 +328,7 @@ def test_commits_wait_for_the_disk_and_so_do_a_backups(store, tmp_path):
     store.create("one", hr.Bandit(ARMS)).choose()
     store.backup(tmp_path / "copy ?#%.db")
     for each in (store, hr.Store(tmp_path / "copy ?#%.db")):
-        assert each._database.read("SELECT * FROM pragma_journal_mode, pragma_synchronous") == [("wal", 2)]
+        assert each._database.run("SELECT * FROM pragma_journal_mode, pragma_synchronous") == [("wal", 2)]
         assert each["one"].update(0, reward=1)
 
 
@@ -341,7 +343,7 @@ def test_evaluating_the_file_keeps_this_process_locks(store):
         bandit.choose()
 
 
-@pytest.mark.parametrize("version", range(1, database.SCHEMA_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, schema.VERSION))
 def test_a_store_of_each_version_resumes(fixtures, tmp_path, version):
     with hr.Store(shutil.copy(fixtures / f"store_v{version}.db", tmp_path)) as store:
         for name, advice in (("plain", []), ("advised", [["b", "c"]])):

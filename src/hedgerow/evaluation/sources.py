@@ -16,6 +16,7 @@ from typing import Any, TextIO, TypeAlias
 import polars as pl
 
 from hedgerow.evaluation import vowpal
+from hedgerow.live.store.backend.opening import is_address
 from hedgerow.support.checks import one_of
 from hedgerow.support.sqlite import is_sqlite
 from hedgerow.tables import sources
@@ -56,8 +57,12 @@ def open_source(log: Any, name: str | None, format: str | None, reading: dict[st
     with contextlib.ExitStack() as stack:
         source: Source
         if isinstance(log, str | os.PathLike):
+            # Before anything opens the file: closing it would drop this process's locks on a store.
+            if is_address(log) or (Path(log).is_file() and is_sqlite(Path(log))):
+                yield _from_store(log, name, stack)
+                return
             file = stack.enter_context(opened(log))
-            if file.path.is_file() and is_sqlite(file.path):
+            if file.path.is_file() and is_sqlite(file.path):  # from a pipe, or unpacked
                 yield _from_store(file.path, name, stack)
                 return
             source = functools.partial(_read_file, file, format, reading)
@@ -77,7 +82,7 @@ def _from_store(log: Any, name: str | None, stack: contextlib.ExitStack) -> Sour
     from hedgerow.live.store.store import Store  # not at the top, so that other logs are read without loading Numba
     from hedgerow.live.store.stored import StoredBandit
 
-    if isinstance(log, Path):
+    if isinstance(log, str | os.PathLike):
         log = stack.enter_context(Store(log, create=False))
     elif isinstance(log, StoredBandit):
         log, name = log.store, log.name

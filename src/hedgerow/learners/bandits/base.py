@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
@@ -19,7 +18,7 @@ from hedgerow.compiled.pointers import python_callback_address
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
 from hedgerow.learners.bandits.estimators import BOOK, ESTIMATORS, EVIDENCE, EXCUSED, LOGS
-from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, pack, unpack
+from hedgerow.learners.bandits.pending import Decision, Missing, Pending, Ticket, UnknownDecision
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.leader import Leader
 from hedgerow.learners.core.roster import Name, Roster
@@ -27,7 +26,7 @@ from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import Softmax, Tsallis
 from hedgerow.saving.archive import Saveable
-from hedgerow.saving.fields import Fields, Packed, Record
+from hedgerow.saving.fields import Fields, Record
 from hedgerow.saving.plain import EXTRAS
 from hedgerow.support.checks import (
     Flags,
@@ -44,9 +43,8 @@ from hedgerow.support.checks import (
 )
 
 MOST_PENDING = 100_000
-LONGEST_WAIT = 10_000_000
 EVERY_ARM: Flags = np.zeros(0, dtype=np.bool_)
-_new_decision = tuple.__new__
+_CHANGEABLE = ("floor", "wait", "missing")
 
 
 class BanditBase(Saveable, abc.ABC):
@@ -56,15 +54,13 @@ class BanditBase(Saveable, abc.ABC):
     """
 
     # What every step reads. Other attributes become slower once the learner has been saved or copied.
-    __slots__ = ("_arms", "_era", "_high", "_lock", "_low", "_next_id", "_oldest", "_pending")
+    __slots__ = ("_arms", "_era", "_high", "_lock", "_low", "_pending")
     _saved: ClassVar[Fields] = {
         "arms": "_arms",
         "potential": "_potential",
         "tuning": "_tuning",
         "low": "_low",
         "high": "_high",
-        "wait": "_wait",
-        "missing": "_missing",
         "leader": "_leader",
         "generator": "_generator",
         "serials": "_serials",
@@ -73,11 +69,8 @@ class BanditBase(Saveable, abc.ABC):
         "evidence": "_evidence",
         "masked": "_masked",
         "changed": "_changed",
-        "next_id": "_next_id",
-        "oldest": "_oldest",
-        "expired": "_expired",
         "books": Record("_books", BOOK, skip=("next_uniform", "generator")),
-        "pending": Packed("_pending", pack, unpack),
+        "pending": "_pending",
     }
     _transient: ClassVar[tuple[str, ...]] = ("_lock",)
 
@@ -90,10 +83,7 @@ class BanditBase(Saveable, abc.ABC):
         low, high = as_floats(bounds, "bounds", (2,)).tolist()
         self._low = as_number(low, "the lower bound")
         self._high = as_number(high, "the upper bound", above=low)
-        if wait is not None and missing is None:
-            raise ValueError('wait requires missing: the reward that silence means (often 0), or "drop"')
-        self._wait = None if wait is None else as_number(wait, "wait", least=0, most=LONGEST_WAIT)
-        self._missing = None if missing is None else self._as_missing(missing)
+        self._pending = Pending(wait, missing, self.bounds)
         if estimator is None:
             estimator = "reduced-variance" if potential == Tsallis(0.5) else "importance"
         self._books: Any = np.zeros(1, BOOK)
@@ -106,17 +96,10 @@ class BanditBase(Saveable, abc.ABC):
         self._founders = self._era = len(members)
         self._serials: Integers = np.arange(len(members), dtype=np.int64)
         self._evidence = _no_evidence(len(members))
-        self._pending: dict[int, Ticket] = {}
-        self._next_id = self._oldest = self._expired = 0
         self._generator = own_generator(seed)
         self._leader = Leader(
             potential, len(members), self._retune(), discount=discount, cushion=theory.CUSHION, hold=theory.HOLD
         )
-
-    def _as_missing(self, missing: Any) -> Any:
-        if isinstance(missing, str):
-            return one_of(missing, 'missing (a reward, or "drop"):', ["drop"])
-        return as_number(missing, "missing, the reward that silence means,", least=self._low, most=self._high)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:  # copied here, so that other threads may carry on while the state is written
@@ -164,32 +147,64 @@ class BanditBase(Saveable, abc.ABC):
     @property
     def wait(self) -> float | None:
         """How long feedback may take: in later decisions, or in a `Store` in seconds."""
-        return self._wait
+        return self._pending.wait
 
     @property
-    def missing(self) -> float | Literal["drop"] | None:
+    def missing(self) -> Missing:
         """The reward that silence means, or "drop"."""
-        return self._missing
+        return self._pending.missing
 
     @property
     def pending(self) -> int:
         """How many decisions await feedback."""
-        return len(self._pending)
+        return len(self._pending.tickets)
 
     @property
     def expired(self) -> int:
         """How many decisions were settled by the `missing` rule."""
-        return self._expired
+        return self._pending.expired
+
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments as they now stand, apart from the seed."""
+        book = self._books[0]
+        return {
+            "arms": self.arms, "potential": self._potential, "scale": self._tuning, "estimator": self.estimator,
+            "bounds": self.bounds, "floor": float(book.floor), "discount": float(self._leader.state.discount),
+            "wait": self.wait, "missing": self.missing, "resampling_cap": int(book.cap),
+        }  # fmt: skip
+
+    def configure(self, **options: Any) -> None:
+        """Change any of `floor`, `wait` and `missing`. What has been learnt stays, and pending decisions obey."""
+        if fixed := options.keys() - _CHANGEABLE:
+            raise ValueError(f"only floor, wait and missing can be changed, not {min(fixed)}")
+        with self._lock:
+            new = self.options() | options
+            floor = as_number(new["floor"], "floor", least=0, most=1 / len(self._arms))
+            self._pending.set_rule(new["wait"], new["missing"], self.bounds)
+            self._set_floor(floor)
+
+    def _set_floor(self, floor: float) -> None:
+        book = self._books[0]
+        self._changed |= bool(book.issued and floor != book.floor)
+        book.floor = floor
+
+    def count_wait_in_seconds(self) -> None:
+        """Count `wait` in seconds, as a store does. `choose` and `run` then settle the decisions that are overdue."""
+        with self._lock:
+            if self.wait is not None:
+                self._pending.count_seconds()
 
     def update(self, decision: int | Decision, loss: float | None = None, *, reward: float | None = None) -> None:
         """Give the loss or the reward of a decision, by its id, at any later time and in any order."""
-        unit_loss, pending = self.unit_loss(loss, reward), self._pending
+        unit_loss = self.unit_loss(loss, reward)
         self._lock.acquire()  # twice as quick as a with statement
         try:
-            if type(decision) is not int or decision not in pending:
-                decision = self._pending_id(decision)
-            self.settle(pending[decision], unit_loss)
-            del pending[decision]
+            pending = self._pending
+            tickets = pending.tickets
+            if type(decision) is not int or decision not in tickets or pending.made_at:
+                decision = pending.id_of(decision)
+            self.settle(tickets[decision], unit_loss)
+            del tickets[decision]
         finally:
             self._lock.release()
 
@@ -200,14 +215,14 @@ class BanditBase(Saveable, abc.ABC):
         if (losses is None) == (rewards is None):
             raise ValueError("give exactly one of losses and rewards")
         with self._lock:
-            ids = [self._pending_id(decision) for decision in decisions]
+            ids = [self._pending.id_of(decision) for decision in decisions]
             if len(set(ids)) < len(ids):
                 raise UnknownDecision("a decision is listed twice in the batch")
             given = as_floats(rewards if losses is None else losses, "the feedback", (len(ids),)).tolist()  # type: ignore[arg-type]
             values = [self.unit_loss(None, x) if losses is None else self.unit_loss(x, None) for x in given]
             for decision, value in zip(ids, values, strict=True):
-                self.settle(self._pending[decision], value)
-                del self._pending[decision]
+                self.settle(self._pending.tickets[decision], value)
+                del self._pending.tickets[decision]
 
     def unit_loss(self, loss: float | None, reward: float | None) -> float:
         """Check a loss or a reward, and map it to a loss in [0, 1]."""
@@ -229,48 +244,20 @@ class BanditBase(Saveable, abc.ABC):
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket that `issue` gave. The two serve callers who keep their own pending decisions."""
 
-    def _pending_id(self, decision: Any) -> int:
-        number = decision.id if isinstance(decision, Decision) else decision
-        is_whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
-        if not is_whole or not 0 <= number < self._next_id:
-            raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
-        if number not in self._pending:
-            late = f", or it expired after wait={self._wait:g} later decisions" if self._wait is not None else ""
-            raise UnknownDecision(f"decision {number} is not pending: it has already had its feedback{late}")
-        return int(number)
+    def drop(self, ticket: Ticket) -> None:
+        """Give a ticket back that will have no feedback."""
 
     def _most_pending(self) -> int:
         return MOST_PENDING
 
     def _make_room(self) -> None:
         """Before a decision: settle those that have waited too long, or the oldest if too many wait."""
-        if self._wait is not None:
-            while self._oldest < self._next_id - self._wait:
-                self._expire_oldest()
-            return
-        while len(self._pending) >= self._most_pending():
-            if self._missing is None:
-                raise ValueError(
-                    f"{len(self._pending):,} decisions await feedback, which is the limit; "
-                    "if some never get any, create the bandit with wait and missing"
-                )
-            self._expire_oldest()
-
-    def _expire_oldest(self) -> None:
-        if self._oldest in self._pending:
-            if self._missing != "drop":
-                self.settle(self._pending[self._oldest], self.unit_loss(None, self._missing))
-            del self._pending[self._oldest]
-            self._expired += 1
-        self._oldest += 1
-
-    def _decide(self, issued: tuple[Name, Ticket]) -> Decision:
-        number = self._next_id
-        self._next_id = number + 1
-        if not self._pending:
-            self._oldest = number
-        arm, self._pending[number] = issued
-        return _new_decision(Decision, (number, arm, issued[1][1]))
+        for ticket in self._pending.expiring(self._most_pending()):
+            missing = self._pending.missing
+            if missing == "drop":
+                self.drop(ticket)
+            else:
+                self.settle(ticket, self.unit_loss(None, missing))
 
     def _mask(self, allowed: Iterable[Any] | None) -> Flags:
         flags = EVERY_ARM if allowed is None else self._arms.mask(allowed, "allowed")
@@ -295,8 +282,7 @@ class BanditBase(Saveable, abc.ABC):
     def _run(self, play: Callable[..., None], table: Any, flags: Flags, effort: int, *others: Floats) -> Trace:
         """Play a checked table by `play(rounds, allowed, losses, low, width, choices, chances, suffered)`."""
         choices, chances, suffered = np.empty(len(table), dtype=np.int64), np.empty(len(table)), np.empty(len(table))
-        before = (self._pending, self._next_id, self._oldest, self._expired)
-        self._pending = self._pending if self._wait is None else dict(self._pending)
+        before = self._pending.checkpoint()
         try:
             with self._all_or_nothing(*others):
                 for chunk, rows in chunks_of(table, effort):
@@ -308,21 +294,19 @@ class BanditBase(Saveable, abc.ABC):
                             part, read_only(flags[part] if len(flags) > 1 else flags), read_only(rows[:count]),
                             self._low, self._high - self._low, choices[part], chances[part], suffered[part],
                         )  # fmt: skip
-                        start, rows, self._next_id = part.stop, rows[count:], self._next_id + count
+                        start, rows = part.stop, rows[count:]
+                        self._pending.next_id += count
                 self._masked |= not flags.all()
         except BaseException:
-            self._pending, self._next_id, self._oldest, self._expired = before
+            self._pending = before
             raise
         return Trace(losses=suffered, choices=choices, probabilities=chances)
 
     def _rounds_until_expiry(self) -> int:
         """Settle the decisions that have waited too long, and say how many more can be made before another has."""
-        if self._wait is not None:
-            while self._pending and (self._oldest not in self._pending or self._oldest < self._next_id - self._wait):
-                self._expire_oldest()
-            if self._pending:
-                return self._oldest + int(self._wait) + 1 - self._next_id
-        return sys.maxsize
+        if self.wait is not None:
+            self._make_room()
+        return self._pending.decisions_until_expiry()
 
     @contextlib.contextmanager
     def _all_or_nothing(self, *others: Floats) -> Iterator[None]:
@@ -411,7 +395,7 @@ class BanditBase(Saveable, abc.ABC):
         if self._leader.state.discount < 1:
             return None, "A discount has no guarantee in advance against a fixed choice."
         if self._changed:
-            return None, "No guarantee in advance is known once the arms or experts have changed."
+            return None, "No guarantee in advance is known once the arms or experts have changed, or the floor."
         scale = None if self._leader.self_tuned else self.scale
         return theory.promise(self._setting(), scale, int(self._books[0].issued), best_loss)
 

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from hedgerow.learners.bandits.pending import UnknownDecision
 from hedgerow.live.service.committer import Committer
 from hedgerow.live.store.errors import Conflict, StoreError, UnknownLearner
+from hedgerow.live.store.settling import Feedback
 from hedgerow.live.store.store import Store
 from hedgerow.live.store.stored import StoredBandit
 from hedgerow.support.checks import as_count
@@ -92,7 +93,7 @@ def _chances(learner: StoredBandit, advice: Any, allowed: Any) -> dict[str, Any]
 
 
 def _receipt(learner: StoredBandit, feedback: list[messages.Feedback]) -> dict[str, int]:
-    counted = sum(learner.update_each(item.row() for item in feedback))
+    counted = sum(learner._update_together([Feedback(*item.row()) for item in feedback]))
     return {"counted": counted, "repeated": len(feedback) - counted}
 
 

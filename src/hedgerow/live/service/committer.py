@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from hedgerow.live.store.database import Result
+from hedgerow.live.store.backend.database import Result
 from hedgerow.live.store.errors import StoreError
 from hedgerow.live.store.store import Store
 

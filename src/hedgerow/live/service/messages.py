@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.core.tuning import Tuned
-from hedgerow.live.store.stored import LONGEST_NAME
+from hedgerow.live.store.names import LONGEST_NAME
 
 MOST_ARMS, MOST_EXPERTS, MOST_FEEDBACK = 10_000, 1_000, 10_000
 

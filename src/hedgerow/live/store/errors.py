@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class StoreError(ValueError):
-    """The database cannot be used: it is full, damaged, held by another program, or not a store."""
+    """The database cannot be used: it is out of reach, full, damaged, held by another program, or not a store."""
 
 
 class UnknownLearner(ValueError, KeyError):

@@ -115,6 +115,10 @@ class BanditWithExperts(BanditBase):
         """The clipping threshold now."""
         return float(self._books[0].threshold)
 
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments as they now stand, apart from the seed."""
+        return {"experts": self.experts, **super().options(), "clip": self._clip}
+
     def expert_probabilities(self) -> Floats:
         """The weight of each expert."""
         with self._lock:
@@ -137,9 +141,9 @@ class BanditWithExperts(BanditBase):
         try:
             table = as_advice(advice, self._experts, self._arms)
             flags = EVERY_ARM if allowed is None else self._mask(allowed)
-            if self._pending:
+            if self._pending.tickets:
                 self._make_room()
-            return self._decide(self._issue(table, flags))
+            return self._pending.add(self._issue(table, flags))
         finally:
             self._lock.release()
 

@@ -111,9 +111,9 @@ class Bandit(BanditBase):
         self._lock.acquire()  # twice as quick as a with statement
         try:
             flags = EVERY_ARM if allowed is None else self._mask(allowed)
-            if self._pending:
+            if self._pending.tickets:
                 self._make_room()
-            return self._decide(self._issue(flags))
+            return self._pending.add(self._issue(flags))
         finally:
             self._lock.release()
 

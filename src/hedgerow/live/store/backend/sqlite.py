@@ -1,4 +1,4 @@
-"""The SQLite file behind a store: its schema, its transactions and its failures."""
+"""A store in an SQLite file: its locks, its transactions and its failures."""
 
 from __future__ import annotations
 
@@ -11,47 +11,16 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from hedgerow.live.store.backend import schema
+from hedgerow.live.store.backend.database import Database, Result, Row
+from hedgerow.live.store.backend.turns import FileLock, Turnstile
 from hedgerow.live.store.errors import StoreError
-from hedgerow.live.store.turns import FileLock, Turnstile
 from hedgerow.support.files import PathLike
+from hedgerow.support.sqlite import error_code, open_sqlite, run_patiently
 
-Result = TypeVar("Result")
-SCHEMA_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"hdgL")
-
-# A column with no type keeps a name as it was given, so the arm "007" does not become 7.
-# `step` counts a learner's events, and `roster` is the step at which its arms last changed.
-_SCHEMA = """
-CREATE TABLE learners (
-    learner INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE,
-    wait REAL, missing_loss REAL, missing_reward REAL
-);
-CREATE TABLE snapshots (
-    learner INTEGER NOT NULL, step INTEGER NOT NULL, made INTEGER NOT NULL, pending INTEGER NOT NULL,
-    expired INTEGER NOT NULL, roster INTEGER NOT NULL, state BLOB NOT NULL, UNIQUE (learner, step)
-);
-CREATE TABLE arm_changes (
-    learner INTEGER NOT NULL, step INTEGER NOT NULL, arm NOT NULL, label TEXT NOT NULL, joined INTEGER NOT NULL
-);
-CREATE INDEX labels ON arm_changes (learner, label);
-CREATE TABLE events (
-    learner INTEGER, step INTEGER, facts TEXT NOT NULL, numbers BLOB NOT NULL, checksum INTEGER NOT NULL,
-    PRIMARY KEY (learner, step)
-) WITHOUT ROWID;
-CREATE TABLE decisions (
-    learner INTEGER, id INTEGER, request_id TEXT, time REAL NOT NULL, arm NOT NULL, probability REAL NOT NULL,
-    roster INTEGER NOT NULL, available TEXT, step INTEGER NOT NULL,
-    status TEXT NOT NULL, loss REAL, reward REAL, settled_step INTEGER, PRIMARY KEY (learner, id)
-) WITHOUT ROWID;
-CREATE UNIQUE INDEX requests ON decisions (learner, request_id) WHERE request_id IS NOT NULL;
-CREATE TABLE pending (
-    learner INTEGER, time REAL, id INTEGER, facts TEXT NOT NULL, numbers BLOB NOT NULL, checksum INTEGER NOT NULL,
-    PRIMARY KEY (learner, time, id)
-) WITHOUT ROWID
-"""
-TABLES = ("learners", "snapshots", "arm_changes", "events", "decisions", "pending")
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is held by another program; close that program and try again",
@@ -65,26 +34,23 @@ _CAUSES = {
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
 
 
-def _code(error: sqlite3.Error) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
-
-
-class Database:
+class SQLite(Database):
     """One connection, which threads take in turn. Writers in all processes queue at two lock files beside it."""
+
+    has_one_writer = True
 
     def __init__(self, path: PathLike, timeout: float, create: bool) -> None:
         self._connection: sqlite3.Connection | None = None
         self.name, self.path, self._timeout = os.fspath(path), Path(path).resolve(), timeout
+        self.location = self.path
         self._files = [FileLock(Path(f"{self.path}-{role}")) for role in ("gate", "turn")]
         self._turn = threading.RLock()
         self._processes, self._threads = Turnstile(*self._files), Turnstile(threading.RLock(), self._turn)
         self._changes: int | None = None
         self._owner: int | None = None
-        self._mode = "rwc" if create else "rw"
+        self._may_create = create
         if self.name in ("", ":memory:"):
             raise StoreError("a store needs the path of a file; a bandit on its own lives in memory")
-        self.rollbacks = 0
-        """How often changes were undone. Whatever was cached before the last time is stale."""
         with _registry_lock:
             _databases.add(self)
         try:
@@ -92,66 +58,98 @@ class Database:
         except BaseException:
             self.close()
             raise
-        self._mode = "rw"
+        self._may_create = False
 
     def _prepare(self, create: bool) -> None:
-        application, version, tables = self.read(_IDENTITY)[0]
-        if create and not (application or version or tables):
-            self.read("PRAGMA journal_mode = WAL")
-            with self.batch():
-                if not self.run(_IDENTITY)[0][2]:  # another process may have come first
-                    for statement in _SCHEMA.split(";"):
-                        self.run(statement)
-                    self.run(f"PRAGMA application_id = {APPLICATION_ID}")
-                    self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
-        elif application != APPLICATION_ID:
+        application, version, tables = self.run(_IDENTITY)[0]
+        is_new = create and not (application or version or tables)
+        if application != APPLICATION_ID and not is_new:
             raise StoreError(f"{self.name} is not a hedgerow store")
-        else:
-            self._check_version(version)
-            if create:
-                self.read("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting
+        self._accept_version(version)
+        if create:
+            self.run("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting too
+        if is_new:
+            self.write("", lambda: None)
 
-    def _check_version(self, version: int) -> None:
-        if version > SCHEMA_VERSION:
-            raise StoreError(f"{self.name} has schema version {version}; upgrade hedgerow to open it")
+    def _upgrade(self) -> None:
+        """Commit today's schema, and begin again."""
+        for statement in schema.upgrade(self.version, schema.SQLITE):
+            self.run(statement)
+        self.run(f"PRAGMA application_id = {APPLICATION_ID}")
+        self.run(f"PRAGMA user_version = {schema.VERSION}")
+        self.run("COMMIT")
+        self.version = schema.VERSION
+        self.run("BEGIN IMMEDIATE")
 
     def _check_fork(self) -> None:
         if self.path in _forked_in_batch:
             raise StoreError(f"{self.name} cannot be used by a process that was forked within a batch; fork outside it")
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, deadline: float) -> sqlite3.Connection:
         self._check_fork()
-        address = f"{self.path.as_uri()}?mode={self._mode}"
-        connection = sqlite3.connect(address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False)
+        connection = open_sqlite(self.path, create=self._may_create)
         try:
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cell_size_check = ON")
+            for setting in ("synchronous = FULL", "fullfsync = ON", "cell_size_check = ON"):
+                run_patiently(connection, f"PRAGMA {setting}", deadline=deadline)
         except BaseException:
             connection.close()
             raise
         self._connection = connection
         return connection
 
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"{self.name} {_CAUSES.get(error_code(error), 'is damaged')} ({error})")
+
     def run(self, statement: str, values: Sequence[Any] = (), since: float | None = None) -> list[Any]:
-        """The rows of a statement. The caller has the turn. Another program is waited for until `since` + timeout."""
-        while True:
-            try:
-                return (self._connection or self._connect()).execute(statement, values).fetchall()
-            except sqlite3.Error as error:
-                since = since or time.monotonic()
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > since + self._timeout:
-                    raise StoreError(f"{self.name} {_CAUSES.get(_code(error), 'is damaged')} ({error})") from None
-                time.sleep(0.002)
-
-    def read(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        """`run`, at any time. It does not wait for other processes' writers."""
+        """Another program is waited for until `since` + timeout. A read does not wait for other processes' writers."""
         with self._turn:
-            return self.run(statement, values)
+            deadline = (since or time.monotonic()) + self._timeout
+            try:
+                return run_patiently(self._connection or self._connect(deadline), statement, values, deadline=deadline)
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
 
-    def write(self, work: Callable[[], Result]) -> Result:
-        """Do the work all or nothing. It is on the disk on return, unless a `batch` is open.
+    def _run_for_each(self, statement: str, rows: Sequence[Row]) -> None:
+        try:
+            self._alive().executemany(statement, rows)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
 
-        This is no context manager, because Ctrl-C can strike between one and its block, and leave the lock held.
-        """
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._run_for_each(f"INSERT INTO {table} ({', '.join(rows[0])}) VALUES (:{', :'.join(rows[0])})", rows)
+
+    def update(self, table: str, key: Sequence[str], rows: Sequence[Row]) -> None:
+        if rows:
+            settings = ", ".join(f"{column} = :{column}" for column in rows[0] if column not in key)
+            matches = " AND ".join(f"{column} = :{column}" for column in key)
+            self._run_for_each(f"UPDATE {table} SET {settings} WHERE {matches}", rows)
+
+    def now(self) -> float:
+        return time.time()
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[Database]:
+        with contextlib.closing(SQLite(self.path, self._timeout, False)) as view:
+            view.run("BEGIN")
+            view._accept_version(view.run("PRAGMA user_version")[0][0])
+            yield view
+
+    def copy_file(self, path: PathLike) -> None:
+        """Write all that is committed to an empty file. A connection of its own holds no thread up."""
+        with contextlib.closing(SQLite(self.path, self._timeout, False)) as source:
+            source.run("VACUUM INTO ?", (os.fspath(path),))
+
+    def shrink(self) -> None:
+        try:
+            self._begin()
+            self._commit()  # VACUUM runs in no transaction, but it still needs the turn
+            self.run("VACUUM")
+            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._end()
+
+    def write(self, learner: str, work: Callable[[], Result]) -> Result:
         if self._owner == threading.get_ident():
             with self._savepoint():
                 return work()
@@ -169,7 +167,6 @@ class Database:
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
-        """`write` for a block."""
         if self._owner == threading.get_ident():
             with self._savepoint():
                 yield
@@ -194,7 +191,9 @@ class Database:
             raise StoreError(f"{self.name} cannot be locked ({error})") from None
         _writers[self.path] = me
         self.run("BEGIN IMMEDIATE", since=arrival)
-        self._check_version(self.run("PRAGMA user_version")[0][0])  # a later release may have upgraded the file since
+        self._accept_version(self.run("PRAGMA user_version")[0][0])  # a later release may have upgraded the file since
+        if self.version < schema.VERSION:
+            self._upgrade()
         self._changes = self._alive().total_changes
 
     def _commit(self) -> None:
@@ -240,7 +239,6 @@ class Database:
         self.run("RELEASE part")
 
     def close(self) -> None:
-        """Let go of the files. They are opened again if they are needed."""
         if self._owner == threading.get_ident():
             raise StoreError("a store cannot be closed within a batch")
         with self._turn:
@@ -263,7 +261,7 @@ class Database:
         self._disconnect()  # the parent keeps the file locks, and they no longer outlive it
 
 
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_databases: weakref.WeakSet[SQLite] = weakref.WeakSet()
 _writers: dict[Path, int] = {}
 _forked_in_batch: set[Path] = set()
 _registry_lock, _paused = threading.Lock(), contextlib.ExitStack()
