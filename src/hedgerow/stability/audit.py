@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
-from hedgerow.learners.bandits.base import BanditBase
+from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.convex.followers import PotentialFollower
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.stability.distributions import audit_bandit, audit_full_information
@@ -69,7 +69,7 @@ def audit(
         raise ValueError("give a delta above 0 or a gamma above 1; no divergence has both")
     if advice is not None and not isinstance(learner, BanditWithExperts):
         raise ValueError("only a BanditWithExperts takes advice")
-    if isinstance(learner, BanditBase):
+    if isinstance(learner, LeaderBandit):
         return audit_bandit(learner, request)
     if isinstance(learner, RegularizedLeader) and isinstance(learner.follower, PotentialFollower):
         return audit_full_information(learner.follower.experts, request, learner)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
-from hedgerow.learners.bandits.base import BanditBase
+from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.core.leader import Leader
 from hedgerow.learners.core.roster import Name, Roster
 from hedgerow.learners.experts.experts import Experts
@@ -63,7 +63,7 @@ def _precision(request: Request, usual: Precision) -> Precision:
     return usual if request.tolerance is None else Precision(max(request.tolerance, usual.relative), request.tolerance)
 
 
-def _core_of(learner: Experts | BanditBase) -> Rule:
+def _core_of(learner: Experts | LeaderBandit) -> Rule:
     """The full-information leader inside one of our learners, at this round's scale."""
     leader = learner.leader
     return Rule(functools.partial(leader.potential.probabilities, scale=leader.scale), leader.lags(), leader.scale)
@@ -162,7 +162,7 @@ def _lecture_checks(
         )
 
 
-def audit_bandit(original: BanditBase, request: Request) -> Audit:
+def audit_bandit(original: LeaderBandit, request: Request) -> Audit:
     """Audit the leader inside one of our bandits, on the estimates that a run feeds it, as Lemma 4.1 requires."""
     bandit: Any = copy.deepcopy(original)
     leader, (low, high) = bandit.leader, bandit.bounds
@@ -209,7 +209,7 @@ def audit_bandit(original: BanditBase, request: Request) -> Audit:
     return run.result(original, terms.name, falling_choice(terms.gamma), regrets, lookahead, bounds)
 
 
-def _advice(bandit: BanditBase, request: Request, rounds: int) -> list[tuple[Any, ...]]:
+def _advice(bandit: LeaderBandit, request: Request, rounds: int) -> list[tuple[Any, ...]]:
     if not isinstance(bandit, BanditWithExperts):
         return [()] * rounds
     if request.advice is None:

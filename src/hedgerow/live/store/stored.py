@@ -216,8 +216,8 @@ class StoredBandit:
         """The learner's certificate."""
 
         def certify(replica: Replica) -> BanditCertificate:
-            learner: BanditBase = replica.learner
-            return learner.certificate(confidence=confidence, best_loss=best_loss)
+            certificate: BanditCertificate = replica.learner.certificate(confidence=confidence, best_loss=best_loss)
+            return certificate
 
         return self._current(certify)
 

@@ -15,7 +15,8 @@ from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.advice import kernels
 from hedgerow.learners.bandits.advice.kernels import ASLEEP, HEADER, PLAYED
 from hedgerow.learners.bandits.advice.reading import as_advice, as_run_advice
-from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase, refuse_unit_loss
+from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, refuse_unit_loss
+from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.bandits.pending import Decision, Ticket
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
@@ -26,7 +27,7 @@ from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Flags, Floats, Seed, as_number
 
 
-class BanditWithExperts(BanditBase):
+class BanditWithExperts(LeaderBandit):
     """Choose among arms on the advice of experts, hearing only the loss of the arm chosen.
 
     Its regret is against the best expert, and grows with the number of arms but only with the logarithm of the
@@ -45,7 +46,7 @@ class BanditWithExperts(BanditBase):
     """
 
     _saved: ClassVar[Fields] = {"experts": "_experts", "clip": "_clip", "departed": "_departed"}
-    _transient = (*BanditBase._transient, "_draw", "_learn", "_per_arm", "_awake", "_has_baselines")
+    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_per_arm", "_awake", "_has_baselines")
 
     def __init__(
         self, experts: Members, arms: Members, *, potential: Potential | str = "shannon",

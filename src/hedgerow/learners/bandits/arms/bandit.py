@@ -13,7 +13,8 @@ from hedgerow.compiled.jit import bind, read_only
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
 from hedgerow.learners.bandits.arms.copies import BanditCopies
-from hedgerow.learners.bandits.base import EVERY_ARM, BanditBase, refuse_unit_loss
+from hedgerow.learners.bandits.base import EVERY_ARM, refuse_unit_loss
+from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.bandits.pending import Decision, Ticket, locate
 from hedgerow.learners.bandits.sampling import new_tree
 from hedgerow.learners.core.certificate import Trace
@@ -28,7 +29,7 @@ from hedgerow.support.checks import Flags, Floats, Seed
 _UNLISTED = np.zeros(0)
 
 
-class Bandit(BanditBase):
+class Bandit(LeaderBandit):
     """Choose among arms, hearing only the loss of the arm chosen. It is safe to share between threads.
 
     The default is Tsallis-INF, self-tuned, whose expected regret is O(√(K T)) on any losses, given prompt feedback.
@@ -56,7 +57,7 @@ class Bandit(BanditBase):
 
     __slots__ = ("_draw", "_intact", "_learn")
     _saved: ClassVar[Fields] = {"tree": "_tree"}
-    _transient = (*BanditBase._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
+    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
 
     def __init__(
         self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
