@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from scipy.special import cython_special
@@ -105,3 +106,22 @@ def test_a_piece_keeps_its_order_inside_a_kernel_that_may_reorder():
 @pytest.mark.parametrize("name", ["gammainc", "gammaincc"])
 def test_scipys_functions_have_the_signature_that_kernels_call_them_by(name):
     assert '"double (double, double, int __pyx_skip_dispatch)"' in repr(cython_special.__pyx_capi__[name])
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[: len(content) // 2], lambda content: bytes(len(content))])
+def test_a_damaged_cache_is_compiled_again(damage, tmp_path, monkeypatch):
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert lean_kernel(double)(2) == 4
+    for pattern in ("*.nbc", "*.nbi"):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(damage(file.read_bytes()))
+        assert lean_kernel(double)(2) == 4
+
+
+def test_a_change_in_numbas_private_hooks_is_not_hidden(monkeypatch):
+    monkeypatch.delattr(numba.core.caching.Cache, "_load_overload")
+    with pytest.raises(AttributeError, match="_load_overload"):
+        lean_kernel(lambda x: x)(1)

@@ -229,3 +229,14 @@ def test_state_does_not_grow_and_weights_are_kept_only_on_request():
     size = len(pickle.dumps(learner))
     assert learner.run(np.tile(LOSSES, (500, 1))).weights is None
     assert len(pickle.dumps(learner)) == size
+
+
+@every_potential
+@pytest.mark.parametrize("size", [1e-320, 1e-300, 1e-205, 1e-195, 1e-170, 1e-158, 1e-141, 1e-139, 1e90])
+@pytest.mark.parametrize("scale", [None, 1e-100])
+def test_the_guarantee_holds_in_any_units(potential, size, scale):
+    for losses in (LOSSES, np.tile([0.0, 1, 1, 1, 1], (60, 1)), np.tile(np.eye(5), (12, 1))):
+        learner = hr.Experts(5, potential=potential, scale=scale)
+        learner.run(size * losses)
+        certificate = learner.certificate()
+        assert certificate.regret <= certificate.bound <= certificate.guarantee * (1 + 1e-7)

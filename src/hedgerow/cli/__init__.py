@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from hedgerow.cli.audit import audit
 from hedgerow.cli.combine import combine
@@ -14,8 +15,25 @@ from hedgerow.cli.evaluate import evaluate
 from hedgerow.cli.reproduce import reproduce
 from hedgerow.cli.serve import serve
 from hedgerow.cli.simulate import simulate
+from hedgerow.support.text import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_types_of_switches(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _hide_types_of_switches(command: Any, context: Any) -> None:
+    """Typer's help shows `--version <bool>`, as if it took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _hide_types_of_switches(inner, context)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(combine)
 app.command()(simulate)
 app.command()(audit)
@@ -46,4 +64,4 @@ def main() -> None:
     except (ValueError, OSError, ModuleNotFoundError) as error:
         named = isinstance(error, OSError) and error.filename and error.strerror
         message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
-        sys.exit("error: " + " ".join(message.splitlines()))
+        sys.exit("error: " + printable(" ".join(message.splitlines())))

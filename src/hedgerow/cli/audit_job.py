@@ -107,8 +107,8 @@ def _losses(table: Table, ignore: list[str], learner: Any = None) -> Floats:
     names, frame = getattr(learner, "arms", None) or getattr(learner, "experts", None), table.frame
     with table.naming_errors():
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
-            for name in sorted(set(names) - set(frame.columns)):
-                raise CellError(f"there is no column for the learner's {name!r}")
+            if absent := set(names) - set(frame.columns):
+                raise CellError(f"there is no column for the learner's {min(absent)!r}")
             frame, ignore = frame.select(names), []
         return losses_of(frame, (-LARGEST, LARGEST), ignore)._table
 

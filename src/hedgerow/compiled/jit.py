@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import pickle
 import re
 import sys
 from collections.abc import Callable
@@ -24,6 +25,8 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "rea
 _INLINE = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from hedgerow((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
+_UNUSABLE_FILE = (OSError, EOFError, pickle.UnpicklingError)
+"""An unwritable or damaged cache only means compiling again. Any other error means that Numba has changed."""
 _bound: dict[Any, Any] = {}
 
 
@@ -101,7 +104,10 @@ class _SourceAwareCache(NullCache):  # type: ignore[misc]
         self._stamp = _stamp(Path(function.__code__.co_filename))
 
     def _open(self, signature: Any, context: Any) -> Any:
-        cache = FunctionCache(self._function)
+        try:
+            cache = FunctionCache(self._function)
+        except RuntimeError as error:  # how Numba says that no folder can be written
+            raise OSError(error) from error
         variant = repr((signature, context.codegen().magic_tuple(), numba.config.BOUNDSCHECK))
         name = f"{cache._impl.filename_base}.{self._stamp}.{_digest(variant.encode())}"
         cache._cache_file = IndexDataCacheFile(cache.cache_path, name, self._stamp)
@@ -109,17 +115,16 @@ class _SourceAwareCache(NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         found = None
-        # No usable cache, whether unwritable or damaged, only means compiling again.
-        with contextlib.suppress(Exception):
-            # The public method would first import all that compiling needs: a quarter of a second.
-            rtsys.initialize(context)
+        # The public method would first import all that compiling needs: a quarter of a second.
+        rtsys.initialize(context)
+        with contextlib.suppress(*_UNUSABLE_FILE):
             found = self._open(signature, context)._load_overload(signature, context)
         if found is None:
             _announce()
         return found
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(*_UNUSABLE_FILE):
             cache = self._open(signature, compiled.target_context)
             for old in Path(cache.cache_path).glob(cache._impl.filename_base.partition("-")[0] + "-*.nb[ic]"):
                 if self._stamp not in old.name:

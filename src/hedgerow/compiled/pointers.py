@@ -103,6 +103,24 @@ def _address_of(typing: Any, data: Any) -> Any:
     return numba.int64(data), codegen
 
 
+def record_reader(dtype: np.dtype[Any]) -> Callable[[int], Any]:
+    """For kernels: a function from an address to the record of this type that is there."""
+
+    def python_record_at(address: int) -> Any:
+        return np.ctypeslib.as_array((ctypes.c_uint8 * dtype.itemsize).from_address(int(address))).view(dtype)[0]
+
+    def record_at(typing: Any, address: Any) -> Any:
+        kind = numba.from_dtype(dtype)
+
+        def codegen(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            return builder.inttoptr(given[0], context.get_value_type(kind))
+
+        return kind(numba.int64), codegen
+
+    reader: Callable[[int], Any] = python_record_at if numba.config.DISABLE_JIT else intrinsic(record_at)
+    return reader
+
+
 def python_floats_at(address: int, count: int) -> Floats:
     """The array that starts at an address. Its owner must outlive it."""
     return np.ctypeslib.as_array((ctypes.c_double * int(count)).from_address(int(address)))

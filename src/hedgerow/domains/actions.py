@@ -161,8 +161,8 @@ class SpanningTrees(CompiledActions):
         numbers, left, right = _number(edges)
         tails, heads = np.concatenate((left, right)), np.concatenate((right, left))
         names = list(numbers)
-        for apart in np.setdiff1d(np.arange(len(names)), _reached(len(names), tails, heads, 0)):
-            raise ValueError(f"the graph has no spanning tree: nothing joins {names[0]!r} to {names[apart]!r}")
+        if len(apart := np.setdiff1d(np.arange(len(names)), _reached(len(names), tails, heads, 0))):
+            raise ValueError(f"the graph has no spanning tree: nothing joins {names[0]!r} to {names[apart[0]]!r}")
         self.kind, self.items = search.TREE, len(left)
         self.size = as_count(len(names), "the number of nodes", least=2) - 1
         self._link(len(names), tails, heads, np.tile(np.arange(self.items), 2))
@@ -222,7 +222,8 @@ class Actions(ActionSet):
 
     def cheapest(self, costs: Floats) -> Integers:
         answer = as_floats(self.minimiser(costs.copy()), "the minimiser's action", (self.items,))
-        for item in np.flatnonzero((answer != 0) & (answer != 1)):
+        if (invalid := (answer != 0) & (answer != 1)).any():
+            item = invalid.argmax()
             raise ValueError(f"the minimiser returned an invalid action: entry {item} is {answer[item]:g}, not 0 or 1")
         action, ones = answer.astype(np.int64), np.count_nonzero(answer)
         if ones > self.size or (self.same_size and ones < self.size):

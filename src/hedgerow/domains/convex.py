@@ -149,7 +149,8 @@ class Box(CompiledRegion):
         for row, (name, values) in enumerate((("low", low), ("high", high))):
             limits[row] = require_finite(as_floats(values, name, (dim,) if np.ndim(values) else ()), name)
         as_number(np.abs(limits).max(), "the box's largest coordinate", most=LARGEST_COORDINATE)
-        for i in np.flatnonzero(limits[0] > limits[1]):
+        if (crossed := limits[0] > limits[1]).any():
+            i = crossed.argmax()
             raise ValueError(f"the box is empty: low[{i}] = {limits[0, i]:g} is above high[{i}] = {limits[1, i]:g}")
         super().__init__(limits, math.hypot(*np.abs(limits).max(axis=0)), math.dist(*limits))
 

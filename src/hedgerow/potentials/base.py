@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.compiled.pointers import raise_failure
+from hedgerow.compiled.pointers import python_address_of, raise_failure
 from hedgerow.potentials.contract import LEVEL, SOLVER, VALUE, evaluate
 from hedgerow.saving.archive import Storable
 from hedgerow.support.checks import (
@@ -43,12 +43,12 @@ class Constants(NamedTuple):
         return self.hazard * self.reach
 
 
-class Solver(NamedTuple):
+class Solver:
     """A potential as kernels call it: a `SOLVER` routine, its parameters, and whatever those point to."""
 
-    routine: Any
-    parameters: Floats
-    keeps_alive: Any = None
+    def __init__(self, routine: Any, parameters: Any, keeps_alive: Any = None) -> None:
+        self.routine, self.parameters, self._keeps_alive = routine, parameters, keeps_alive
+        self.parameters_address = python_address_of(parameters)
 
 
 class Potential(Storable, abc.ABC):
@@ -83,7 +83,7 @@ class Potential(Storable, abc.ABC):
         scale = as_number(scale, "scale", above=0, least=1e-200)
         solver, probabilities, memo = solver_for(self, len(losses)), np.empty(len(losses)), np.zeros(2)
         memo[LEVEL] = -math.inf
-        if not evaluate(solver.routine.address, solver.parameters, losses, scale, probabilities, memo):
+        if not evaluate(solver.routine.address, solver.parameters_address, losses, scale, probabilities, memo):
             require_finite(losses, "cumulative_losses")
             raise_failure(f"{self!r} gave no finite probabilities")
         return float(memo[VALUE]), probabilities

@@ -25,12 +25,12 @@ def lag_of(loss: float, least: float, rate: float) -> float:
 
 
 @lean_kernel
-def evaluate(solver: int, parameters: Floats, losses: Floats, scale: float, out: Floats, memo: Floats) -> bool:
+def evaluate(solver: int, parameters: int, losses: Floats, scale: float, out: Floats, memo: Floats) -> bool:
     """Write the probabilities to `out` and the value to `memo`. False if the losses or the result are not finite."""
     if not all_valid(losses):
         return False
     least, count = least_of(losses), len(losses)
-    lags = (address_of(parameters), address_of(losses), count, least, 1 / scale)
+    lags = (parameters, address_of(losses), count, least, 1 / scale)
     start = memo[LEVEL]
     total = call_solver(solver, (*lags, address_of(out), address_of(memo), 1))
     if memo[LEVEL] != start:  # an iterative solver polishes its root on a second call

@@ -83,7 +83,8 @@ class Noise(_UsersPotential, Perturbation):
         self._panels = functools.lru_cache(256)(self._law.panels)
 
     def __repr__(self) -> str:
-        return f"Noise({self._law.name}{f', hazard={self._hazard:g}' * (self._hazard < math.inf)})"
+        stated = f", hazard={self._hazard:g}" if self._hazard < math.inf else ""
+        return f"Noise({self._law.name}{stated})"
 
     def constants(self, experts: int) -> Constants:
         return Constants(1.0, self._hazard, self._panels(experts).reach, self._hazard)
@@ -125,7 +126,7 @@ class Separable(_UsersPotential):
         self._curve, self._gamma, self._hazard = curve, gamma, checked
 
     def __repr__(self) -> str:
-        stated = f", hazard={self._hazard:g}, gamma={self._gamma:g}" * (self._hazard < math.inf)
+        stated = f", hazard={self._hazard:g}, gamma={self._gamma:g}" if self._hazard < math.inf else ""
         return f"Separable({getattr(self._curve.function, '__name__', 'f')}{stated})"
 
     def constants(self, experts: int) -> Constants:

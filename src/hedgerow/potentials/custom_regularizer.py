@@ -54,8 +54,8 @@ class Curve(Storable):
                 f"function and derivative must map an array to an array, as np.log does: {error}"
             ) from error
         finite = (np.abs(values) < 1e290) & (np.abs(slopes) < 1e290)
-        for point in points[~finite & (points > 1e-30) & (points < 1)][-1:]:
-            raise ValueError(f"the regularizer or its derivative is not finite at p = {point:.6g}")
+        if len(faults := points[~finite & (points > 1e-30) & (points < 1)]):
+            raise ValueError(f"the regularizer or its derivative is not finite at p = {faults[-1]:.6g}")
         points, values, slopes = points[finite], values[finite], slopes[finite]
         self.unit = abs(float(np.diff(np.interp([0.25, 0.75], points, slopes))[0]))
         self._require_convex(points, values, slopes)
@@ -65,9 +65,9 @@ class Curve(Storable):
         kept = np.concatenate([[True], clear[1:], [True]])
         self.points, self.slopes = points[kept], slopes[kept]
         bends = np.log(np.diff(self.slopes)[1:-1]) - np.log(np.diff(self.points)[1:-1])
-        for point in self.points[2:-2][np.abs(np.diff(bends)) > 0.5][-1:]:
+        if len(faults := self.points[2:-2][np.abs(np.diff(bends)) > 0.5]):
             raise ValueError(
-                f"the regularizer must be twice differentiable, but its curvature jumps at p = {point:.4g}"
+                f"the regularizer must be twice differentiable, but its curvature jumps at p = {faults[-1]:.4g}"
             )
 
     def value(self, points: Floats) -> Floats:
@@ -79,9 +79,9 @@ class Curve(Storable):
     def _require_convex(self, points: Floats, values: Floats, slopes: Floats) -> None:
         rises, steps = np.diff(slopes), np.diff(points)
         central = (points[1:] > 0.01) & (points[1:] < 0.99)
-        for point in points[1:][rises <= np.where(central, 0, -_ROUNDING * (np.abs(slopes[1:]) + self.unit))][-1:]:
+        if len(faults := points[1:][rises <= np.where(central, 0, -_ROUNDING * (np.abs(slopes[1:]) + self.unit))]):
             raise ValueError(
-                f"the regularizer must be strictly convex, but its derivative does not rise at p = {point:.6g}"
+                f"the regularizer must be strictly convex, but its derivative does not rise at p = {faults[-1]:.6g}"
             )
         excess = np.diff(values) - steps * slopes[:-1]
         slack = _ROUNDING * (np.abs(values[1:]) + self.unit + np.abs(steps * slopes[:-1]))

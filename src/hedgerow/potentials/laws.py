@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from hedgerow.compiled.jit import kernel
-from hedgerow.compiled.pointers import Routine, floats_at
+from hedgerow.compiled.pointers import Routine, floats_at, record_reader
 from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import Floats
 
@@ -100,16 +100,19 @@ def gaussian(shape: int, points: int, count: int, out: int) -> float:
 
 
 _call_incomplete_gamma = Routine(float, float, ctypes.c_int).call  # Cython adds a flag, which these two ignore
+GAMMA = np.dtype((np.record, [("k", "f8"), ("lower", "i8"), ("upper", "i8")]))
+"""The shape, and the addresses of SciPy's `gammainc` and `gammaincc`."""
+_gamma_at = record_reader(GAMMA)
 
 
 def gamma(shape: int, points: int, count: int, out: int) -> float:
-    """Parameters: k, and the addresses of SciPy's `gammainc` and `gammaincc`."""
     z, cdf, tail, density = _arrays(points, count, out)
-    k, lower, upper = floats_at(shape, 3)
+    parameters = _gamma_at(shape)
+    k, lower, upper = parameters.k, parameters.lower, parameters.upper
     constant = math.lgamma(k)
     for i in range(count):
         density[i] = fast_exp((k - 1) * fast_log(greater(z[i], 1e-300)) - z[i] - constant)
     for i in range(count):
-        small = _call_incomplete_gamma(int(lower if z[i] < k else upper), (k, lesser(z[i], 1e9), 0))
+        small = _call_incomplete_gamma(lower if z[i] < k else upper, (k, lesser(z[i], 1e9), 0))
         cdf[i], tail[i] = (small, 1 - small) if z[i] < k else (1 - small, small)
     return 0.0

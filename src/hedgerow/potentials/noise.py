@@ -45,8 +45,8 @@ class IntegratedNoise(Perturbation):
     _kinked: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def _law(self, experts: int) -> tuple[Any, tuple[float, ...]]:
-        """A `LAW` routine, and its parameters."""
+    def _law(self, experts: int) -> tuple[Any, Any]:
+        """A `LAW` routine, and its parameters: a tuple of floats, or a record array."""
 
     @abc.abstractmethod
     def _hazard(self, experts: int) -> float:
@@ -57,7 +57,7 @@ class IntegratedNoise(Perturbation):
         return 1.0
 
     def constants(self, experts: int) -> Constants:
-        hazard, reach = self._hazard(experts), float(solver_for(self, experts).parameters[quadrature.REACH])
+        hazard, reach = self._hazard(experts), float(solver_for(self, experts).parameters[0].reach)
         return Constants(gamma=1.0, hazard=hazard, reach=reach, curvature=hazard)
 
     def _reach(self, experts: int) -> float:
@@ -74,7 +74,7 @@ class IntegratedNoise(Perturbation):
         variable = np.logaddexp(0, logits) + self._kinked * LOG_2
         points = np.ascontiguousarray(self._from_exponential(variable, experts), dtype=np.float64)
         routine, parameters = self._law(experts)
-        shape, law = np.array([*parameters, 0.0]), np.empty((3, len(points)))
+        shape, law = np.array(parameters), np.empty((3, len(points)))
         arguments = (python_address_of(shape), python_address_of(points), len(points), python_address_of(law))
         if math.isnan(LAW.call_from_python(routine.address, arguments)):
             raise_failure(f"{self!r} has no finite law")
@@ -94,13 +94,14 @@ class IntegratedNoise(Perturbation):
         points, sizes, log_cdf = self._nodes(centre + width * np.sinh(stretch), experts)
         sizes *= width * np.cosh(stretch) * (right - left) / (count - 1)
 
-        routine, shape = self._law(experts)
-        fields = np.zeros(quadrature.NODES)
-        fields[quadrature.LAW_ADDRESS], fields[quadrature.NODE_COUNT] = routine.address, count
-        fields[quadrature.BASELINE] = sizes @ -np.expm1(experts * log_cdf)
-        fields[quadrature.REACH], fields[quadrature.KINKED] = self._reach(experts), self._kinked
-        fields[quadrature.SHAPE : quadrature.SHAPE + len(shape)] = shape
-        return Solver(SOLVER.compiled(quadrature.solve_noise), np.concatenate([fields, points, sizes]), routine)
+        routine, law_parameters = self._law(experts)
+        shape, parameters = np.array(law_parameters), np.zeros(1, quadrature.PARAMETERS)
+        noise = parameters[0]
+        noise.law, noise.law_parameters = routine.address, python_address_of(shape)
+        noise.nodes, noise.sizes, noise.count = python_address_of(points), python_address_of(sizes), count
+        noise.baseline = sizes @ -np.expm1(experts * log_cdf)
+        noise.reach, noise.kinked = self._reach(experts), self._kinked
+        return Solver(SOLVER.compiled(quadrature.solve_noise), parameters, (routine, shape, points, sizes))
 
 
 def log_cdf_of(variable: Floats) -> Floats:

@@ -48,11 +48,11 @@ class Gamma(IntegratedNoise):
     def __post_init__(self) -> None:
         _check_shape(self, "below 1 the hazard rate is unbounded", least=1, most=LARGEST_SHAPE)
 
-    def _law(self, experts: int) -> tuple[Any, tuple[float, ...]]:
+    def _law(self, experts: int) -> tuple[Any, Any]:
         if self.shape == 1:
             return LAW.compiled(laws.exponential), ()
         tails = (get_cython_function_address("scipy.special.cython_special", f) for f in ("gammainc", "gammaincc"))
-        return LAW.compiled(laws.gamma), (self.shape, *tails)
+        return LAW.compiled(laws.gamma), np.array([(self.shape, *tails)], laws.GAMMA)
 
     def _from_exponential(self, variable: Floats, experts: int) -> Floats:
         if self.shape == 1:

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from hedgerow.compiled.jit import inline
-from hedgerow.compiled.pointers import Routine, address_of, floats_at
+from hedgerow.compiled.pointers import Routine, address_of, floats_at, record_reader
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.potentials.contract import VALUE, lag_of
 from hedgerow.support.checks import Floats
@@ -25,8 +25,16 @@ _call_law = LAW.call
 
 BLOCK = 32
 """Nodes are taken this many at a time, from the right."""
-# The parameters: these fields, the law's own, the nodes in descending order, and their weights.
-LAW_ADDRESS, NODE_COUNT, BASELINE, REACH, KINKED, SHAPE, NODES = 0, 1, 2, 3, 4, 5, 8
+_ADDRESSES = (
+    "law",  # the routine
+    "law_parameters",
+    "nodes",  # in descending order
+    "sizes",  # the nodes' weights
+)
+PARAMETERS = np.dtype(
+    (np.record, [(name, "i8") for name in (*_ADDRESSES, "count", "kinked")] + [("baseline", "f8"), ("reach", "f8")])
+)
+_parameters_at = record_reader(PARAMETERS)
 _NEGLIGIBLE = 1e-23  # no pᵢ has more than G(m) to the left of m
 _GAUSS_POINTS, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
@@ -43,8 +51,8 @@ def _add_block(
         row, lag = points[i * BLOCK :], lags[i]
         for k in range(BLOCK):
             row[k] = nodes[k] + lag
-    address = int(floats_at(parameters, 1)[LAW_ADDRESS])
-    failure = _call_law(address, (parameters + 8 * SHAPE, address_of(points), span, address_of(law)))
+    noise = _parameters_at(parameters)
+    failure = _call_law(noise.law, (noise.law_parameters, address_of(points), span, address_of(law)))
     for k in range(BLOCK):
         below[k], above[k] = 1.0, 0.0
     for i in range(count):
@@ -67,10 +75,9 @@ def _add_block(
 @inline
 def _add_grid(parameters: int, lags: Floats, weights: Floats, work: Floats) -> tuple[float, float]:
     """Integrate over the fixed nodes. Return the value, and G at the last node that mattered."""
-    fields = floats_at(parameters, NODES)
-    count = int(fields[NODE_COUNT])
-    nodes, sizes = floats_at(parameters + 8 * NODES, count), floats_at(parameters + 8 * (NODES + count), count)
-    value, remaining = fields[BASELINE], 1.0
+    noise = _parameters_at(parameters)
+    count, value, remaining = noise.count, noise.baseline, 1.0
+    nodes, sizes = floats_at(noise.nodes, count), floats_at(noise.sizes, count)
     for start in range(0, count, BLOCK):
         if remaining > _NEGLIGIBLE:
             area, remaining = _add_block(parameters, nodes[start:], sizes[start:], lags, weights, work)
@@ -113,12 +120,12 @@ def solve_noise(
     for i in range(count):
         lags[i], weights[i] = lag_of(losses[i], least, rate), 0.0
     value, remaining = _add_grid(parameters, lags, weights, work[2 * BLOCK :])
-    fields = floats_at(parameters, NODES)
-    if fields[KINKED]:
+    noise = _parameters_at(parameters)
+    if noise.kinked:
         value -= 0.5**count / count
         if remaining > _NEGLIGIBLE:
             value += _add_kinks(parameters, lags, weights, work[2 * BLOCK :], work[:BLOCK], work[BLOCK:])
-    floats_at(memo, 2)[VALUE] = min(max(value, 0.0), fields[REACH])
+    floats_at(memo, 2)[VALUE] = min(max(value, 0.0), noise.reach)
     total = 0.0
     for weight in weights:
         total += weight

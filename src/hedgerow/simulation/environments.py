@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.support.checks import Floats, Integers, as_count, as_floats, as_number
+from hedgerow.support.checks import Floats, Integers, as_bounds, as_count, as_floats
 
 MOST_ARMS = 100_000
 _ENTRIES = 2**15  # in one piece of losses, which should stay in the cache
@@ -161,12 +161,6 @@ class LossTable(Listed):
         part = copy.copy(self)
         part._table, part._first = self._table[start - self._first : stop - self._first], start
         return part
-
-
-def as_bounds(bounds: tuple[float, float]) -> tuple[float, float]:
-    """Check the least and the greatest loss."""
-    low, high = as_floats(bounds, "bounds", (2,)).tolist()
-    return as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
 
 
 class Alternating(Listed):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerow.simulation.environments import LossTable, as_bounds
-from hedgerow.support.checks import Floats
+from hedgerow.simulation.environments import LossTable
+from hedgerow.support.checks import Floats, as_bounds
 from hedgerow.support.files import PathLike
 from hedgerow.tables.cells import CellError, name_key, refuse_first, to_numbers
 from hedgerow.tables.layout import UNNAMED
@@ -36,7 +36,8 @@ def losses_of(frame: pl.DataFrame, bounds: tuple[float, float] = (0, 1), ignore:
     """The losses in a frame, less its blank rows."""
     low, high = as_bounds(bounds)
     ignored = {name_key(name): name for name in ([ignore] if isinstance(ignore, str) else ignore)}
-    for key in sorted(ignored.keys() - set(map(name_key, frame.columns))):
+    if absent := ignored.keys() - set(map(name_key, frame.columns)):
+        key = min(absent)
         raise CellError(f"there is no column {ignored[key]!r} to ignore")
     labels = {*map(name_key, _LABELS), *ignored}
     arms = [to_numbers(column, _ADVICE) for column in frame if name_key(column.name) not in labels]

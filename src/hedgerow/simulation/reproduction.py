@@ -17,6 +17,7 @@ from hedgerow.simulation.scheduling import Progress
 from hedgerow.simulation.theorems import THEOREMS, Experiment, experiments
 from hedgerow.support.checks import as_count
 from hedgerow.support.executors import open_executor
+from hedgerow.support.strict_json import plain
 
 if TYPE_CHECKING:
     import polars as pl
@@ -113,14 +114,12 @@ class Reproduction:
     def as_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
         described = ("theorem", "algorithm", "formula", "variable", "exponent")
+        found = ("growth", "faults", "tuned", "too_large", "too_small")
         findings = [
-            {key: getattr(finding.experiment, key) for key in described}
-            | {"growth": None if math.isnan(finding.growth) else finding.growth, "faults": finding.faults}
-            | {"tuned": [trial._asdict() for trial in finding.tuned], "too_large": finding.too_large._asdict()}
-            | {"too_small": finding.too_small and finding.too_small._asdict()}
+            {key: getattr(finding.experiment, key) for key in described} | {key: getattr(finding, key) for key in found}
             for finding in self.findings
         ]
-        return {"holds": self.holds, "seeds": self.seeds, "seed": self.seed, "findings": findings}
+        return {"holds": self.holds, "seeds": self.seeds, "seed": self.seed, "findings": plain(findings)}
 
 
 def reproduce(

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.strict_json import plain
 
 if TYPE_CHECKING:
     import polars as pl
@@ -89,7 +90,7 @@ class Simulation:
         """The settings and the summary, ready for JSON."""
         rows = zip(self.summary.to_dicts(), self.curves, strict=True)
         results = [{**row, "arms": curve.arms, "feedback": curve.feedback} for row, curve in rows]
-        return {"seeds": self.seeds, "seed": self.seed, "confidence": self.confidence, "results": results}
+        return {"seeds": self.seeds, "seed": self.seed, "confidence": self.confidence, "results": plain(results)}
 
     def __repr__(self) -> str:
         return f"Simulation of {self.seeds:,} seeds, with {100 * self.confidence:g}% intervals\n{self.summary}"

@@ -87,15 +87,11 @@ def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iter
             yield match, runs, _Task(match, runs, None, 0, span)
 
 
-def _workers(executor: Executor) -> int:
-    return getattr(executor, "_max_workers", None) or workers_of(executor)
-
-
 def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -> None:
     """Fill in every match's totals."""
     threads = isinstance(executor, ThreadPoolExecutor)
     work, seconds = (_simulate, THREAD_SECONDS) if threads else (_simulate_afresh, REMOTE_SECONDS)
-    workers, counted = _workers(executor), time.monotonic()
+    workers, counted = workers_of(executor), time.monotonic()
     waiting = _first_tasks(matches, workers, seconds)
     running: dict[Future[_Done], tuple[Match, slice, _Task]] = {}
     played, rounds = 0, sum(len(match.keys) * int(match.marks[-1]) for match in matches)
@@ -117,7 +113,7 @@ def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -
                     task = _Task(match, runs, done.player, task.stop, span * seconds / max(done.seconds, seconds / 16))
                     running[executor.submit(work, task)] = match, runs, task
             if time.monotonic() > counted + REMOTE_SECONDS:  # workers join and leave a cluster
-                workers, counted = _workers(executor), time.monotonic()
+                workers, counted = workers_of(executor), time.monotonic()
             fill()
         progress(played, rounds)
     finally:

@@ -57,8 +57,6 @@ def simulate(
     points = as_count(points, "points", most=MOST_POINTS)
     confidence = as_number(confidence, "confidence", above=0, below=1)
     rounds = None if rounds is None else as_count(rounds, "rounds", most=MOST_ROUNDS)
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ValueError(f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}")
     entrants = _by_name(learners, "learner")
     arms = _arms_of(entrants) if arms is None else as_count(arms, "arms", least=2, most=MOST_ARMS)
     worlds = {

@@ -111,13 +111,14 @@ def audit_deterministic(learner: Any, request: Request) -> Audit:
             run.checks.append(
                 Check("Be the leader: look-ahead regret within the penalty", lookahead, learner.scale * follower.spread)
             )
-    run.notes += [HELD] * held
+    if held:
+        run.notes.append(HELD)
     return run.result(learner, "move per unit of the gradient's norm (the lecture's Lemma 4)", _movement, **curves)
 
 
 def _movement(step: Step) -> str:
     assert step.before is not None and step.after is not None
-    smaller = ", and it moves about as far however much those losses shrink" * step.jumps
+    smaller = ", and it moves about as far however much those losses shrink" if step.jumps else ""
     return f"the point moved by {shown(_length(step.before - step.after))}{smaller}"
 
 
@@ -215,5 +216,8 @@ def audit_sampled(learner: Any, request: Request) -> Audit:
         means.append(_mean_play(subject.learner, sampling.seed(), arena.size))
         best = table.cumsum(axis=0).min(axis=1) if width < arena.size else _best_losses(learner, table)
         curves = _regrets(np.array(means), table, best)
-    run.notes += [HELD] * held + [f"The regrets are estimates from {_DRAWS_PER_ROUND} draws a round."] * bool(curves)
+    if held:
+        run.notes.append(HELD)
+    if curves:
+        run.notes.append(f"The regrets are estimates from {_DRAWS_PER_ROUND} draws a round.")
     return run.result(learner, terms.name, lambda step: step.event, confidence=request.confidence, **curves)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hedgerow.support.checks import Floats
+from hedgerow.support.strict_json import plain
 from hedgerow.support.text import counted, number
 
 NOT_PRIVACY = "One-step stability compares consecutive rounds. It is not a privacy guarantee."
@@ -26,21 +26,6 @@ def listed(values: Any) -> str:
     return np.array2string(
         np.asarray(values), separator=", ", threshold=12, max_line_width=1000, formatter={"float": "{:.4g}".format}
     )
-
-
-def plain(value: Any) -> Any:
-    """Ready for strict JSON, in which infinity is "inf" and a gap is null."""
-    if dataclasses.is_dataclass(value):
-        return plain(vars(value))
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +49,7 @@ class Check:
         return [self.name, shown(self.measured), shown(self.limit), outcome]
 
     def as_dict(self) -> dict[str, Any]:
-        return {**plain(self), "holds": self.holds}
+        return {**plain(self, spell_infinity=True), "holds": self.holds}
 
     def __str__(self) -> str:
         return "{3:<6} {0}: {1}, limit {2}".format(*self.cells())
@@ -190,7 +175,7 @@ class Audit:
         """Every field, ready for JSON."""
         derived = ("verdict", "passed", "summary", "rounds", "regret", "lookahead_regret", "regret_bound")
         fields = {**{name: getattr(self, name) for name in derived}, **vars(self)}
-        return {**plain(fields), "checks": [check.as_dict() for check in self.checks]}
+        return {**plain(fields, spell_infinity=True), "checks": [check.as_dict() for check in self.checks]}
 
     def __str__(self) -> str:
         figures = [f"{name:<18} {text}" for name, text in [("measure", self.measure), *self.figures()]]

@@ -56,7 +56,8 @@ class Terms:
     @property
     def name(self) -> str:
         divergence = f"Tsallis max-divergence at gamma {self.gamma:g}" if self.gamma > 1 else "max-divergence"
-        divergence += f" at delta {self.delta:g}" * (self.delta > 0)
+        if self.delta > 0:
+            divergence += f" at delta {self.delta:g}"
         return divergence + (" per unit of the largest loss (Definition 2.2)" if self.per_norm else " (Definition 2.1)")
 
     def norm(self, row: Row) -> float:

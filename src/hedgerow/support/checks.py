@@ -78,6 +78,12 @@ def as_number(
     raise ValueError(f"{name} must be a finite number {stated or f'of size at most {LARGEST:g}'}, not {value!r}")
 
 
+def as_bounds(bounds: ArrayLike) -> tuple[float, float]:
+    """The least and the greatest loss or reward."""
+    low, high = as_floats(bounds, "bounds", (2,)).tolist()
+    return as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
+
+
 def as_count(value: Any, name: str, *, least: int = 1, most: int = 2**62) -> int:
     """A whole number within closed limits."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and least <= value <= most:

@@ -33,6 +33,8 @@ def open_executor(executor: Any = None, scheduler: str | None = None) -> Iterato
     elif hasattr(executor, "get_executor"):
         yield executor.get_executor(pure=False)
     elif executor is not None:
+        if not hasattr(executor, "submit"):
+            raise ValueError(f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}")
         yield executor
     else:
         threads = ThreadPoolExecutor(cores())
@@ -71,5 +73,7 @@ def connect(scheduler: str) -> Iterator[Any]:
 
 def workers_of(executor: Executor) -> int:
     """How many tasks to make so that an executor is kept busy."""
-    client = getattr(executor, "_client", None)  # Dask's executor has no public way back to its cluster
-    return cores() if client is None else max(1, sum(client.nthreads().values()))
+    # Neither kind of executor has a public way to say.
+    if (client := getattr(executor, "_client", None)) is not None:
+        return max(1, sum(client.nthreads().values()))
+    return getattr(executor, "_max_workers", None) or cores()

@@ -21,7 +21,8 @@ def atomic_write(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    # A name may have 255 bytes, and a character takes up to four.
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():

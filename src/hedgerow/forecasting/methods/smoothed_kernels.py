@@ -27,10 +27,11 @@ from hedgerow.learners.core.leader_kernels import (
     WEIGHTS,
     State,
     charge,
-    resettle,
     restrict,
     retune,
+    solve_again,
 )
+from hedgerow.learners.experts.kernels import tally_range
 from hedgerow.support.checks import Flags, Floats, Integers
 
 KEPT_LOSSES, KEPT_WEIGHTS, KNOWN, LANES = range(4)
@@ -75,22 +76,19 @@ def _learn(
     joined = False
     for k in range(table.shape[1]):
         if not lanes[KNOWN, members[k]]:
-            table[LOSSES, k], lanes[KNOWN, members[k]], joined = state.own, 1.0, True
+            table[LOSSES, k], lanes[KNOWN, members[k]], joined = state.own_loss, 1.0, True
     if joined:
         if state.learnt:
             state.unproven = 1.0
-        state.least, state.scale = least_of(table[LOSSES]), max(state.scale, LEAST_SCALE)
+        state.least_loss, state.scale = least_of(table[LOSSES]), max(state.scale, LEAST_SCALE)
         state.hold = state.discount = 1.0
-        retune(state, state.height)
-        resettle(state, table)
+        retune(state, state.relative_value)
+        solve_again(state, table)
     for k in range(table.shape[1]):  # less the learner's own loss, which is also what a sleeper is charged
         forecast = x[members[k]]
         table[SCRATCH, k] = slope * (forecast - prediction) if forecast == forecast else 0.0
     low, high = extremes(table[SCRATCH])
-    state.excess -= low
-    state.largest_range = max(state.largest_range, high - low)
-    state.ranges += high - low
-    state.squared_ranges += (high - low) ** 2
+    tally_range(state, 0.0, low, high)
     state.learnt += 1
     charge(state, table, table[SCRATCH], 0.0)
     for k in range(table.shape[1]):
@@ -127,7 +125,7 @@ def play(
             table[WEIGHTS, k] = lanes[group, KEPT_WEIGHTS, members[k]]
         state.solver, state.parameters = solvers[count].address, solvers[count].parameters
         if learning:
-            state.per_gap = solvers[count].per_gap
+            state.scale_per_gap = solvers[count].per_gap
             if note[0] != state.learnt:
                 state.unproven = 1.0
             slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
@@ -138,6 +136,6 @@ def play(
                 state, table, members, x, awake, explained[step] if len(explained) else unexplained
             )
         state.solver = state.parameters = 0  # addresses mean nothing in another process
-        if learning and not state.total > 0:
+        if learning and not state.total_weight > 0:
             return step, FAILED
     return len(events), 0

@@ -43,8 +43,8 @@ def penalty_and_guarantees(mixers: Mixers) -> tuple[float, Floats | None]:
     from hedgerow.learners.experts.bounds import Seen, self_tuned_guarantee
 
     states = mixers.scalars.ravel().view(kernels.STATE)
-    regrets = states["own"] - states["least"]
-    penalty = float(np.maximum(states["height"] + regrets, 0).sum())
+    regrets = states["own_loss"] - states["least_loss"]
+    penalty = float(np.maximum(states["relative_value"] + regrets, 0).sum())
     if not proven:
         return penalty, None
     tallies = (states["learnt"], np.maximum(states["excess"] - regrets, 0), *(states[name] for name in kernels.RANGES))

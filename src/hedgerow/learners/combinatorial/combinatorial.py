@@ -203,12 +203,12 @@ class Combinatorial(Saveable):
 
     def _require_valid(self, losses: Floats) -> None:
         require_finite(np.asarray(losses, np.float64), "losses")
-        if not self.actions.same_size:
-            for where in np.argwhere(losses < 0):
-                raise ValueError(
-                    f"losses[{', '.join(map(str, where))}] is {losses[tuple(where)]:g}; "
-                    "where actions differ in size, a loss must not be negative"
-                )
+        if not self.actions.same_size and len(negative := np.argwhere(losses < 0)):
+            where = negative[0]
+            raise ValueError(
+                f"losses[{', '.join(map(str, where))}] is {losses[tuple(where)]:g}; "
+                "where actions differ in size, a loss must not be negative"
+            )
 
     def _refuse(self, losses: Floats) -> NoReturn:
         self._require_valid(losses)

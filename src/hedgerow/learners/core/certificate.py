@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.strict_json import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class Certificate:
 
     def as_dict(self) -> dict[str, float | str | None]:
         """The fields and `bound`, ready for JSON."""
-        return {**vars(self), "bound": self.bound}
+        return {**plain(self), "bound": plain(self.bound)}
 
     def __str__(self) -> str:
         parts = f" = penalty {self.penalty:.6g} + stability {self.stability:.6g}" if self.penalty else ""

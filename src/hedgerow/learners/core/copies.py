@@ -34,7 +34,7 @@ class LeaderCopies:
 
     def check(self) -> None:
         """After a kernel has played: raise if the potential failed in any copy."""
-        if not self._states["total"].min() > 0:
+        if not self._states["total_weight"].min() > 0:
             raise_failure(f"{self._leader.potential!r} gave no finite probabilities")
 
 
@@ -47,7 +47,7 @@ def weight_of(copies: Any, at: int, expert: int) -> float:
 @inline
 def total_weight(copies: Any, at: int) -> float:
     """The sum of a copy's weights."""
-    return float(copies.states[at].total)
+    return float(copies.states[at].total_weight)
 
 
 @inline

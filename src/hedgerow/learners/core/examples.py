@@ -29,9 +29,9 @@ def as_targets(values: ArrayLike, count: int, logistic: bool) -> Floats:
     """One outcome or label for each of `count` rows."""
     array = as_array(values, "y")
     targets = require_finite(as_floats(array[:, 0] if array.shape[1:] == (1,) else array, "y", (count,)), "y")
-    if logistic:
-        for row in np.flatnonzero((targets != 0) & (targets != 1)):
-            raise ValueError(f"y[{row}] is {targets[row]:g}; {_LABELS}")
+    if logistic and (invalid := (targets != 0) & (targets != 1)).any():
+        row = invalid.argmax()
+        raise ValueError(f"y[{row}] is {targets[row]:g}; {_LABELS}")
     return targets
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from hedgerow.compiled.pointers import python_address_of, raise_failure
+from hedgerow.compiled.pointers import raise_failure
 from hedgerow.learners.core import leader_kernels as kernels
 from hedgerow.learners.core.leader_kernels import FORGOTTEN, LEAST_SCALE, LOSSES, OFFSETS, PLAY, ROWS, STATE, WEIGHTS
 from hedgerow.potentials.base import Constants, Potential, solver_for
@@ -20,6 +20,7 @@ from hedgerow.support.undo import all_or_nothing
 
 SLACK = 1e-11
 """The share by which a bound is widened against rounding, since it is an equality once one expert is far ahead."""
+_NEAR_TIE = 1e-7
 
 
 class Measured(NamedTuple):
@@ -67,10 +68,7 @@ class Leader(Storable):
     def _restore(self) -> None:
         self.table = np.ascontiguousarray(self.table, dtype=np.float64).reshape(ROWS, -1)
         self._solver = solver_for(self.potential, len(self))
-        self.state.solver, self.state.parameters = (
-            self._solver.routine.address,
-            python_address_of(self._solver.parameters),
-        )
+        self.state.solver, self.state.parameters = self._solver.routine.address, self._solver.parameters_address
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -120,14 +118,14 @@ class Leader(Storable):
 
     def probabilities(self, awake: Flags | None = None) -> Floats:
         """The distribution over all experts, or over the awake ones."""
-        total = self.state.total if awake is None else kernels.restricted(self.states, self.table, awake)
+        total = self.state.total_weight if awake is None else kernels.restricted(self.states, self.table, awake)
         self._check(total)
         return np.asarray(self.table[WEIGHTS if awake is None else PLAY] / total)
 
     def add(self, scale: float | None = None) -> None:
         """Append an expert at the learner's own cumulative loss. A new fixed scale may come with it."""
         column = np.zeros((ROWS, 1))
-        column[LOSSES] = self.state.own
+        column[LOSSES] = self.state.own_loss
         self._resize(np.hstack([self.table, column]), scale)
 
     def remove(self, position: int, scale: float | None = None) -> None:
@@ -146,7 +144,7 @@ class Leader(Storable):
         elif scale is not None:
             self.state.scale = scale
         kernels.restart(self.states, self.table)
-        self._check(self.state.total)
+        self._check(self.state.total_weight)
 
     def _follow_count(self) -> None:
         """Restate the gaps for today's M, so that the scale carries on from where it was.
@@ -154,10 +152,10 @@ class Leader(Storable):
         Otherwise the gaps of many experts, over the M of the few who remain, would blur all that was learnt.
         """
         state, per_gap = self.state, 1 / (self.constants.reach or 1.0)  # a lone expert has M = 0, and no gaps
-        if per_gap != state.per_gap:
-            gaps = state.gaps * (state.per_gap / per_gap)
-            state.falls += state.gaps - gaps
-            state.gaps, state.per_gap = gaps, per_gap
+        if per_gap != state.scale_per_gap:
+            gaps = state.cumulative_gap * (state.scale_per_gap / per_gap)
+            state.other_gaps += state.cumulative_gap - gaps
+            state.cumulative_gap, state.scale_per_gap = gaps, per_gap
             if gaps == 0:  # nothing is learnt yet, so start as a new learner would
                 state.scale = LEAST_SCALE
 
@@ -168,27 +166,36 @@ class Leader(Storable):
     def measure(self) -> Measured:
         """Regret against today's experts over every round, undiscounted, and its bound.
 
-        Regret ≤ penalty − height. The stability is the sum of the height's falls, which at one scale telescopes.
+        Regret ≤ penalty − relative value. The stability is the sum of the gaps, which at one scale telescopes.
         docs/certificates.md has the argument.
         """
         state, scale, offsets = self.state, float(self.state.scale), self.table[OFFSETS]
-        leads = self.table[LOSSES] - state.own + self.table[FORGOTTEN]
-        offset, regret = float(offsets[leads.argmin()]), 0.0 - float(leads.min())
-        lags = (leads + regret) / scale if scale > LEAST_SCALE else np.where(leads > -regret, math.inf, 0.0)
-        lags = np.minimum(lags + offsets, 1e100)
-        penalty = self.scale * (self.potential.penalty(len(self), 1.0, float(lags.mean() - lags.min())) + offset)
-        if self.self_tuned and state.discount == 1:
-            stability = float(state.gaps + state.falls + SLACK * abs(state.falls))
+        excess_losses = self.table[LOSSES] - state.own_loss + self.table[FORGOTTEN]  # each is minus a regret
+        offset, regret = float(offsets[excess_losses.argmin()]), 0.0 - float(excess_losses.min())
+        lags = np.minimum(excess_losses + regret, 1e100 * scale) / scale + offsets
+        # The least scale stands for 0, unless the losses are so tiny that it has blurred them.
+        blurred = scale == LEAST_SCALE and regret > 0
+        smoothing = scale if blurred else self.scale
+        penalty = smoothing * (self.potential.penalty(len(self), 1.0, float(lags.mean() - lags.min())) + offset)
+        if self.self_tuned and state.discount == 1 and not blurred:
+            stability = float(state.cumulative_gap + state.other_gaps + SLACK * abs(state.other_gaps))
         else:
-            stability = regret - self.scale * self.potential.value(lags)
+            stability = regret - smoothing * self._value(lags)
         if 0 < regret - penalty - stability < SLACK * scale * len(self):  # near a tie, the value is all rounding
             stability = regret - penalty
         slack = SLACK * (abs(penalty) + abs(stability) + abs(regret))
         return Measured(regret, penalty, stability + slack, offset, float(offsets.mean() - offsets.min()))
+
+    def _value(self, lags: Floats) -> float:
+        """Ψ at scale 1. Near a tie a solver loses the lags to rounding, but Ψ is within κ range² / 4 of their mean."""
+        width = float(np.ptp(lags))
+        if width < _NEAR_TIE and math.isfinite(curvature := self.constants.curvature):
+            return float(lags.mean()) - curvature * width**2 / 4
+        return self.potential.value(lags)
 
     @contextlib.contextmanager
     def all_or_nothing(self, *others: np.ndarray[Any, Any]) -> Iterator[None]:
         """Put the leader and these other arrays back as they were if the block, or the potential in it, fails."""
         with all_or_nothing(self.states, self.table, *others):
             yield
-            self._check(self.state.total)
+            self._check(self.state.total_weight)

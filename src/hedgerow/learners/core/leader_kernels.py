@@ -1,8 +1,8 @@
 """The one loop's core: add losses, re-solve the potential, measure the gap, and retune the scale.
 
-A leader is a `STATE` record and a table with one column per expert. Losses are kept less a common shift, which
-`state.own`, the learner's cumulative loss, shares. So regret against expert i is `own − table[LOSSES, i]`, and the
-potential of those differences, the `height`, starts at 0 and falls by each round's gap.
+A leader is a `STATE` record and a table with one column per expert. Losses are kept less a common shift, which the
+learner's own cumulative loss shares. So regret against expert i is `own_loss − table[LOSSES, i]`. The potential of
+those differences, Ψ(L) − own_loss, is the `relative_value`: it starts at 0, and falls by each round's gap.
 """
 
 from __future__ import annotations
@@ -20,16 +20,16 @@ from hedgerow.support.checks import Flags, Floats
 State: TypeAlias = Any
 
 _FLOATS = (
-    "value",  # with `level`, the solver's memo, so these two come first
-    "level",
+    "value",  # Ψ of the lags at scale 1; with `level` it is the solver's memo, so these two come first
+    "level",  # where the solver starts next time
     "scale",
-    "least",  # the least of the losses at the last solve
-    "own",
-    "total",  # the sum of the weights
-    "height",
-    "gaps",  # the cumulative gap, which drives the scale
-    "falls",  # every other fall in the height
-    "per_gap",  # 1 / M when self-tuned, else 0
+    "least_loss",  # at the last solve
+    "own_loss",
+    "total_weight",
+    "relative_value",
+    "cumulative_gap",  # of the rounds; it drives the scale
+    "other_gaps",  # every other fall in the relative value
+    "scale_per_gap",  # 1 / M when self-tuned, else 0
     "cushion",  # what the rule adds to the gaps
     "hold",  # how far beyond the rule a raised scale goes
     "discount",
@@ -37,6 +37,8 @@ _FLOATS = (
 STATE = np.dtype(
     (np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in ("has_prior", "solver", "parameters")])
 )
+# The rows of the table. OFFSETS stand for the prior, FORGOTTEN is what a discount has taken from the losses, and PLAY
+# holds the weights of the awake.
 LOSSES, WEIGHTS, OFFSETS, FORGOTTEN, PLAY, SCRATCH = range(6)
 ROWS = 6
 
@@ -52,42 +54,42 @@ def shifted_sum(total: float, shift: float, addend: float) -> float:
 
 
 @inline
-def refresh(state: State, table: Floats) -> float:
-    """Solve for the weights at the current losses and scale. Return the height, if self-tuned."""
+def solve_weights(state: State, table: Floats) -> float:
+    """Solve for the weights at the current losses and scale. Return the relative value, if self-tuned."""
     losses, count, scale = table[LOSSES], table.shape[1], state.scale
-    base, least = 0.0, state.least
+    base, least = 0.0, state.least_loss
     if state.has_prior:
         base, losses = least, table[SCRATCH]
         for i in range(count):
             losses[i] = shifted_sum(table[LOSSES, i], base, scale * table[OFFSETS, i])
         least = least_of(losses)
     lags = (state.parameters, address_of(losses), count, least, 1 / scale)
-    outputs = (address_of(table[WEIGHTS]), address_of(state), int(state.per_gap > 0))
-    state.total = call_solver(state.solver, (*lags, *outputs))
-    return shifted_sum(base, state.own, least + scale * state.value)
+    outputs = (address_of(table[WEIGHTS]), address_of(state), int(state.scale_per_gap > 0))
+    state.total_weight = call_solver(state.solver, (*lags, *outputs))
+    return shifted_sum(base, state.own_loss, least + scale * state.value)
 
 
 @inline
-def forget(state: State, table: Floats) -> None:
+def discount_past(state: State, table: Floats) -> None:
     """Discount the past. Call it before adding a round's losses."""
-    keep, own = state.discount, state.own
+    keep, own = state.discount, state.own_loss
     for i in range(table.shape[1]):
         lead = table[LOSSES, i] - own
         table[FORGOTTEN, i] += (1 - keep) * lead
         table[LOSSES, i] = keep * lead
-    state.least, state.level, state.own = keep * (state.least - own), keep * (state.level - own), 0.0
-    if state.per_gap > 0:  # scaling the losses and the scale alike scales the height, so no solve is needed
+    state.least_loss, state.level, state.own_loss = keep * (state.least_loss - own), keep * (state.level - own), 0.0
+    if state.scale_per_gap > 0:  # scaling the losses and the scale alike scales the potential, so no solve is needed
         state.scale = greater(keep * state.scale, LEAST_SCALE)
-        state.gaps *= keep
-        state.height *= keep
+        state.cumulative_gap *= keep
+        state.relative_value *= keep
 
 
 @inline
-def retune(state: State, height: float) -> bool:
-    """Charge the fall to this height as a gap, and apply the gap rule. True if the scale rose."""
-    state.gaps += greater(state.height - height, 0.0)
-    state.height = height
-    rule = (state.cushion + state.gaps) * state.per_gap
+def retune(state: State, relative_value: float) -> bool:
+    """Charge the fall to this value as a gap, and apply the gap rule. True if the scale rose."""
+    state.cumulative_gap += greater(state.relative_value - relative_value, 0.0)
+    state.relative_value = relative_value
+    rule = (state.cushion + state.cumulative_gap) * state.scale_per_gap
     if rule > state.scale:
         state.scale = state.hold * rule
         return True
@@ -95,34 +97,26 @@ def retune(state: State, height: float) -> bool:
 
 
 @inline
-def resettle(state: State, table: Floats) -> None:
-    """Solve again after something other than a loss changed, and account for any fall in the height."""
-    height = refresh(state, table)
-    state.falls += greater(state.height - height, 0.0)
-    state.height = height
-
-
-@inline
-def advance(state: State, table: Floats) -> None:
-    """Finish a round whose losses are in the table, with `own` and `least` up to date."""
-    height = refresh(state, table)
-    if state.per_gap > 0 and retune(state, height):
-        resettle(state, table)
+def solve_again(state: State, table: Floats) -> None:
+    """Solve again after something other than a loss changed, and account for any fall in the value."""
+    relative_value = solve_weights(state, table)
+    state.other_gaps += greater(state.relative_value - relative_value, 0.0)
+    state.relative_value = relative_value
 
 
 @inline
 def charge(state: State, table: Floats, losses: Floats, own: float) -> None:
     """Learn from a loss for every expert and the learner's own loss. `losses` may be `table[SCRATCH]`."""
-    least = absorb(state, table, losses)[0]
-    close_round(state, table, least, own)
+    least = add_losses(state, table, losses)[0]
+    finish_round(state, table, least, own)
 
 
 @inline
-def absorb(state: State, table: Floats, losses: Floats) -> tuple[float, float, float, float]:
+def add_losses(state: State, table: Floats, losses: Floats) -> tuple[float, float, float, float]:
     """The first half of `charge`. One pass also gives the new least total, ⟨weights, losses⟩ and the extreme losses."""
     if state.discount < 1:
-        forget(state, table)
-    totals, weights, shift = table[LOSSES], table[WEIGHTS], state.least
+        discount_past(state, table)
+    totals, weights, shift = table[LOSSES], table[WEIGHTS], state.least_loss
     least, weighted, low, high = np.inf, 0.0, np.inf, -np.inf
     for i in range(len(totals)):
         loss = losses[i]
@@ -133,12 +127,14 @@ def absorb(state: State, table: Floats, losses: Floats) -> tuple[float, float, f
 
 
 @inline
-def close_round(state: State, table: Floats, least: float, own: float) -> None:
-    """The second half of `charge`."""
-    state.own = shifted_sum(state.own, state.least, own)
-    state.level += own - state.least
-    state.least = least
-    advance(state, table)
+def finish_round(state: State, table: Floats, least: float, own: float) -> None:
+    """The second half of `charge`: solve for the new weights, and retune the scale."""
+    state.own_loss = shifted_sum(state.own_loss, state.least_loss, own)
+    state.level += own - state.least_loss
+    state.least_loss = least
+    relative_value = solve_weights(state, table)
+    if state.scale_per_gap > 0 and retune(state, relative_value):
+        solve_again(state, table)
 
 
 @inline
@@ -152,7 +148,7 @@ def restrict(state: State, table: Floats, awake: Flags) -> float:
     for i in range(count):
         play[i] = table[WEIGHTS, i] if awake[i] else 0.0
         total += play[i]
-    if total > _LEAST_MASS * state.total:
+    if total > _LEAST_MASS * state.total_weight:
         return total
     packed, kept, least = table[SCRATCH], 0, np.inf
     for i in range(count):
@@ -175,10 +171,10 @@ def restrict(state: State, table: Floats, awake: Flags) -> float:
 def restart(states: Any, table: Floats) -> None:
     """Bring the weights up to date after the experts changed."""
     state = states[0]
-    state.least = least_of(table[LOSSES])
-    if state.per_gap > 0:
-        retune(state, state.height)
-    resettle(state, table)
+    state.least_loss = least_of(table[LOSSES])
+    if state.scale_per_gap > 0:
+        retune(state, state.relative_value)
+    solve_again(state, table)
 
 
 @lean_kernel

@@ -131,7 +131,8 @@ class Roster(Storable):
             chosen = np.array([self.mask(row, f"{argument} in round {t}") for t, row in enumerate(listed)])
         if chosen.shape != (rounds, len(self)):
             raise ValueError(f"{argument} must have shape ({rounds}, {len(self)}), not {chosen.shape}")
-        for t in np.flatnonzero(~chosen.any(axis=1))[:1]:
+        if (empty := ~chosen.any(axis=1)).any():
+            t = empty.argmax()
             raise ValueError(f"{argument} is empty in round {t}; at least one {self.noun} must be in play")
         return np.ascontiguousarray(chosen)
 

@@ -6,9 +6,12 @@ import math
 from typing import NamedTuple
 
 from hedgerow.learners.core.first_order import first_order, tuned_level
+from hedgerow.learners.core.leader_kernels import LEAST_SCALE
 from hedgerow.learners.core.tuning import Tuned
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Gaussian
+
+_LEAST_SQUARED = 1e-140
 
 
 class Seen(NamedTuple):
@@ -65,17 +68,19 @@ def fixed_guarantee(potential: Potential, experts: int, scale: float, seen: Seen
 def self_tuned_guarantee(potential: Potential, experts: int, seen: Seen) -> float | None:
     """The gap rule's bound: the penalty at scale Δ / M, plus Δ, for the largest Δ that the losses allow."""
     _, hazard, reach, curvature = potential.constants(experts)
-    if reach == 0 or seen.largest_range == 0:
-        return 0.0
     width = seen.largest_range
-    gaps = _larger_root(width, reach * curvature * seen.squared_ranges / 2)
+    if reach == 0 or width == 0:
+        return 0.0
+    # Δ is found in units of the largest range, since the squares of tiny losses underflow. Each r² is at most w r.
+    squares = seen.squared_ranges / width / width if width > _LEAST_SQUARED else seen.ranges / width
+    gaps = _larger_root(1.0, reach * curvature * squares / 2)
     if math.isfinite(hazard * potential.penalty(experts, 1.0)):
         # The learner's loss is at most best_loss + (2 + offset / M) Δ.
-        linear = width * (1 + hazard * (2 * reach + seen.offset))
-        gaps = min(gaps, _larger_root(linear, hazard * reach * width * seen.best_loss))
+        linear = 1 + hazard * (2 * reach + seen.offset)
+        gaps = min(gaps, _larger_root(linear, hazard * reach * (seen.best_loss / width)))
     if not math.isfinite(gaps):
         return None
-    return _penalty(potential, experts, gaps / reach, seen) + gaps
+    return _penalty(potential, experts, max(width * gaps / reach, LEAST_SCALE), seen) + width * gaps
 
 
 def _penalty(potential: Potential, experts: int, scale: float, seen: Seen) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.compiled.jit import inline
 from hedgerow.learners.core.copies import LeaderCopies
-from hedgerow.learners.core.leader_kernels import SCRATCH, absorb, close_round
+from hedgerow.learners.core.leader_kernels import SCRATCH, add_losses, finish_round
 from hedgerow.learners.experts.kernels import mean_within
 from hedgerow.support.checks import Floats
 
@@ -39,7 +39,7 @@ def learn_each(copies: Arrays) -> None:
     """Finish the round in every copy."""
     states, tables, least, own = copies
     for at in range(len(states)):
-        least[at], weighted, low, high = absorb(states[at], tables[at], tables[at, SCRATCH])
-        own[at] = mean_within(weighted, states[at].total, low, high)
+        least[at], weighted, low, high = add_losses(states[at], tables[at], tables[at, SCRATCH])
+        own[at] = mean_within(weighted, states[at].total_weight, low, high)
     for at in range(len(states)):
-        close_round(states[at], tables[at], least[at], own[at])
+        finish_round(states[at], tables[at], least[at], own[at])

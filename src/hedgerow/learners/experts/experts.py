@@ -21,7 +21,7 @@ from hedgerow.learners.experts.copies import ExpertsCopies
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.archive import Saveable
-from hedgerow.saving.fields import Fields, Rows
+from hedgerow.saving.fields import Fields, Record
 from hedgerow.support.checks import (
     LARGEST,
     Flags,
@@ -63,15 +63,7 @@ class Experts(Saveable):
         "leader": "_leader",
         "roster_changed": "_roster_changed",
         "generator": "_generator",
-        "tallies": Rows(
-            "_tallies",
-            kernels.TALLIES,
-            rounds=kernels.ROUNDS,
-            excess=kernels.EXCESS,
-            largest_range=kernels.LARGEST_RANGE,
-            ranges=kernels.RANGES,
-            squared_ranges=kernels.SQUARED_RANGES,
-        ),
+        "tallies": Record("_tallies", kernels.TALLIES),
     }
     _transient = ("_play", "_own_loss")
 
@@ -85,13 +77,13 @@ class Experts(Saveable):
         self._leader = Leader(
             potential, count, self._fixed_scale(potential), prior=self._as_prior(prior), discount=discount
         )
-        self._tallies: Floats = np.zeros(kernels.TALLIES)
+        self._tallies: Any = np.zeros(1, kernels.TALLIES)
         self._roster_changed = False
         self._generator = own_generator(seed)
         self._restore()
 
     def _restore(self) -> None:
-        if len(self._leader) != len(self._roster) or self._tallies.shape != (kernels.TALLIES,):
+        if len(self._leader) != len(self._roster):
             raise ValueError("its arrays do not fit its experts")
         self._own_loss = np.zeros(1)
         example = (self._tallies, read_only(_NO_WEIGHTS), read_only(_ALL_AWAKE), self._own_loss, _NO_WEIGHTS)
@@ -137,7 +129,7 @@ class Experts(Saveable):
     @property
     def rounds(self) -> int:
         """The rounds played."""
-        return int(self._tallies[kernels.ROUNDS])
+        return int(self._tallies[0]["rounds"])
 
     def probabilities(self, awake: Iterable[Any] | None = None) -> Floats:
         """The weight of each expert. `awake` lists those in play, and the rest get 0."""
@@ -183,7 +175,11 @@ class Experts(Saveable):
         return Trace(losses=own, weights=weights if keep_weights else None)
 
     def _refuse(self, row: Floats, awake: Flags | None, when: str) -> None:
-        for position in np.flatnonzero(~(np.abs(row) <= LARGEST) & (True if awake is None else awake))[:1]:
+        invalid = ~(np.abs(row) <= LARGEST)
+        if awake is not None:
+            invalid &= awake
+        if invalid.any():
+            position = invalid.argmax()
             raise ValueError(
                 f"the loss of expert {self._roster.names[position]!r}{when} is {row[position]}; "
                 f"losses must be finite and at most {LARGEST:g} in size"
@@ -219,9 +215,12 @@ class Experts(Saveable):
             return None, "A discount has no guarantee in advance against a fixed expert."
         if self._roster_changed:
             return None, "No guarantee in advance is known once the experts have changed."
-        _, excess, largest, ranges, squares = self._tallies.tolist()
-        best_loss = max(excess - measured.regret, 0.0)
-        seen = Seen(self.rounds, best_loss, largest, ranges, squares, measured.offset, measured.offset_spread)
+        tallies = self._tallies[0]
+        seen = Seen(
+            rounds=self.rounds, best_loss=max(float(tallies.excess) - measured.regret, 0.0),
+            largest_range=float(tallies.largest_range), ranges=float(tallies.ranges),
+            squared_ranges=float(tallies.squared_ranges), offset=measured.offset, offset_spread=measured.offset_spread,
+        )  # fmt: skip
         guarantee = self._guarantee_at(seen)
         if guarantee is None:
             return None, "This potential states no hazard rate, so there is no guarantee in advance."

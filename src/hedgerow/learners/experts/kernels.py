@@ -8,12 +8,22 @@ import numpy as np
 
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import all_valid, greater, lesser
-from hedgerow.learners.core.leader_kernels import PLAY, SCRATCH, WEIGHTS, absorb, close_round, restrict
+from hedgerow.learners.core.leader_kernels import PLAY, SCRATCH, WEIGHTS, add_losses, finish_round, restrict
 from hedgerow.support.checks import LARGEST, Flags, Floats
 
 # What the guarantees need, from each round's range: its largest loss less its least.
-ROUNDS, EXCESS, LARGEST_RANGE, RANGES, SQUARED_RANGES = range(5)
-TALLIES = 5
+TALLIES = np.dtype(
+    (np.record, [(name, "f8") for name in ("rounds", "excess", "largest_range", "ranges", "squared_ranges")])
+)
+
+
+@inline
+def tally_range(tallies: Any, own: float, low: float, high: float) -> None:
+    """Count a round whose losses ran from `low` to `high`, and in which the learner lost `own`."""
+    tallies.excess += own - low
+    tallies.largest_range = greater(tallies.largest_range, high - low)
+    tallies.ranges += high - low
+    tallies.squared_ranges += (high - low) ** 2
 
 
 @inline
@@ -42,7 +52,7 @@ def _fill_asleep(losses: Floats, awake: Flags, filler: float, out: Floats) -> No
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, tallies: Floats, losses: Floats, awake: Flags, own_losses: Floats, kept: Floats
+    states: Any, table: Floats, tallies: Any, losses: Floats, awake: Flags, own_losses: Floats, kept: Floats
 ) -> int:
     """Play rows of losses, and return how many were played before one that is not valid.
 
@@ -51,7 +61,7 @@ def play(
     """
     state, masked = states[0], len(awake) > 0
     for t in range(len(losses)):
-        row, weights, total, own = losses[t], table[WEIGHTS], state.total, 0.0
+        row, weights, total, own = losses[t], table[WEIGHTS], state.total_weight, 0.0
         if masked:
             flags = awake[min(t, len(awake) - 1)]
             weights, total = table[PLAY], restrict(state, table, flags)
@@ -63,16 +73,13 @@ def play(
         if len(kept):
             for i in range(len(weights)):
                 kept[t, i] = weights[i] / total
-        least, weighted, low, high = absorb(state, table, row)
+        least, weighted, low, high = add_losses(state, table, row)
         if not abs(weighted) < np.inf:
             return t
         if low < -LARGEST or high > LARGEST:
             return t
         own_losses[t] = own = own if masked else mean_within(weighted, total, low, high)
-        tallies[ROUNDS] += 1
-        tallies[EXCESS] += own - low
-        tallies[LARGEST_RANGE] = greater(tallies[LARGEST_RANGE], high - low)
-        tallies[RANGES] += high - low
-        tallies[SQUARED_RANGES] += (high - low) ** 2
-        close_round(state, table, least, own)
+        tallies[0].rounds += 1
+        tally_range(tallies[0], own, low, high)
+        finish_round(state, table, least, own)
     return len(losses)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.compiled import lanes
+from hedgerow.compiled import simd
 from hedgerow.compiled.jit import inline_in_order, kernel, lean_kernel
 from hedgerow.compiled.vector_math import all_valid, fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import LARGEST, Floats, Integers
@@ -38,7 +38,7 @@ _BEND = math.sqrt(0.5) - 0.5
 
 @inline_in_order
 def _clip(value: Any, limit: float) -> Any:
-    return lanes.at_most(lanes.at_least(value, -limit), limit)
+    return simd.at_most(simd.at_least(value, -limit), limit)
 
 
 @inline_in_order
@@ -53,12 +53,12 @@ def _survey(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, f
 
     The norms count a feature beyond its size as 1, which is what it will be once the size has grown.
     """
-    wide, whole = lanes.spread(0.0), len(row) - len(row) % lanes.WIDTH
+    wide, whole = simd.spread(0.0), len(row) - len(row) % simd.WIDTH
     sums = wide, wide, wide, wide
-    for i in range(0, whole, lanes.WIDTH):
+    for i in range(0, whole, simd.WIDTH):
         sums = _survey_at(state, row, i, sums)
-    rest = lanes.total(sums[0]), lanes.total(sums[1]), lanes.total(sums[2]), lanes.total(sums[3])
-    for extra in range(lanes.WIDTH - 1):  # a fixed count is unrolled
+    rest = simd.total(sums[0]), simd.total(sums[1]), simd.total(sums[2]), simd.total(sums[3])
+    for extra in range(simd.WIDTH - 1):  # a fixed count is unrolled
         if whole + extra < len(row):
             rest = _survey_at(state, row, whole + extra, rest)
     score, norm, pull, excess = rest
@@ -68,26 +68,26 @@ def _survey(state: Floats, totals: Floats, row: Floats) -> tuple[float, float, f
 @inline_in_order
 def _survey_at(state: Floats, row: Floats, i: int, sums: Any) -> Any:
     score, norm, pull, excess = sums
-    deviation = lanes.load(row, i, score) - lanes.load(state[CENTRE], i, score)
-    unit = _clip(deviation * lanes.load(state[INVERSE_SIZE], i, score), REACH)
-    square = lanes.at_most(unit * unit, 1.0)
+    deviation = simd.load(row, i, score) - simd.load(state[CENTRE], i, score)
+    unit = _clip(deviation * simd.load(state[INVERSE_SIZE], i, score), REACH)
+    square = simd.at_most(unit * unit, 1.0)
     return (
-        score + lanes.load(state[WEIGHT], i, score) * unit,
+        score + simd.load(state[WEIGHT], i, score) * unit,
         norm + square,
-        pull + square * lanes.load(state[RATE], i, score),
-        excess + lanes.at_least(unit * unit - _WITHIN**2, 0.0),
+        pull + square * simd.load(state[RATE], i, score),
+        excess + simd.at_least(unit * unit - _WITHIN**2, 0.0),
     )
 
 
 @inline_in_order
 def _step_at(state: Floats, row: Floats, i: int, like: Any, step: float, slope: float, growth: float) -> None:
-    deviation = lanes.load(row, i, like) - lanes.load(state[CENTRE], i, like)
-    rate = lanes.load(state[RATE], i, like)
-    move = _clip(deviation * lanes.load(state[INVERSE_SIZE], i, like), 1.0) * rate
+    deviation = simd.load(row, i, like) - simd.load(state[CENTRE], i, like)
+    rate = simd.load(state[RATE], i, like)
+    move = _clip(deviation * simd.load(state[INVERSE_SIZE], i, like), 1.0) * rate
     share = growth * (move * move)
-    lanes.store(state[WEIGHT], i, lanes.load(state[WEIGHT], i, like) - step * move)
-    lanes.store(state[SLOPES], i, lanes.load(state[SLOPES], i, like) + slope * deviation)
-    lanes.store(state[RATE], i, rate - rate * share * (0.5 - _BEND * share))
+    simd.store(state[WEIGHT], i, simd.load(state[WEIGHT], i, like) - step * move)
+    simd.store(state[SLOPES], i, simd.load(state[SLOPES], i, like) + slope * deviation)
+    simd.store(state[RATE], i, rate - rate * share * (0.5 - _BEND * share))
 
 
 @lean_kernel
@@ -164,10 +164,10 @@ def _learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: f
         step = taught / (drag * (1 + intercept_pace) + pull)
         slope = step * drag
         tangent, shortfall, growth = (error**2 + slope**2) / 2 + slope * target, error - slope, 1.0
-    whole = len(row) - len(row) % lanes.WIDTH
-    for i in range(0, whole, lanes.WIDTH):
-        _step_at(state, row, i, lanes.spread(0.0), step, slope, growth)
-    for extra in range(lanes.WIDTH - 1):
+    whole = len(row) - len(row) % simd.WIDTH
+    for i in range(0, whole, simd.WIDTH):
+        _step_at(state, row, i, simd.spread(0.0), step, slope, growth)
+    for extra in range(simd.WIDTH - 1):
         if whole + extra < len(row):
             _step_at(state, row, whole + extra, 0.0, step, slope, growth)
     totals[INTERCEPT] = target if first and not logistic else totals[INTERCEPT] - slope * intercept_pace

@@ -80,6 +80,15 @@ _ROWS = {
     },
 }
 _RECORDS = {"Leader": "state", "Bandit": "books", "BanditWithExperts": "books"}
+_LEADER_STATE = {
+    "least": "least_loss",
+    "own": "own_loss",
+    "total": "total_weight",
+    "height": "relative_value",
+    "gaps": "cumulative_gap",
+    "falls": "other_gaps",
+    "per_gap": "scale_per_gap",
+}
 _ADDRESSES = ("solver", "parameters", "next_uniform", "generator")
 _KINDS = {
     "QuadraticSum": ("linear", "square"),
@@ -99,6 +108,8 @@ def _name_fields(saved: Saved) -> None:
     if name in _RECORDS:
         (record,) = fields[_RECORDS[name]]
         fields[_RECORDS[name]] = {key: record[key].item() for key in record.dtype.names if key not in _ADDRESSES}
+    if name == "Leader":
+        fields["state"] = {_LEADER_STATE.get(key, key): value for key, value in fields["state"].items()}
     if name in _KINDS:
         fields["kind"] = _KINDS[name][fields["kind"]]
     saved.fields = fields | ({EXTRAS: attributes} if attributes else {})

@@ -114,7 +114,7 @@ def _draw(
         notes[ARM_BASELINE] = arms[PER_ARM, arm]
         for i in range(experts):
             estimate = baselines[i] - backed[i] * arms[PER_ARM, arm] / played[arm]
-            notes[OWN_BASELINE] += estimate * table[WEIGHTS, i] / state.total
+            notes[OWN_BASELINE] += estimate * table[WEIGHTS, i] / state.total_weight
     return arm
 
 

@@ -30,11 +30,11 @@ from hedgerow.learners.core.leader_kernels import (
     LOSSES,
     SCRATCH,
     WEIGHTS,
-    absorb,
-    close_round,
-    resettle,
+    add_losses,
+    finish_round,
     retune,
     shifted_sum,
+    solve_again,
 )
 from hedgerow.learners.core.streams import next_uniform
 from hedgerow.potentials import regularizer_kernels as power
@@ -92,13 +92,13 @@ def _drift(step: Any, scale: float) -> float:
 
 @inline
 def _close_square_root(steps: Any, states: Any, tables: Floats, taught: Any) -> None:
-    """`close_round` for Tsallis at α = 1/2, whose solver is most of the round."""
+    """`finish_round` for Tsallis at α = 1/2, whose solver is most of the round."""
     reach = floats_at(states[0].parameters, 2)[1]
     for at in taught:
         step, state = steps[at], states[at]
-        state.own = shifted_sum(state.own, state.least, step.own)
-        state.level += step.own + _drift(step, state.scale) - state.least
-        state.least = step.least
+        state.own_loss = shifted_sum(state.own_loss, state.least_loss, step.own)
+        state.level += step.own + _drift(step, state.scale) - state.least_loss
+        state.least_loss = step.least
         step.rate, step.nu = power.first_guess(0.5, reach, step.least, 1 / state.scale, state.level)
     for at in taught:
         step = steps[at]
@@ -113,11 +113,13 @@ def _close_square_root(steps: Any, states: Any, tables: Floats, taught: Any) -> 
     for at in taught:
         step, state = steps[at], states[at]
         solved = (tables[at, LOSSES], step.least, step.rate, step.nu, tables[at, WEIGHTS])
-        state.total = power.conclude(0.5, reach, *solved, floats_at(address_of(state), 2))
+        state.total_weight = power.conclude(0.5, reach, *solved, floats_at(address_of(state), 2))
     for at in taught:
         state = states[at]
-        if state.per_gap > 0 and retune(state, shifted_sum(0.0, state.own, state.least + state.scale * state.value)):
-            resettle(state, tables[at])
+        if state.scale_per_gap > 0 and retune(
+            state, shifted_sum(0.0, state.own_loss, state.least_loss + state.scale * state.value)
+        ):
+            solve_again(state, tables[at])
 
 
 @inline
@@ -125,7 +127,7 @@ def draw_each(copies: Arrays) -> None:
     """Start the round in every copy."""
     states, tables, books, trees = copies.states, copies.tables, copies.books, copies.trees
     for at in range(len(states)):
-        weights, total = tables[at, WEIGHTS], states[at].total
+        weights, total = tables[at, WEIGHTS], states[at].total_weight
         copies.steps[at].arm = pick_arm(books[at], trees[at], weights, total, len(weights), copies.every_arm)
 
 
@@ -136,7 +138,9 @@ def learn_each(copies: Arrays) -> None:
     count = 0
     for at in range(len(steps)):
         step = steps[at]
-        chance, step.share = chances_of(books[at], tables[at, WEIGHTS, step.arm], states[at].total, tables.shape[2])
+        chance, step.share = chances_of(
+            books[at], tables[at, WEIGHTS, step.arm], states[at].total_weight, tables.shape[2]
+        )
         step.inverse, step.own = weigh(states[at], books[at], chance, step.share, step.loss)
         taught[count] = at
         count += teaches(states[at], books[at], step.loss)  # a branch on the loss could not be predicted
@@ -158,12 +162,12 @@ def learn_each(copies: Arrays) -> None:
             given = (step.arm, step.share, step.loss, step.inverse, step.own)
             step.own = write_estimates(states[at], tables[at], books[at], flags, *given)
         for at in taught:
-            steps[at].least = absorb(states[at], tables[at], tables[at, SCRATCH])[0]
+            steps[at].least = add_losses(states[at], tables[at], tables[at, SCRATCH])[0]
         if square_root:
             _close_square_root(steps, states, tables, taught)
         else:
             for at in taught:
-                close_round(states[at], tables[at], steps[at].least, steps[at].own)
+                finish_round(states[at], tables[at], steps[at].least, steps[at].own)
         for at in taught:
             rebuild(trees[at], tables[at, WEIGHTS])
     for at in range(len(steps)):

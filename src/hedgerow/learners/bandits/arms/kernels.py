@@ -28,11 +28,11 @@ from hedgerow.learners.core.leader_kernels import (
     WEIGHTS,
     State,
     charge,
-    refresh,
-    resettle,
     restrict,
     retune,
     shifted_sum,
+    solve_again,
+    solve_weights,
 )
 from hedgerow.support.checks import Flags, Floats, Integers
 
@@ -60,7 +60,7 @@ def chances_of(book: Book, weight: float, total: float, arms: int) -> tuple[floa
 @inline
 def draw_arm(state: State, table: Floats, book: Book, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
     """The arm, and what `chances_of` gives for it. An empty `allowed` allows all."""
-    weights, total, arms = table[WEIGHTS], state.total, table.shape[1]
+    weights, total, arms = table[WEIGHTS], state.total_weight, table.shape[1]
     if len(allowed):
         weights, total, arms = table[PLAY], restrict(state, table, allowed), 0
         for i in range(len(allowed)):
@@ -94,27 +94,27 @@ def weigh(state: State, book: Book, probability: float, share: float, loss: floa
 def charge_one(state: State, table: Floats, arm: int, estimate: float, own: float) -> None:
     """Add one arm's loss, under exponential weights.
 
-    Between full solves, `state.least` is only the reference point of the weights.
+    Between full solves, `state.least_loss` is only the reference point of the weights.
     """
     table[LOSSES, arm] += estimate
-    table[WEIGHTS, arm] = fast_exp((state.least - table[LOSSES, arm]) / state.scale)
-    state.own += own
+    table[WEIGHTS, arm] = fast_exp((state.least_loss - table[LOSSES, arm]) / state.scale)
+    state.own_loss += own
 
 
 @inline
 def close_one(state: State, table: Floats, tree: Floats, arm: int) -> None:
     """Finish the round of `charge_one`, in O(log K)."""
-    state.total = repair(tree, table[WEIGHTS], arm)
-    if state.total > 1e-30:
-        state.value = -math.log(state.total * (1 / table.shape[1]))
-        height = shifted_sum(state.least, state.own, state.scale * state.value)
+    state.total_weight = repair(tree, table[WEIGHTS], arm)
+    if state.total_weight > 1e-30:
+        state.value = -math.log(state.total_weight * (1 / table.shape[1]))
+        relative_value = shifted_sum(state.least_loss, state.own_loss, state.scale * state.value)
     else:
-        state.least = least_of(table[LOSSES])
-        height = refresh(state, table)
+        state.least_loss = least_of(table[LOSSES])
+        relative_value = solve_weights(state, table)
         rebuild(tree, table[WEIGHTS])
-    if state.per_gap > 0 and retune(state, height):
-        state.least = least_of(table[LOSSES])
-        resettle(state, table)
+    if state.scale_per_gap > 0 and retune(state, relative_value):
+        state.least_loss = least_of(table[LOSSES])
+        solve_again(state, table)
         rebuild(tree, table[WEIGHTS])
 
 
@@ -123,7 +123,7 @@ def weight_limit(state: State, book: Book, arms: int) -> float:
     """`baseline_limit`, for a weight in place of a probability. 0 for an estimator with no baseline."""
     if book.estimator != REDUCED_VARIANCE:
         return 0.0
-    return baseline_limit(book, state.scale, arms) / raised(state.total, 1 - book.power)
+    return baseline_limit(book, state.scale, arms) / raised(state.total_weight, 1 - book.power)
 
 
 @inline
@@ -151,13 +151,13 @@ def write_estimates(
     """Turn the baselines into every arm's estimated loss, given what `weigh` gave. Return the learner's own."""
     estimates, charged, mass = table[SCRATCH], own, 1.0
     if book.estimator == REDUCED_VARIANCE:
-        weighted, per_total = 0.0, 1 / state.total
+        weighted, per_total = 0.0, 1 / state.total_weight
         for i in range(len(estimates)):
             weighted += table[WEIGHTS, i] * estimates[i]
         own += weighted * per_total
     for i in range(len(allowed)):
         estimates[i] = estimates[i] if allowed[i] else charged
-        mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total
+        mass -= 0.0 if allowed[i] else table[WEIGHTS, i] / state.total_weight
     own -= mass * share * inverse * estimates[arm]
     estimates[arm] += (loss - estimates[arm]) * inverse
     return float(own)

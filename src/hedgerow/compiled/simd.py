@@ -2,6 +2,7 @@
 
 Lanes take +, − and × with each other and with floats. So one `@inline` formula serves a loop's body, given lanes as
 `like`, and its remainder, given a float. With compilation off there is one lane, which is a float.
+`LinearModel` alone uses this; docs/benchmarks.md has what it gains.
 """
 
 from __future__ import annotations
