@@ -34,7 +34,7 @@ def edited(content, edit):
     [
         (lambda fields: fields.pop("generator"), "Experts lacks the field 'generator'"),
         (lambda fields: fields.update(colour=1), "Experts has the unknown field 'colour'"),
-        (lambda fields: [side.pop(0) for side in fields["tallies"]["dict"]], "lacks the field 'rounds'"),
+        (lambda fields: fields["tallies"]["floats"][0].__setitem__(0, "turns"), "lacks the field 'rounds'"),
     ],
 )
 def test_an_absent_or_unknown_field_is_refused_by_name(edit, message):

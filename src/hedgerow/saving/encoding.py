@@ -41,6 +41,9 @@ class Encoder:
             return {"generator": value.bit_generator.state}
         if kind in SEQUENCES:
             return {SEQUENCES[kind]: self._encode_all(value, name)}
+        if kind is dict and value and all(type(item) is float for item in value.values()):
+            # In an array, running totals take the same room however long the run.
+            return {"floats": [self._encode_all(value, name), self._encode(np.array(list(value.values())), name)]}
         if kind in MAPPINGS:
             values = [self._encode(item, key.lstrip("_") if type(key) is str else name) for key, item in value.items()]
             return {MAPPINGS[kind]: [self._encode_all(value, name), values]}
@@ -70,6 +73,9 @@ def decode(node: Any, array_at: Callable[[int], Any], parts: Mapping[str, Any]) 
         return np.random.Generator(bits)
     if tag == "part":
         return parts[content]
+    if tag == "floats":
+        names = [decode(name, array_at, parts) for name in content[0]]
+        return dict(zip(names, decode(content[1], array_at, parts).tolist(), strict=True))
     if tag in _SEQUENCE_OF:
         return _SEQUENCE_OF[tag](decode(item, array_at, parts) for item in content)
     if tag in _MAPPING_OF:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from convex.parts import Disc, constraints_of, small_domains, square_loss
+from convex_parts import Disc, constraints_of, small_domains, square_loss
 
 import hedgerow as hr
 from hedgerow.learners.core.noise import RoundNoise

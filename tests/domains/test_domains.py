@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.optimize
-from convex.parts import Disc, constraints_of, small_domains
+from convex_parts import Disc, constraints_of, small_domains
 
 import hedgerow as hr
 from hedgerow.domains.convex import as_region

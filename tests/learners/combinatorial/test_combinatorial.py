@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.stats
-from convex.parts import DIAMOND, TWO_WAY
+from convex_parts import DIAMOND, TWO_WAY
 
 import hedgerow as hr
 from hedgerow.learners.core.noise import RoundNoise

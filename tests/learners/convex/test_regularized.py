@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from convex.parts import Disc, Entropy, Weighted, small_domains
+from convex_parts import Disc, Entropy, Weighted, small_domains
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from convex.parts import DIAMOND, TWO_WAY, Disc, Weighted, square_loss
+from convex_parts import DIAMOND, TWO_WAY, Disc, Weighted, square_loss
 
 import hedgerow as hr
 from hedgerow.saving.archive import to_bytes

@@ -8,7 +8,7 @@ from pathlib import Path
 import hedgerow as hr
 from hedgerow.simulation.theorems import THEOREMS
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parent
 PAGE = (TESTS.parent / "docs" / "papers.md").read_text(encoding="utf-8")
 
 

@@ -1,0 +1,1 @@
+from live.conftest import clock, store  # noqa: F401
