@@ -18,6 +18,8 @@ from .forecasting.scoring.result import Combination as Combination
 from .learners.bandits.advice.with_experts import BanditWithExperts as BanditWithExperts
 from .learners.bandits.arms.bandit import Bandit as Bandit
 from .learners.bandits.bounds import BanditCertificate as BanditCertificate
+from .learners.bandits.contextual.bandit import ContextualBandit as ContextualBandit
+from .learners.bandits.contextual.certificate import ContextualCertificate as ContextualCertificate
 from .learners.bandits.pending import Decision as Decision
 from .learners.bandits.pending import UnknownDecision as UnknownDecision
 from .learners.combinatorial.combinatorial import Combinatorial as Combinatorial

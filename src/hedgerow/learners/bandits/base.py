@@ -185,6 +185,12 @@ class BanditBase(Saveable, abc.ABC):
     def drop(self, ticket: Ticket) -> None:
         """Give a ticket back that will have no feedback."""
 
+    def drop_pending(self) -> None:
+        """Give up on every decision that awaits feedback."""
+        with self._lock:
+            while self._pending.tickets:
+                self.drop(self._pending.tickets.popitem()[1])
+
     def _most_pending(self) -> int:
         return MOST_PENDING
 

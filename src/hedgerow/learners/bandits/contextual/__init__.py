@@ -1,0 +1,1 @@
+"""A bandit that predicts each arm's loss from features."""

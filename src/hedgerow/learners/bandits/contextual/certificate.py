@@ -1,0 +1,67 @@
+"""What can be said of a contextual bandit's regret. docs/certificates.md has the proof."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from hedgerow.learners.core.certificate import Certificate
+from hedgerow.potentials.base import Potential
+from hedgerow.potentials.regularizers import LogBarrier
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextualCertificate(Certificate):
+    """In the units of `bounds`. `regret` is what exploring has cost if the predictions are right: an estimate."""
+
+    loss: float
+    """The total of the losses heard."""
+    unheard: int
+    """The decisions that have not been learnt from."""
+    prediction_error: float | None
+    """The root mean square error of the predictions for the arms played, noise included."""
+    restarts: int
+    """How often an arm's model was started again, because its predictions had gone badly wrong."""
+
+    def __str__(self) -> str:
+        error = "none yet" if self.prediction_error is None else f"{self.prediction_error:.3g}"
+        guarantee = "none known" if self.guarantee is None else f"{self.guarantee:.6g}"
+        return (
+            f"rounds            {self.rounds:,}\nloss              {self.loss:.6g}\nprediction error  {error}\n"
+            f"estimated regret  {self.regret:.6g}\nguarantee         {guarantee}\n{self.claim}"
+        )
+
+
+def certify(
+    book: Any, potential: Potential, bounds: tuple[float, float], model_error: float | None
+) -> ContextualCertificate:
+    """`book` is a record of `kernels.BOOK`."""
+    width, issued, heard = bounds[1] - bounds[0], int(book.issued), int(book.heard)
+    penalty = stability = guarantee = None
+    claim = "The regret is an estimate from the model's own predictions, and bounds nothing. "
+    if potential != LogBarrier():
+        claim += "No bound is known for this potential."
+    else:
+        penalty, price = width * float(book.penalty), issued / (4 * float(book.least_scale) * width)
+        claim += (
+            "Proved: if the losses that the bandit goes by differ from the true mean losses by at most e, in root mean "
+            "square over its decisions and weighted by its probabilities, then its regret in mean loss to the best arm "
+            f"for each context is at most {_rounded_up(penalty)} + {_rounded_up(price)} e². "
+        )
+        if model_error is None:
+            claim += "Nothing is proved about e: state it as model_error."
+        else:
+            stability = price * model_error**2
+            guarantee = penalty + stability if penalty + stability <= width * issued else None
+            claim += f"You have assumed that e = {model_error:g}"
+            claim += ", at which that says nothing." if guarantee is None else "."
+    return ContextualCertificate(
+        rounds=heard, unheard=issued - heard, regret=width * float(book.regret), penalty=penalty, stability=stability,
+        guarantee=guarantee, claim=claim, loss=width * float(book.loss) + bounds[0] * heard,
+        prediction_error=width * math.sqrt(book.squared_error / heard) if heard else None, restarts=int(book.restarts),
+    )  # fmt: skip
+
+
+def _rounded_up(value: float) -> str:
+    return f"{value * 1.001:.4g}"

@@ -1,0 +1,143 @@
+"""A round: predict each allowed arm's loss, smooth the least with a potential, draw an arm, and learn its loss."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.pointers import address_of
+from hedgerow.compiled.vector_math import greater, least_of, lesser
+from hedgerow.learners.bandits.contextual import regression
+from hedgerow.learners.bandits.contextual.changes import count_play, has_changed
+from hedgerow.learners.bandits.contextual.regression import PREDICTED, Model, Scratch, unit
+from hedgerow.learners.bandits.sampling import scan
+from hedgerow.potentials.contract import LEVEL, call_solver
+from hedgerow.support.checks import Flags, Floats, Integers
+
+EXPLORATION = 0.04
+"""The self-tuned scale is this times the noise, over √(arms × rounds)."""
+_FADE_AT, _LEAST_FADE = 0.8, 1e-3  # fading is slow, so a discount is saved up
+
+_FLOATS = (
+    "floor", "discount",
+    "fixed_scale",  # or 0
+    "unfaded",  # the discount that has been saved up
+    "least_scale", "penalty", "regret", "loss", "squared_error",  # for the certificate, and never discounted
+)  # fmt: skip
+_COUNTS = ("issued", "heard", "restarts")
+BOOK = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
+
+
+class Policy(NamedTuple):
+    """All but the regression."""
+
+    book: NDArray[Any]
+    watches: NDArray[Any]
+    solvers: Integers
+    """For each count of allowed arms, the addresses of the potential's routine and of its parameters."""
+    allowed: Integers
+    """The positions of the arms that were allowed in the last round."""
+    room: Floats
+
+
+CHANCES, OPTIMISTIC, MEMO = range(3)
+"""The rows of `Policy.room`. The first two are in the order of `allowed`."""
+
+
+@inline
+def scale_of(policy: Policy, model: Model, arms: int) -> float:
+    """The scale for a choice among so many arms."""
+    fixed: float = policy.book[0].fixed_scale
+    return fixed if fixed else EXPLORATION * regression.noise(model) / math.sqrt(arms * (model.totals[0].plays + 1))
+
+
+@lean_kernel
+def current_scale(policy: Policy, model: Model) -> float:
+    """The scale when every arm is allowed."""
+    return scale_of(policy, model, len(model.arms))
+
+
+@lean_kernel
+def weigh(policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Flags) -> int:
+    """Write the allowed arms and their chances. Return their count, or 0 if the potential failed.
+
+    Empty `flags` allow every arm.
+    """
+    count = 0
+    for arm in range(len(model.arms)):
+        if len(flags) == 0 or flags[arm]:
+            policy.allowed[count] = arm
+            count += 1
+    regression.predict(model, scratch, row, policy.allowed[:count])
+    chances, losses, memo = policy.room[CHANCES, :count], policy.room[OPTIMISTIC, :count], policy.room[MEMO]
+    for k in range(count):
+        losses[k] = scratch.forecasts[k].optimistic
+    least = least_of(losses)
+    memo[LEVEL] = least
+    lags = (policy.solvers[count, 1], address_of(losses), count, least, 1 / scale_of(policy, model, count))
+    total = call_solver(policy.solvers[count, 0], (*lags, address_of(chances), address_of(memo), 0))
+    floor = policy.book[0].floor
+    for k in range(count):
+        chances[k] = lesser(greater(1 - count * floor, 0.0) * (chances[k] / total) + floor, 1.0)
+    return count if total > 0 else 0
+
+
+@lean_kernel
+def choose(
+    policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Flags, uniform: float, notes: Floats
+) -> tuple[int, float, int]:
+    """The arm, or −1 if the potential failed; its probability; and its number among that arm's plays."""
+    count = weigh(policy, model, scratch, row, flags)
+    if count == 0:
+        return -1, 0.0, 0
+    book, chances, scale = policy.book[0], policy.room[CHANCES, :count], scale_of(policy, model, count)
+    drawn = scan(chances, uniform)[0]
+    arm, best, expected = policy.allowed[drawn], 1.0, 0.0
+    for k in range(count):
+        best = lesser(best, unit(scratch.forecasts[k].loss))
+        expected += chances[k] * unit(scratch.forecasts[k].loss)
+    book.issued += 1
+    book.regret += greater(expected - best, 0.0)
+    book.penalty += (count - 1) * (scale + book.floor)
+    book.least_scale = lesser(book.least_scale, scale)
+    regression.take_notes(scratch, drawn, notes)
+    regression.observe(model, row)
+    return arm, chances[drawn], count_play(policy.watches[arm], model.arms[arm].plays)
+
+
+@lean_kernel
+def learn(policy: Policy, model: Model, scratch: Scratch, arm: int, play: int, notes: Floats, loss: float) -> None:
+    """An arm of −1 has been removed, and its loss is only counted."""
+    book, error = policy.book[0], loss - notes[PREDICTED]
+    book.heard += 1
+    book.loss += loss
+    book.squared_error += error * error
+    book.unfaded *= book.discount
+    if book.unfaded < _FADE_AT:
+        regression.fade(model, scratch, greater(book.unfaded, _LEAST_FADE))
+        book.unfaded = 1.0
+    if arm >= 0:
+        if has_changed(policy.watches[arm], play, error):
+            regression.restart(model, arm)
+            book.restarts += 1
+        regression.learn(model, scratch, arm, notes, loss)
+
+
+@lean_kernel
+def play_rounds(
+    policy: Policy, model: Model, scratch: Scratch, rows: Floats, uniforms: Floats, notes: Floats, flags: Flags,
+    losses: Floats, low: float, width: float, choices: Integers, chances: Floats, suffered: Floats,
+) -> bool:  # fmt: skip
+    """`flags` has a row for each round, or one for all. False if the potential failed."""
+    for t in range(len(rows)):
+        allowed = flags[t if len(flags) > 1 else 0]
+        arm, chances[t], play = choose(policy, model, scratch, rows[t], allowed, uniforms[t], notes)
+        if arm < 0:
+            return False
+        choices[t], suffered[t] = arm, losses[t, arm]
+        learn(policy, model, scratch, arm, play, notes, (losses[t, arm] - low) / width)
+    return True
