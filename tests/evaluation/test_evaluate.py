@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 import hedgerow as hr
@@ -46,8 +47,14 @@ def slow_estimates(log, policy):
             terms.append([f, f * w, f * w * row["reward"], f * (direct + w * (row["reward"] - row[f"q_{row['arm']}"]))])
     f, w, x, robust = np.array(terms).T
     value = x.sum() / w.sum()
-    up = w.max() * (max(row["reward"] for row in log) - value)
-    high = value + (up / 2 + 1.959963984540054 * np.sqrt(((x - value * w) ** 2).sum() + up**2)) / w.sum()
+    rewards, heavy = [row["reward"] for row in log], np.sqrt((w**3).sum() / w.sum())
+    span, total = np.ptp(rewards), w.sum() + 0.75 * heavy
+    mean = (x.sum() + 0.75 * heavy * max(rewards)) / total
+    scatter = ((x - value * w) ** 2).sum() + (w**2).sum() * (mean - value) ** 2
+    variance = (scatter + 0.75 * (heavy * (max(rewards) - mean)) ** 2) / total / (total + heavy)
+    least, most = 0 if min(rewards) >= 0 else min(rewards) - 3 * span, max(rewards) + 3 * span
+    size = ((mean - least) * (most - mean) / variance - 1) / (most - least)
+    high = stats.beta(size * (mean - least), size * (most - mean), least, most - least).ppf(0.975)
     return [x.sum() / f.sum(), value, robust.sum() / f.sum(), high, w.sum() ** 2 / (w**2).sum()]
 
 
@@ -100,7 +107,7 @@ def test_the_doubly_robust_estimate_is_exactly_unbiased(predictions):
     for arms in itertools.product((0, 1), repeat=3):
         chances = [0.7 if arm == last else 0.3 for last, arm in zip((0, *arms), arms, strict=False)]
         log = {"arm": arms, "probability": chances, "reward": [5.0 * arm + 2 for arm in arms], "q": [1] * 3}
-        result = hr.evaluate({**log, "available": ["[0, 1]"] * 3}, 0, predictions=predictions)
+        result = hr.evaluate({**log, "available": ["[0, 1]"] * 3}, 0, predictions=predictions, bounds=(-99, 99))
         mean += np.prod(chances) * result.doubly_robust.value
     assert mean == pytest.approx(2)
 
@@ -148,6 +155,32 @@ def test_simulated_coverage(rows, chances, means):
     assert np.mean(covered, axis=0).min() >= 0.91  # three standard errors below 0.95
     assert np.mean(covered) >= 0.945
     assert np.median(widths) < 6 * 0.5 / rows**0.5
+
+
+@pytest.mark.parametrize("tilt", [-0.3, 0, 0.3])
+def test_rare_clicks_under_skewed_weights_get_a_usable_interval(tilt):
+    """The weights are log-normal, and the click rate falls or rises with them."""
+    random, covered, widths = np.random.default_rng(0), [], []
+    for _ in range(100):
+        chances = np.minimum(0.3 * np.exp(1.6 * random.normal(size=40_000) - 1), 1)
+        played, rates = random.random(40_000) < chances, 0.005 * chances**tilt / np.mean(chances**tilt)
+        log = {"arm": 1 * played, "probability": np.where(played, chances, 1 - chances)}
+        result = hr.evaluate({**log, "reward": random.random(40_000) < rates}, 1)
+        ends = np.array([getattr(result, name)[1:] for name in ESTIMATORS])
+        covered.append((ends[:, 0] <= 0.005) & (ends[:, 1] >= 0.005))
+        widths.append(np.diff(ends).max())
+    assert np.mean(covered, axis=0).min() >= 0.93
+    assert np.median(widths) < 0.012
+
+
+@pytest.mark.parametrize("rewards", [[1, 1, 0, 0], [0, 0, 1, 1], [500, 510, 490, 505], [-3, -1, -2, -9]])
+@pytest.mark.parametrize("chance", [0.01, 0.99])
+def test_estimates_stay_within_the_range_of_the_rewards(rewards, chance):
+    result = hr.evaluate({"arm": [0, 1, 0, 1], "probability": [chance] * 4, "reward": rewards})
+    for estimate, name in itertools.product(result.values(), ESTIMATORS):
+        value, low, high = getattr(estimate, name)
+        assert min(rewards) <= value <= max(rewards)
+        assert low <= value <= high
 
 
 def test_no_evidence_gives_no_narrow_interval():
@@ -231,6 +264,71 @@ def test_replay_with_advice_and_masks():
     assert (result.outcome, result.mean, result.plays) == ("loss", -0.5, {"a": 50, "b": 50})
 
 
+def log_with_contexts(rows, seed=0):
+    """Arm "a" pays on phones and in the afternoon, and the log prefers it whatever the context."""
+    random = np.random.default_rng(seed)
+    contexts = [{"device": str(random.choice(["phone", "desk"])), "hour": random.uniform(0, 24)} for _ in range(rows)]
+    pays = np.array([4 * (it["device"] == "phone") + it["hour"] / 6 for it in contexts])
+    is_a = random.random(rows) < 0.7
+    return {
+        "arm": np.where(is_a, "a", "b").tolist(), "probability": np.where(is_a, 0.7, 0.3),
+        "reward": np.where(is_a, pays, 8 - pays) + random.uniform(0, 1, rows), "context": contexts,
+    }  # fmt: skip
+
+
+def test_contexts_tighten_the_doubly_robust_estimate_and_keep_its_coverage():
+    covered = []
+    for seed in range(60):
+        _, low, high = hr.evaluate(log_with_contexts(300, seed), "b").doubly_robust
+        covered.append(low <= 4.5 <= high)
+    assert np.mean(covered) >= 0.9
+    log = log_with_contexts(3000)
+    (_, low, high), plain = hr.evaluate(log, "b").doubly_robust, hr.evaluate(log, "b", context=[]).doubly_robust
+    assert high - low < 0.7 * (plain.high - plain.low)
+
+
+def test_contexts_in_any_form_give_one_estimate(tmp_path, monkeypatch):
+    log = log_with_contexts(200)
+    expected = hr.evaluate(log)["b"].doubly_robust
+    assert expected != hr.evaluate(log, context=[])["b"].doubly_robust
+    nested = pl.DataFrame(log)
+    pd.DataFrame(log).to_csv(tmp_path / "objects.csv")
+    nested.unnest("context").write_csv(tmp_path / "columns.csv")
+    nested.write_ndjson(tmp_path / "log.jsonl")
+    monkeypatch.setattr(sources, "PART_ROWS", 64)
+    for given in (nested, nested.to_dicts(), pd.DataFrame(log), tmp_path / "objects.csv", tmp_path / "log.jsonl"):
+        assert hr.evaluate(given)["b"].doubly_robust == pytest.approx(expected)
+    command = ["evaluate", str(tmp_path / "columns.csv"), "--context", "device", "--context", "hour", "--json"]
+    answer = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
+    assert list(answer["estimates"]["b"]["doubly_robust"].values()) == pytest.approx(list(expected))
+
+
+def test_no_row_informs_its_own_prediction_from_the_context():
+    """The model never sees the last outcome, so the estimate moves with it by just its weight."""
+    log, values = log_with_contexts(100), []
+    for last in (0, 9):
+        log["reward"][-1] = last
+        values.append(hr.evaluate(log, log["arm"][-1], bounds=(0, 9)).doubly_robust.value)
+    assert values[1] - values[0] == pytest.approx(9 / log["probability"][-1] / 99)
+
+
+def test_replay_of_a_contextual_bandit_learns_the_best_policy():
+    log = log_with_contexts(6000)
+    learner = hr.ContextualBandit(["a", "b"], ["device", "hour"], bounds=(0, 9), wait=100, missing=0, seed=0)
+    learner.choose({})  # pending for ever, which must not hold the copy up
+    result, columns = hr.evaluate(log, learner, seed=0), pl.DataFrame(log).unnest("context")
+    assert result.rounds == result.learner.certificate().rounds == pytest.approx(0.3 * 6000, rel=0.1)
+    assert result.mean == pytest.approx(6.5, abs=0.15)  # either arm alone gets 4.5
+    assert hr.evaluate(columns, learner, seed=0).mean == result.mean
+    assert hr.evaluate(log, replay="contextual", seed=0).mean > 6.3
+    counted = hr.ContextualBandit(["a", "b"], 2, bounds=(0, 9), seed=0)
+    assert hr.evaluate(columns, counted, context=["device", "hour"], seed=0).mean > 6.3
+    with pytest.raises(ValueError, match="none of the learner's features, 'age'"):
+        hr.evaluate(log, hr.ContextualBandit(["a", "b"], ["age"], bounds=(0, 9)))
+    with pytest.raises(ValueError, match="no column 'age'"):
+        hr.evaluate(columns, hr.ContextualBandit(["a", "b"], ["age"], bounds=(0, 9)))
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -246,6 +344,8 @@ def test_replay_with_advice_and_masks():
         ({"confidence": 95}, "confidence"),
         ({"where": {"arm": 9}}, "no decision to evaluate. Left out: 4 rows with another arm"),
         ({"name": "one"}, "not a store"),
+        ({"replay": "contextual"}, "no column context"),
+        ({"context": "age"}, "no column 'age'"),
         ({"replay": "best"}, "unknown potential"),
     ],
 )

@@ -49,6 +49,10 @@ FILES = {
     "vw, blocks that open with namespaces": "\n".join(
         block(*decision, shared="").replace("|a x", "|a x |b y |c z") for decision in sorted(DECISIONS)[::-1]
     ),
+    "vw, for --eval": "".join(f"2 {a}:{c}:{p} 'tag | x\n" for a, c, p in DECISIONS),
+    "dsjson, other lines": "".join(f"[batch 7]\n{event(*decision)}\n# done\n" for decision in DECISIONS),
+    "dsjson, an index alone": "\n".join(event(*decision, _label_Action=0) for decision in DECISIONS),
+    "whole numbers with a point": CSV.replace("1,0.8,0", "1.0,0.8,0"),
     "dsjson": "\n".join([*(event(*decision) for decision in DECISIONS), event(1, 9, 0.5, _skipLearn=True), "{}"]),
 }
 
@@ -101,12 +105,15 @@ def test_a_shared_line_is_no_action_and_pdrop_is_a_weight(tmp_path):
         (event(1, 0, 0.5) + "\n" + event(1, 0, 0), "line 2, column 'probability'"),
         (event(1, 0, 0.5) + "\n" + event(1, 0, 0.5)[:50], "line 2: it is not JSON"),
         (event(1, 0, 0.5, pdrop=1), "line 1, column 'pdrop'"),
-        (event(1, 0, 0.5, _labelIndex=1), "line 1: .*_labelIndex"),
+        (event(1, 0, 0.5, _labelIndex=-1), "line 1: .*_labelIndex"),
+        ("2 1:1:0.5 | x\n" * 30_000 + "1:1:0.5 | x\n", "line 30001: expected an action and then a label"),
+        (CSV + "01,0.5,1\n", "the arms '1' and '01'"),
         ('{"_outcomes": [{"_label_cost": 0, "_a": [0], "_p": [1]}]}', "line 1: .*several slots"),
         ('[{"arm": 1, "prob": 1, "cost": 0}, {"arm": 1, "prob": 0}]', "record 2, column 'prob'"),
         (event(1, "x", 0.5), "line 1: .*_label_cost"),
         (event(1, 0, 0.5, a=[2, 3]), "line 1, column 'arm': .*not among those available"),
     ],
+    ids=lambda value: repr(value[:40]),
 )
 def test_a_bad_row_is_refused_with_its_line(tmp_path, content, cause):
     with pytest.raises(ValueError, match=f"log.*{cause}"):
@@ -143,6 +150,29 @@ def test_text_written_by_vowpal_wabbit(tmp_path):
     lines = dftovw.DFtoVW(frame, label=label, features=dftovw.Feature("p")).convert_df()
     theirs = vowpal_estimate("--cb 3 --eval --cb_type ips", [f"2 {line}" for line in lines])
     assert hr.evaluate(written(tmp_path, "\n".join(lines)), 2).ips.value == pytest.approx(theirs, rel=1e-5)
+
+
+def test_a_file_for_eval_gives_what_vowpal_wabbit_reports(tmp_path):
+    random = np.random.default_rng(0)
+    lines = [f"{a} {b}:{random.random():.3f}:0.25 | x" for a, b in random.integers(1, 5, (200, 2))]
+    path = written(tmp_path, "\n".join(lines))
+    theirs = vowpal_estimate("--cb 4 --eval --cb_type ips", lines)
+    assert hr.evaluate(path, policy_column="evaluated").ips.value == pytest.approx(theirs, rel=1e-5)
+    assert [it.coverage for it in hr.evaluate(path).values()] == [1] * 4
+    assert "--eval" in hr.evaluate(path).notes[0]
+    assert hr.evaluate(path, format="vw")[1].coverage < 0.6
+
+
+def test_labels_stay_as_typed(tmp_path):
+    rows = ["a,1,0,1.1,007,2.0", "a,1,1,1.10,007,2", "a,1,1,1.10,7,3"]
+    path = written(tmp_path, "\n".join(["arm,probability,reward,version,shop,slot", *rows]))
+    assert [hr.evaluate(path, where={"version": text}).rows for text in ("1.1", "1.10")] == [1, 2]
+    assert [hr.evaluate(path, where={"slot": value}).rows for value in (2, "2", 2.0, 3)] == [2, 2, 2, 1]
+    assert list(hr.evaluate(path, arm="version")) == ["1.1", "1.10"]
+    assert hr.evaluate(path, arm="slot")[2].matches == 2
+    for unclear in ({"version": 1.1}, {"shop": 7}, {"shop": "007"}):
+        with pytest.raises(ValueError, match="it has both"):
+            hr.evaluate(path, where=unclear)
 
 
 @pytest.mark.parametrize("format", ["text", "dsjson"])

@@ -40,7 +40,7 @@ def evaluate(
         list[str] | None, option(_POLICY, "ARM=P", "An arm's probability, or its column. Repeat for each arm.")
     ] = None,
     policy_column: Annotated[str | None, option(_POLICY, "COL", "The arm that the policy picks in each row.")] = None,
-    replay: Annotated[str | None, option(_POLICY, "POTENTIAL", "Replay a new bandit, such as tsallis.")] = None,
+    replay: Annotated[str | None, option(_POLICY, "POTENTIAL", "Replay a bandit: tsallis, contextual...")] = None,
     seed: Annotated[int | None, option(_POLICY, "N", "For the replay.")] = None,
     arm: Annotated[str | None, option(_COLUMNS, "COL", "Default: arm, action or item_id.")] = None,
     probability: Annotated[
@@ -51,10 +51,14 @@ def evaluate(
     prediction: Annotated[
         list[str] | None, option(_COLUMNS, "ARM=COL", "Your model's outcome for an arm. Repeat for each arm.")
     ] = None,
+    context: Annotated[
+        list[str] | None, option(_COLUMNS, "COL", "A feature; repeat for each. Default: the JSON in context.")
+    ] = None,
+    no_context: Annotated[bool, option(_COLUMNS, None, "Ignore the contexts.", "--no-context")] = False,
     name: Annotated[str | None, option(READING, "LEARNER", "The learner, if the store has several.")] = None,
     where: Annotated[list[str] | None, option(READING, "COL=VALUE", "Keep only such rows.")] = None,
     format: Annotated[
-        str | None, option(READING, "NAME", "table, vw, vw-multiline, dsjson or jsonl. Default: by content.")
+        str | None, option(READING, "NAME", "table, vw, vw-eval, vw-multiline, dsjson or jsonl. Default: by content.")
     ] = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -71,11 +75,14 @@ def evaluate(
     shares = _pairs("--mix", mix)
     if shares and policy is not None:
         raise ValueError("give --policy or --mix, not both")
+    if context and no_context:
+        raise ValueError("give --context or --no-context, not both")
     result = evaluation.evaluate(
         file, {arm: _share(text) for arm, text in shares.items()} if shares else policy, policy_column=policy_column,
         predictions=_pairs("--prediction", prediction), replay=replay, seed=seed, name=name, format=format,
         where=_pairs("--where", where), arm=arm, probability=probability, reward=reward, loss=loss,
-        confidence=confidence, bounds=bounds, **reading_options(decimal, sheet, encoding),
+        confidence=confidence, bounds=bounds, context=[] if no_context else context or None,
+        **reading_options(decimal, sheet, encoding),
     )  # fmt: skip
     text = json.dumps(result.as_dict(), indent=2) if as_json else "\n".join(map(printable, str(result).split("\n")))
     print(encodable(text, sys.stdout.encoding))

@@ -7,7 +7,8 @@ A row has an outcome r, a weight w = π(arm) / probability, and stands for f dec
     self-normalised  x = f w r                                  d = f w
     doubly robust    x = f (Σₐ π(a) q(a) + w (r − q(arm)))      d = f
 
-q is a model of the outcome. Rows on which the policy has no available arm do not count.
+q is a model of the outcome. Rows on which the policy has no available arm do not count. An estimate
+that falls outside the outcomes' range is moved to its edge, which can only bring it nearer to the truth.
 """
 
 from __future__ import annotations
@@ -18,15 +19,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import betaincinv, ndtri
 
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.text import number
 
 # Sums over the rows that count, where v is the model's value of the policy; then over the rows that it could have made.
 _BASE = ("f", "ff", "fv", "ffv", "ffvv")
-_HITS = ("hits", "w", "ww", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "efv")
+_HITS = ("hits", "w", "ww", "www", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "efv")
 _SUMS = (*_BASE, *_HITS)
+_IMAGINED = 0.75
+"""How much of a row each end imagines. With equal weights, 1 is about Clopper and Pearson's, and 1/2 Jeffreys'."""
 
 
 class Interval(NamedTuple):
@@ -65,20 +68,55 @@ class Estimate:
         return dict(json.loads(json.dumps(fields), parse_constant=lambda _: None))
 
 
+class _Spread(NamedTuple):
+    """An estimate Σ x / Σ d, and what its interval depends on."""
+
+    value: float
+    scatter: float
+    """Σ (x − value · d)²."""
+    weight: float
+    """Σ d."""
+    squared_weight: float
+    heavy: float
+    outcomes: tuple[float, float]
+    limits: tuple[float, float]
+
+    def end(self, level: float) -> float:
+        """A quantile of the beta law with the estimate's mean and variance, after one more heavy, extreme row.
+
+        Without that row, an interval is far too short just when the rare, heavy rows happen to be absent. The beta
+        law has the skew of a mean of rare clicks, and tends to the normal.
+        """
+        is_upper, span = level > 0.5, self.outcomes[1] - self.outcomes[0]
+        extreme, weight = self.outcomes[is_upper] - self.value, self.weight + _IMAGINED * self.heavy
+        move = _IMAGINED * self.heavy * extreme / weight
+        scatter = self.scatter + self.squared_weight * move**2 + _IMAGINED * (self.heavy * (extreme - move)) ** 2
+        # Outcomes with no known limit may lie well beyond the few that were seen.
+        low, high = max(self.limits[0], self.outcomes[0] - 3 * span), min(self.limits[1], self.outcomes[1] + 3 * span)
+        mean = (self.value - low + move) / (high - low)
+        variance = scatter / (high - low) ** 2 / weight / (weight + self.heavy)
+        size = mean * (1 - mean) / variance - 1 if variance else math.inf
+        if size <= 0:
+            return self.limits[is_upper]
+        is_normal = not size * min(mean, 1 - mean) < 1e8
+        share = mean + ndtri(level) * variance**0.5 if is_normal else betaincinv(mean * size, (1 - mean) * size, level)
+        end = low + (high - low) * float(share)
+        return max(end, self.value) if is_upper else min(end, self.value)
+
+
 class Tally:
     """The sums of several policies. Outcomes and models come less a `centre`, so that squares keep their precision."""
 
     def __init__(self) -> None:
-        self._sums, self._heaviest = np.zeros((len(_SUMS), 1)), np.zeros(1)
+        self._sums = np.zeros((len(_SUMS), 1))
         self._unmodelled = self._sums.copy()
 
     def grow(self, policies: int) -> None:
         """Newcomers take the history of policy 0, which matches no row."""
-        more = policies - len(self._heaviest)
+        more = policies - self._sums.shape[1]
         if more:
-            columns = np.pad(np.arange(len(self._heaviest)), (0, more))
+            columns = np.pad(np.arange(self._sums.shape[1]), (0, more))
             self._sums, self._unmodelled = self._sums[:, columns], self._unmodelled[:, columns]
-            self._heaviest = self._heaviest[columns]
 
     def begin_model(self) -> None:
         """Mark the rows so far as those that a fitted model could not predict."""
@@ -92,10 +130,9 @@ class Tally:
         """Add rows, each to one policy. `model` is q(arm) and `value` is Σₐ π(a) q(a)."""
         w = f * w
         wr, e = w * r, w * (r - model)
-        terms = (w > 0, w, w * w, w * f, wr, w * wr, wr * wr, wr * f, e, e * e, e * f, e * f * value)
+        terms = (w > 0, w, w * w, w * w * w, w * f, wr, w * wr, wr * wr, wr * f, e, e * e, e * f, e * f * value)
         for sums, term in zip(self._sums[len(_BASE) :], terms, strict=True):
             sums += np.bincount(policy, term, len(sums))
-        np.maximum.at(self._heaviest, policy, w)
 
     def estimate(
         self, policy: int, *, total: float, centre: float, outcomes: tuple[float, float], limits: tuple[float, float],
@@ -106,33 +143,28 @@ class Tally:
         If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
         """
         s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
-        z, heaviest = float(ndtri((1 + confidence) / 2)), float(self._heaviest[policy])
+        # The weight of a row that matters. The greatest would do too, but one freak row would then set the width.
+        heavy = math.sqrt(s["www"] / s["w"]) if s["w"] else 0.0
 
-        def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float, pivot: float | None) -> Interval:
-            """Each end allows for one more row, of the greatest weight seen and the most extreme outcome.
-
-            Without it the interval is far too short just when the rare, heavy rows happen to be absent.
-            """
+        def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float) -> Interval:
             if not d:
                 return Interval(math.nan, *limits)
             mean = x / d
-            value, scatter = mean + shift, max(xx - 2 * mean * xd + mean * mean * dd, 0.0)
-            if not heaviest or outcomes[0] == outcomes[1]:
-                return Interval(value, min(limits[0], value), max(limits[1], value))
-            pivot = value if pivot is None else pivot
-            down, up = heaviest * max(pivot - outcomes[0], 0), heaviest * max(outcomes[1] - pivot, 0)
-            low = value - (down / 2 + z * math.sqrt(scatter + down * down)) / d
-            high = value + (up / 2 + z * math.sqrt(scatter + up * up)) / d
-            return Interval(value, min(max(low, limits[0]), value), max(min(high, limits[1]), value))
+            value = min(max(mean + shift, outcomes[0]), outcomes[1])
+            if not heavy or outcomes[0] == outcomes[1]:
+                return Interval(value, *limits)
+            scatter = max(xx - 2 * mean * xd + mean * mean * dd, 0.0)
+            spread = _Spread(value, scatter, d, dd, heavy, outcomes, limits)
+            return Interval(value, spread.end((1 - confidence) / 2), spread.end((1 + confidence) / 2))
 
-        snips = ratio(s["wr"], s["wwrr"], s["wwr"], s["w"], s["ww"], centre, None)
+        snips = ratio(s["wr"], s["wwrr"], s["wwr"], s["w"], s["ww"], centre)
         raw_squares = s["wwrr"] + 2 * centre * s["wwr"] + centre * centre * s["ww"]
-        ips = ratio(s["wr"] + centre * s["w"], raw_squares, s["wrf"] + centre * s["wf"], s["f"], s["ff"], 0.0, 0.0)
+        ips = ratio(s["wr"] + centre * s["w"], raw_squares, s["wrf"] + centre * s["wf"], s["f"], s["ff"], 0.0)
         # IPS counts what the log failed to explore as 0, and its own spread cannot show that.
         ips = Interval(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
         m = dict(zip(_SUMS, (self._sums[:, policy] - fitted * self._unmodelled[:, policy]).tolist(), strict=True))
         squares = m["ffvv"] + 2 * m["efv"] + m["ee"]
-        robust = ratio(m["fv"] + m["e"], squares, m["ffv"] + m["ef"], m["f"], m["ff"], centre, None)
+        robust = ratio(m["fv"] + m["e"], squares, m["ffv"] + m["ef"], m["f"], m["ff"], centre)
         mean_weight = s["w"] / s["f"] if s["f"] else math.nan
         if mean_weight < 1:  # this share of the estimate rests on the model alone
             robust = Interval(

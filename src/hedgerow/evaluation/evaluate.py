@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +10,17 @@ import numpy as np
 import polars as pl
 
 from hedgerow.evaluation.estimators import Estimate, Interval
-from hedgerow.evaluation.logs import ALIASES, Log, as_text, listing
+from hedgerow.evaluation.labels import as_text, listing, without_point
+from hedgerow.evaluation.logs import ALIASES, Log
 from hedgerow.evaluation.policies import Pass
 from hedgerow.evaluation.sources import open_source
 from hedgerow.support.checks import Seed, as_floats, as_number
 from hedgerow.support.text import counted, number, printable
+from hedgerow.tables.cells import name_key
 
 _FEW = 30
 _NOT_NUMBERS = (*ALIASES["arm"], "available", "request_id", "status", "time", "timestamp")
+_NUMBERS = (*ALIASES["probability"], *ALIASES["reward"], *ALIASES["loss"], "pdrop")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +40,10 @@ class Evaluation(Mapping[str, Estimate]):
     """What was left out, and reasons for doubt."""
 
     def __getitem__(self, name: Any) -> Estimate:
-        return self.estimates[as_text(name)]
+        text = as_text(name)
+        if text not in self.estimates:
+            text = next((arm for arm in self.estimates if without_point(arm) == without_point(text)), text)
+        return self.estimates[text]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.estimates)
@@ -91,6 +97,7 @@ def evaluate(
     confidence: float = 0.95, bounds: tuple[float, float] | None = None, arm: str | None = None,
     probability: str | None = None, reward: str | None = None, loss: str | None = None, format: str | None = None,
     sheet: str | None = None, decimal: str | None = None, encoding: str | None = None, seed: Seed = None,
+    context: str | Sequence[str] | None = None,
 ) -> Any:  # fmt: skip
     """Estimate the mean outcome of a policy from decisions that another made, as an `Evaluation`.
 
@@ -100,11 +107,13 @@ def evaluate(
     Args:
         log: A store, a stored bandit, a frame, or the path of a store, a table, Vowpal Wabbit text or DSJSON.
         policy: `None` for each arm in turn; an arm; "uniform"; a dict from arms to probabilities, or to columns of
-            probabilities; or a `Bandit` or `BanditWithExperts`, of which a copy is replayed.
+            probabilities; or a bandit of any kind, of which a copy is replayed.
         name: The learner, if the store has several.
         policy_column: The column that holds the policy's arm for each row.
-        predictions: From arms to columns that hold your own model's q. The default is each arm's mean so far.
-        replay: A potential's name, to replay a new `Bandit` over the log's arms.
+        predictions: From arms to columns that hold your own model's q. The default is fitted on earlier rows.
+        context: The columns of features for that model, or for a `ContextualBandit`. The default is the column
+            "context", if it holds JSON objects or lists. An empty list uses none.
+        replay: A potential's name, to replay a new `Bandit` over the log's arms; or "contextual".
         where: Keep only the rows with these values in these columns.
         confidence: Of the intervals.
         bounds: The least and the greatest possible outcome. The default is the range seen.
@@ -129,14 +138,19 @@ def evaluate(
         low, high = as_floats(bounds, "bounds", (2,)).tolist()
         bounds = as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
     labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
+    numbers = {name_key(name) for name in (*_NUMBERS, probability, reward, loss) if name}
+    labels += [name for name in where or () if name_key(name) not in numbers]
     reading = {"text": list(filter(None, labels)), "sheet": sheet, "decimal": decimal, "encoding": encoding}
     roles = {"arm": arm, "probability": probability, "reward": reward, "loss": loss}
     with open_source(log, name, format, reading) as source:
         rows = Log(source, roles, where or {}, bounds)
+        rows.context_columns = [context] if isinstance(context, str) else context
         if is_learner or replay is not None:
             from hedgerow.evaluation import replay as replaying
 
             return replaying.replay(rows, policy if is_learner else replaying.new_bandit(rows, replay, seed), seed)
+        if context is None and predictions is not None:
+            rows.context_columns = []
         title, shares = (policy_column, None) if policy is None else _shares(policy, rows)
         models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
         done = Pass(rows, shares, policy_column, models)
@@ -145,7 +159,7 @@ def evaluate(
     estimates = {name: done.estimate(slot, confidence) for name, slot in slots.items()}
     return Evaluation(
         outcome=rows.outcome, rows=rows.rows, skipped=rows.skipped.total(), logged=done.logged, confidence=confidence,
-        estimates=estimates, notes=(*rows.notes(), *_doubts(estimates)),
+        estimates=estimates, notes=(*rows.notes(), *done.notes, *_doubts(estimates)),
     )  # fmt: skip
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,8 +12,10 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from hedgerow.evaluation.contexts import CONTEXT, as_feature, holds_contexts, parse_literal
+from hedgerow.evaluation.labels import Condition, as_text, listing, names_of, unpadded, without_point
 from hedgerow.evaluation.sources import Page, Records, Source
-from hedgerow.evaluation.vowpal import LINE
+from hedgerow.evaluation.vowpal import EVALUATED, LINE
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError, is_text, name_key, refuse_first, to_numbers
@@ -47,32 +47,15 @@ class Rows:
     menu: Integers
     numbers: dict[str, Floats]
     choices: dict[str, Integers]
+    contexts: pl.DataFrame | None
 
     def part(self, start: int, stop: int) -> Rows:
         def cut(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: column[start:stop] for name, column in value.items()}
-            return value[start:stop] if isinstance(value, np.ndarray) else value
+            return value[start:stop] if isinstance(value, np.ndarray | pl.DataFrame) else value
 
         return Rows(**{name: cut(value) for name, value in vars(self).items()})
-
-
-def as_text(name: Any) -> str:
-    """How an arm's name is compared, since a file cannot tell 3 from "3"."""
-    return str(name).strip()
-
-
-def listing(arms: list[str]) -> str:
-    return ", ".join(map(repr, arms[:10])) + f" and {len(arms) - 10:,} more" * (len(arms) > 10)
-
-
-def _names(column: pl.Series) -> pl.Series:
-    if column.dtype.is_float():  # pandas stores whole numbers so once one is missing
-        column = column.fill_nan(None)
-    text = column.cast(pl.String)
-    if is_text(column):
-        text = text.str.strip_chars().replace("", None)
-    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 
 class Log:
@@ -82,15 +65,22 @@ class Log:
         self, source: Source, roles: Mapping[str, str | None], where: Mapping[str, Any],
         bounds: tuple[float, float] | None,
     ) -> None:  # fmt: skip
-        self._source, self._roles, self._where = source, roles, where
+        self._source, self._roles = source, roles
+        self._where = {name: Condition(value) for name, value in where.items()}
         self.bounds, self.name, self.outcome = bounds, "the log", "reward"
         self.slots: dict[str, int] = {"\0": OTHER}
         self.number_columns: Sequence[str] = ()
         self.distribution: Sequence[str] = ()
         """Those of `number_columns` that must be probabilities with a sum of 1."""
         self.choice_columns: Sequence[str] = ()
+        self.context_columns: Sequence[str] | None = ()
+        """`None` stands for the column "context" if it holds any, and otherwise for `feature_columns`."""
+        self.feature_columns: Sequence[str] = ()
+        self.columns: Sequence[str] = ()
         self._met: set[str] = set()
-        self._ignored_available = False
+        self._by_number: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+        self._is_exact = self._ignored_available = False
         self.rows = 0
         self.skipped: Counter[str] = Counter()
         self.low, self.high, self.least_probability = np.inf, -np.inf, np.inf
@@ -101,13 +91,29 @@ class Log:
         return sorted(self._met, key=lambda arm: (len(arm) if arm.isdigit() else np.inf, arm))
 
     def _meet(self, arm: str) -> int:
+        arm = self._spelling(arm)
+        if arm not in self._met and not self._is_exact:
+            other = self._by_number.setdefault(unpadded(arm), arm)
+            if other != arm:
+                raise CellError(
+                    f"it has the arms {other!r} and {arm!r}, which may be one arm that a spreadsheet has respelt; "
+                    "write each arm in one way, or give different arms different numbers"
+                )
         self._met.add(arm)
         return self.slot(arm)
+
+    def _spelling(self, arm: str) -> str:
+        """The name under which a cell's arm is known."""
+        return arm if self._is_exact or arm in self.slots else self._spellings.get(without_point(arm), arm)
+
+    def _chosen(self, arm: str) -> int:
+        return self.slot(self._spelling(arm))
 
     def slot(self, arm: str) -> int:
         """An arm's column in every array, which it keeps whether or not the log turns out to know it."""
         if len(self.slots) > MOST_ARMS and arm not in self.slots:
             raise ValueError(f"{self.name} has more than {MOST_ARMS:,} arms, which is the limit")
+        self._spellings.setdefault(without_point(arm), arm)
         return self.slots.setdefault(arm, len(self.slots))
 
     def __iter__(self) -> Iterator[Rows]:
@@ -137,11 +143,20 @@ class Log:
     def notes(self) -> list[str]:
         notes = [f"Left out: {counted(count, 'row')} {cause}." for cause, count in self.skipped.items() if count]
         ignored = 'The column available holds no lists such as ["a", "b"], so every arm is taken to be available.'
-        return notes + [ignored] * self._ignored_available
+        if self._ignored_available:
+            notes.append(ignored)
+        if EVALUATED in self.columns and LINE in self.columns:
+            notes.append(
+                f"Each label follows an action, as with --eval. The policy column {EVALUATED!r} holds those. "
+                "If they list the available actions, give the format vw."
+            )
+        return notes
 
     def _read(self, table: Table) -> Rows | None:
         frame = table.frame
         titles = {name_key(title): title for title in reversed(frame.columns)}
+        self.columns = frame.columns
+        self._is_exact = "provisional" in titles  # a store wrote these names
 
         def column(*names: str, hint: str = "") -> pl.Series:
             for name in names:
@@ -168,8 +183,8 @@ class Log:
         tests = {}
         if "provisional" in titles:
             tests["from the oldest that may still get feedback onwards"] = ~_flags(column("provisional"))
-        for name, value in self._where.items():
-            tests[f"with another {name}"] = _matches(column(name), value)
+        for name, condition in self._where.items():
+            tests[f"with another {name}"] = condition.matches(column(name))
         tests["with no outcome"] = outcomes.is_not_null()
         for cause, passed in tests.items():
             self.skipped[cause] += int((used & ~passed).sum())
@@ -195,7 +210,7 @@ class Log:
         if isinstance(table, Page) and frame["available"].filter(used).has_nulls():
             for arm in table.arms:
                 self._meet(as_text(arm))
-        choices = {name: self._slots_of(column(name), used, self.slot) for name in self.choice_columns}
+        choices = {name: self._slots_of(column(name), used, self._chosen) for name in self.choice_columns}
         # Only a list of arms is meant: other logs may use the word for something else.
         listed = column("available") if "available" in titles else None
         if listed is not None and not _holds_lists(listed):
@@ -206,9 +221,14 @@ class Log:
             absent = np.zeros(len(frame), dtype=np.bool_)
             absent[kept] = np.asarray(menus[menu, slots]).ravel() == 0
             refuse_first(pl.Series(absent), arms, "the arm {} is not among those available")
+        names = self.context_columns
+        if names is None:
+            names = [CONTEXT] if CONTEXT in titles and holds_contexts(column(CONTEXT)) else self.feature_columns
+        features = [as_feature(column(name), table.unit == "line").filter(used).alias(name) for name in names]
         rows = Rows(
             arms=slots, probabilities=filled(chances).to_numpy(), outcomes=outcomes.filter(used).to_numpy(),
             counts=counts, menus=menus, menu=menu, choices=choices,
+            contexts=pl.DataFrame(features) if features else None,
             numbers={name: filled(to_numbers(column(name))).to_numpy() for name in self.number_columns},
         )  # fmt: skip
         self._check_distribution(rows, np.flatnonzero(kept))
@@ -228,9 +248,9 @@ class Log:
             raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
         cells = column.cast(pl.String) if is_text(column) else column
         distinct = cells.filter(used).unique(maintain_order=True)
-        names = _names(distinct)
+        names = names_of(distinct)
         if names.has_nulls():
-            refuse_first(_names(cells).is_null() & used, cells, "it is empty")
+            refuse_first(names_of(cells).is_null() & used, cells, "it is empty")
         slots = pl.Series([slot(name) for name in names], dtype=pl.Int64)
         if not is_text(cells):
             return cells.filter(used).replace_strict(distinct, slots).to_numpy()
@@ -247,7 +267,7 @@ class Log:
             listed = listed.cast(pl.String).replace("", None)
             distinct = listed.filter(used).drop_nulls().unique(maintain_order=True)
             for text in distinct:
-                arms = _parse_list(text)
+                arms = parse_literal(text)
                 if not isinstance(arms, list):
                     refuse_first(listed == text, listed, "{} is not a JSON list of arms")
                 members.append(sorted({self._meet(as_text(arm)) for arm in arms}))
@@ -259,22 +279,9 @@ class Log:
         return sparse.csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), len(self.slots))), menu
 
 
-def _parse_list(text: str) -> Any:
-    """JSON, or a list as pandas writes one to CSV."""
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(text)
-    return None
-
-
 def _holds_lists(column: pl.Series) -> bool:
     return column.dtype in _LISTS or (is_text(column) and bool(column.cast(pl.String).str.starts_with("[").any()))
 
 
 def _flags(column: pl.Series) -> pl.Series:
     return to_numbers(column).fill_null(0) != 0
-
-
-def _matches(column: pl.Series, value: Any) -> pl.Series:
-    text = _names(column)
-    return (text == as_text(value).lower() if column.dtype == pl.Boolean else text == as_text(value)).fill_null(False)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hedgerow.evaluation.estimators import Estimate, Tally
 from hedgerow.evaluation.logs import OTHER, Log, Rows
 from hedgerow.support.checks import Floats
+from hedgerow.support.text import counted
+
+if TYPE_CHECKING:
+    from hedgerow.evaluation.outcome_model import OutcomeModel
 
 _SHORTEST_FIT, _LONGEST_FIT = 8, 2**14
 
@@ -58,7 +63,11 @@ class Pass:
         log.number_columns = [*log.distribution, *(predictions or {}).values()]
         log.choice_columns = [] if column is None else [column]
         add, begun = self._add_arms if shares is None and column is None else self._add_policy, False
-        for rows in log:
+        self.notes: list[str] = []
+        parts = iter(log)
+        first = next(parts)
+        self._by_context = None if first.contexts is None else self._context_model()
+        for rows in itertools.chain([first], parts) if first.contexts is None else log:
             if not self._total:
                 self._centre = float(rows.outcomes[0])
             self._total += float(rows.counts.sum())
@@ -71,17 +80,36 @@ class Pass:
         self.logged = earned / self._total
         self._fitted = not set(log.arms) <= set(predictions or ())
 
+    def _context_model(self) -> OutcomeModel | None:
+        from hedgerow.evaluation import outcome_model  # not at the top, so that other logs do not load Numba
+
+        names = outcome_model.feature_names(self._log)
+        if len(self._log.slots) - 1 > outcome_model.MOST_ARMS:
+            self.notes.append(f"The contexts are not used, as there are more than {outcome_model.MOST_ARMS} arms.")
+        elif names:
+            used = counted(min(len(names), outcome_model.MOST_COLUMNS), "feature")
+            self.notes.append(f"The doubly robust estimate uses {used} of the context.")
+            return outcome_model.OutcomeModel(self._log, names)
+        return None
+
+    def _predicted(self, rows: Rows) -> Floats | None:
+        """Rows × slots of the model's outcomes, less the centre. `None` if they are the arms' means in every row."""
+        if self._by_context is None and self._predictions is None:
+            return None
+        rest = self._model.means if self._by_context is None else self._by_context.predict(rows) - self._centre
+        return self._by_slot(self._predictions or {}, rows, rest, self._centre)
+
     def _by_slot(self, by_arm: Mapping[str, Any], rows: Rows, rest: Floats, less: float = 0.0) -> Floats:
         """Rows × slots from columns of the log, with `rest` for the arms that have none."""
-        table = np.tile(rest, (len(rows.arms), 1))
+        table = np.broadcast_to(rest, (len(rows.arms), rest.shape[-1])).copy()
         for arm, column in by_arm.items():
             table[:, self._log.slots[arm]] = rows.numbers[column] - less
         return table
 
     def _add_arms(self, rows: Rows) -> None:
-        f, means = rows.counts, self._model.means
+        f, means, table = rows.counts, self._model.means, self._predicted(rows)
         self._tally.grow(len(means))
-        if self._predictions is None:
+        if table is None:
             if rows.menus.shape[0] == 1:
                 once, twice = np.full(len(means), f.sum()), np.full(len(means), np.square(f).sum())
             else:
@@ -89,15 +117,14 @@ class Pass:
             self._tally.add_base([once, twice, once * means, twice * means, twice * means**2])
             model = means[rows.arms]
         else:
-            counted = f[:, None] * rows.menus[rows.menu].toarray()
-            table = self._by_slot(self._predictions, rows, means, self._centre)
-            self._tally.add_base([term.sum(axis=0) for term in _base_terms(counted, table)])
+            counts = f[:, None] * rows.menus[rows.menu].toarray()
+            self._tally.add_base([term.sum(axis=0) for term in _base_terms(counts, table)])
             model = table[np.arange(len(f)), rows.arms]
         self._tally.add_hits(rows.arms, f, 1 / rows.probabilities, rows.outcomes - self._centre, model, model)
 
     def _add_policy(self, rows: Rows) -> None:
         each, means = np.arange(len(rows.arms)), self._model.means
-        table = None if self._predictions is None else self._by_slot(self._predictions, rows, means, self._centre)
+        table = self._predicted(rows)
         # The policy's mass on the logged arm, on the available arms, and on those times the model.
         if self._column is not None:
             choices = rows.choices[self._column]

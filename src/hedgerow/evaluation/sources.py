@@ -16,6 +16,7 @@ from typing import Any, TextIO, TypeAlias
 import polars as pl
 
 from hedgerow.evaluation import vowpal
+from hedgerow.evaluation.contexts import CONTEXT, with_json_contexts
 from hedgerow.live.store.backend.opening import is_address
 from hedgerow.support.checks import one_of
 from hedgerow.support.sqlite import is_sqlite
@@ -25,9 +26,15 @@ from hedgerow.tables.reading import LONGEST_LINE, PART_ROWS, open_text, read_par
 from hedgerow.tables.sources import naming_file, opened
 from hedgerow.tables.table import Table
 
-FORMATS = ("table", "vw", "vw-multiline", "dsjson", "jsonl")
+FORMATS = ("table", "vw", "vw-eval", "vw-multiline", "dsjson", "jsonl")
 _MOST_REMEMBERED = 1000
-_READERS = {"vw": vowpal.read_lines, "vw-multiline": vowpal.read_blocks, "dsjson": vowpal.read_dsjson}
+_READERS: dict[str, Callable[[vowpal.Lines], Iterator[Any]]] = {
+    "vw": vowpal.read_lines,
+    "vw-eval": vowpal.read_for_eval,
+    "vw-multiline": vowpal.read_blocks,
+    "dsjson": vowpal.read_dsjson,
+}
+_DSJSON = re.compile(r'\s*\{.*"_(label|skipLearn|outcomes)')
 _UNLABELLED = re.compile(r"\s*(\d+ +)*('\S*\s*)?\|")
 _JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 _LABELLED = re.compile(r"\s*(shared\s*\||(\d+ +)*\w+:[^\s:|,]+:[^\s:|,]+( [^|,]*)?(\||$))")
@@ -68,8 +75,8 @@ def open_source(log: Any, name: str | None, format: str | None, reading: dict[st
             source = functools.partial(_read_file, file, format, reading)
         elif isinstance(log, dict | list) or is_frame(log):
             if isinstance(log, dict):  # Open Bandit Pipeline's has matrices too, and not all have a row per decision
-                log = {name: cells for name, cells in log.items() if getattr(cells, "ndim", 1) <= 1}
-            source = functools.partial(_read_frame, to_polars(log, what="the log"))
+                log = {name: cells for name, cells in log.items() if getattr(cells, "ndim", 1) <= 1 + (name == CONTEXT)}
+            source = functools.partial(_read_frame, to_polars(with_json_contexts(log), what="the log"))
         else:
             yield _from_store(log, name, stack)
             return
@@ -124,10 +131,14 @@ def _read_file(file: sources.Source, format: str | None, reading: dict[str, Any]
 
 def _format_of(head: list[str]) -> str:
     first = next((line for line in head if line.strip()), "")
+    if any(map(_DSJSON.match, head)):
+        return "dsjson"
     if first.lstrip().startswith("{"):
-        return "dsjson" if any(re.search(r'"_(label|skipLearn|outcomes)', line) for line in head) else "jsonl"
+        return "jsonl"
     if _LABELLED.match(first) or (_UNLABELLED.match(first) and any(map(_LABELLED.match, head))):
-        return "vw-multiline" if vowpal.is_multiline(head) else "vw"
+        if vowpal.is_multiline(head):
+            return "vw-multiline"
+        return "vw-eval" if vowpal.is_for_eval(head[:-1] or head) else "vw"  # the last line may be cut short
     return "table"
 
 
@@ -164,7 +175,7 @@ def _json_rows(lines: vowpal.Lines) -> Iterator[dict[str, Any]]:
 
 
 def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
-    records: Iterator[Any] = _READERS.get(format, _json_rows)(_numbered_lines(text))
+    records: Iterator[Any] = (_json_rows if format == "jsonl" else _READERS[format])(_numbered_lines(text))
     blanks: dict[str, None] = {}
     try:
         while rows := list(itertools.islice(records, PART_ROWS // 16)):
@@ -173,7 +184,8 @@ def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
                 frame = pl.DataFrame(rows, infer_schema_length=None)
                 blanks = dict.fromkeys(frame.columns[:_MOST_REMEMBERED])
             else:
-                frame = pl.DataFrame(rows, vowpal.RECORD, orient="row")
+                columns = vowpal.RECORD | ({vowpal.EVALUATED: pl.String} if format == "vw-eval" else {})
+                frame = pl.DataFrame(rows, columns, orient="row")
             yield Records(frame=frame, name=title, unit="line")
     except ValueError as error:
         raise ValueError(f"{title}, {error}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -19,7 +20,10 @@ RECORD = {
     LINE: pl.Int64, "arm": pl.String, "loss": pl.Float64, "probability": pl.Float64, "available": pl.String,
     "pdrop": pl.Float64,
 }  # fmt: skip
+EVALUATED = "evaluated"
+"""The column of the actions that precede the labels in a file for `--eval`."""
 Lines: TypeAlias = Iterable[tuple[int, str]]
+_FOR_EVAL = re.compile(r"\s*\d+\s+\d+:[^\s|]+(\s+'[^\s|]*\s*\||\s+[^\s|]*\||\||\s*$)")
 # Vowpal Wabbit ignores the case of these, and its own writers differ.
 _SPELLINGS = {
     "_label_Cost": "_label_cost",
@@ -66,6 +70,28 @@ def is_multiline(head: list[str]) -> bool:
     groups = itertools.groupby(head, lambda line: bool(line.strip()))
     blocks = [[":" in line.partition("|")[0] for line in block] for filled, block in groups if filled]
     return 2 * sum(len(block) > 1 and sum(block) <= 1 for block in blocks) >= len(blocks)
+
+
+def is_for_eval(head: list[str]) -> bool:
+    """Whether each of these first lines that has a label has just one action before it.
+
+    A list of two available actions looks the same, but its label would not always come second.
+    """
+    labelled = [line for line in head if ":" in line.partition("|")[0]]
+    return bool(labelled) and all(_FOR_EVAL.match(line) for line in labelled)
+
+
+def read_for_eval(lines: Lines) -> Iterator[tuple[Any, ...]]:
+    """`action action:cost:probability | features`: the choice of a policy to evaluate, and then the log's own."""
+    for number, line in lines:
+        words = [] if line.isspace() else _words(number, line)
+        if any(":" in word for word in words):
+            if len(words) != 2 or ":" in words[0]:
+                raise ValueError(f"line {number}: expected an action and then a label, as on the lines before")
+            action, cost, probability = _label(number, words[1])
+            yield number, _action(number, action), cost, probability, None, None, _action(number, words[0])
+        elif not line.isspace():
+            yield *_unlabelled(number), None
 
 
 def read_lines(lines: Lines) -> Iterator[Record]:
@@ -127,12 +153,11 @@ def _from_event(number: int, event: dict[str, Any]) -> Record:
     if event.get("_skipLearn") or event.get("_label_cost") is None:
         return _unlabelled(number)
     actions, chances = event.get("a") or [], event.get("p") or []
-    if "_label_Action" in event or "_labelIndex" not in event:
-        action = event["_label_Action"]
-    else:
-        action = event["_labelIndex"] + 1
-    if type(action) is not int or action < 1 or event.get("_labelIndex", action - 1) != action - 1:
-        raise ValueError(f"_label_Action is {action!r}; it counts from 1, and must be _labelIndex + 1")
+    # As in Vowpal Wabbit, the index picks the action wherever there is one.
+    field, first = ("_labelIndex", 0) if "_labelIndex" in event else ("_label_Action", 1)
+    if type(event[field]) is not int or event[field] < first:
+        raise ValueError(f"{field} is {event[field]!r}; it counts from {first}")
+    action = event[field] + 1 - first
     if "_label_probability" not in event and action in actions[: len(chances)]:
         event["_label_probability"] = chances[actions.index(action)]
     if len(chances) == len(actions) and 0 in chances:
@@ -143,9 +168,12 @@ def _from_event(number: int, event: dict[str, Any]) -> Record:
 
 
 def read_dsjson(lines: Lines) -> Iterator[Record]:
-    """One JSON object per decision."""
+    """One JSON object per decision. Vowpal Wabbit passes over other lines, and here they are counted."""
     for number, line in lines:
-        if not line.isspace():
+        if not line.lstrip().startswith("{"):
+            if not line.isspace():
+                yield _unlabelled(number)
+        else:
             try:
                 yield _from_event(number, json.loads(line))
             except json.JSONDecodeError as error:
