@@ -33,6 +33,7 @@ nav:
       - Combining forecasts in Python: combine.md
       - Experts: experts.md
       - Bandits: bandits.md
+      - Bandits with features: contextual.md
       - Routing live traffic: routing.md
       - Evaluating a log: evaluate.md
       - Optimisation: optimisation.md

@@ -13,7 +13,6 @@ that falls outside the outcomes' range is moved to its edge, which can only brin
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.strict_json import plain
 from hedgerow.support.text import number
 
 # Sums over the rows that count, where v is the model's value of the policy; then over the rows that it could have made.
@@ -64,8 +64,7 @@ class Estimate:
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON: what is not known is `None`."""
-        fields = {name: value._asdict() if isinstance(value, Interval) else value for name, value in vars(self).items()}
-        return dict(json.loads(json.dumps(fields), parse_constant=lambda _: None))
+        return dict(plain(self))
 
 
 class _Spread(NamedTuple):

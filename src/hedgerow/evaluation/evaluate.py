@@ -14,7 +14,7 @@ from hedgerow.evaluation.labels import as_text, listing, without_point
 from hedgerow.evaluation.logs import ALIASES, Log
 from hedgerow.evaluation.policies import Pass
 from hedgerow.evaluation.sources import open_source
-from hedgerow.support.checks import Seed, as_floats, as_number
+from hedgerow.support.checks import Seed, as_bounds, as_number
 from hedgerow.support.text import counted, number, printable
 from hedgerow.tables.cells import name_key
 
@@ -134,9 +134,7 @@ def evaluate(
         raise ValueError("name a column of rewards or one of losses, not both")
     if predictions is not None and (is_learner or replay):
         raise ValueError("a replay uses no predictions")
-    if bounds is not None:
-        low, high = as_floats(bounds, "bounds", (2,)).tolist()
-        bounds = as_number(low, "the lower bound"), as_number(high, "the upper bound", above=low)
+    bounds = None if bounds is None else as_bounds(bounds)
     labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
     numbers = {name_key(name) for name in (*_NUMBERS, probability, reward, loss) if name}
     labels += [name for name in where or () if name_key(name) not in numbers]
