@@ -61,6 +61,15 @@ def test_records_come_back_by_name_whatever_their_order(kind, rows):
         kind("attribute", np.dtype([("issued", "i8"), ("floor", "f8")])).unpack(saved)
 
 
+def test_a_record_may_hold_an_array_and_skip_an_address():
+    before = np.array([([1, 2], 7)], [("sums", "f8", 2), ("address", "i8")])
+    for kind in (Record, Records):
+        field = kind("attribute", before.dtype, skip=["address"])
+        saved = field.pack(before)
+        assert not np.shares_memory(saved["sums"], before)
+        assert field.unpack(saved).tobytes() == np.array([([1, 2], 0)], before.dtype).tobytes()
+
+
 def test_rows_come_back_by_name_whatever_their_order():
     saved = Rows("attribute", 3, low=0, high=1).pack(np.array([[1.0], [2.0], [9.0]]))
     assert Rows("attribute", 3, high=0, low=2).unpack(saved).tolist() == [[2], [0], [1]]
@@ -108,6 +117,19 @@ def test_a_pickle_opens_in_a_process_that_has_imported_nothing():
     content = pickle.dumps([hr.Tsallis(0.25), hr.Ball(2)])
     printed = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True, check=True)
     assert printed.stdout.decode().strip() == repr([hr.Tsallis(0.25), hr.Ball(2)])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"chedgerow.forecasting.result\nScores\n.", "holds a Scores of release 0.1.0"),
+        (b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n.", "was written by joblib"),
+    ],
+)
+def test_an_old_pickle_that_cannot_be_converted_says_why(content, message, tmp_path):
+    (tmp_path / "old").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        hr.load_pickle(tmp_path / "old")
 
 
 def test_what_is_no_pickle_is_refused_by_name(tmp_path):

@@ -19,12 +19,13 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 
 from hedgerow.saving.encoding import Encoder, decode
-from hedgerow.saving.fields import Fields, require_names
+from hedgerow.saving.fields import Field, Fields, require_names
 from hedgerow.saving.migrations import VERSION, migrate, require_known
 from hedgerow.saving.plain import EXTRAS, Saved, replace_objects
 from hedgerow.support.files import PathLike, atomic_write
 
 _DOCUMENT = "hedgerow.json"
+_COPIED_ON_SETTING = (np.ndarray, int, float, str, type(None))
 _CLASSES: dict[str, type[Storable]] = {}
 
 
@@ -70,9 +71,10 @@ class Storable:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = _declared(cast(type, type(self)))[0]
-        require_names([name for name in state if name != EXTRAS], fields, type(self).__name__)
-        for name, value in self._checked_extras(state.get(EXTRAS, {})).items():
-            object.__setattr__(self, name, value)
+        require_names(state.keys() - {EXTRAS}, fields, type(self).__name__)
+        if extras := state.get(EXTRAS):
+            for name, value in self._checked_extras(extras).items():
+                object.__setattr__(self, name, value)
         for name, field in fields.items():
             value = state[name]
             if isinstance(field, str):
@@ -102,7 +104,13 @@ class Storable:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        state, fields = self.__getstate__(), _declared(cast(type, type(self)))[0]
+        for name, value in state.items():
+            # Audits copy a learner thousands of times, so nothing is copied that `__setstate__` will copy anyway.
+            field = fields.get(name)
+            if not (field.copies if isinstance(field, Field) else isinstance(value, _COPIED_ON_SETTING)):
+                state[name] = copy.deepcopy(value, memo)
+        twin.__setstate__(state)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 
 def require_names(found: Collection[str], expected: Collection[str], owner: str) -> None:
     """Refuse an absent or unknown field."""
+    if set(found) == set(expected):
+        return
     faults = [f"lacks the field {name!r}" for name in expected if name not in found]
     faults += [f"has the unknown field {name!r}" for name in found if name not in expected]
-    if faults:
-        raise ValueError(f"{owner} {' and '.join(faults)}")
+    raise ValueError(f"{owner} {' and '.join(faults)}")
 
 
 class Field(abc.ABC):
     """An attribute that is saved in another form than it is held in."""
 
     attribute: str
+    copies: ClassVar[bool] = True
+    """Whether what `unpack` gives shares nothing with what `pack` was given."""
 
     @abc.abstractmethod
     def pack(self, value: Any) -> Any:
@@ -37,6 +40,8 @@ Fields: TypeAlias = Mapping[str, str | Field]
 
 class Packed(Field):
     """An attribute with its own pair of functions."""
+
+    copies = False
 
     def __init__(self, attribute: str, pack: Callable[[Any], Any], unpack: Callable[[Any], Any]) -> None:
         self.attribute, self._pack, self._unpack = attribute, pack, unpack
@@ -73,26 +78,24 @@ class Records(Field):
 
     def unpack(self, saved: dict[str, Any]) -> Any:
         require_names(saved, self._names, "a record")
-        records = np.zeros(self._shape(saved), self._dtype)
+        first = self._names[0]
+        shape = np.shape(saved[first])
+        records = np.zeros(shape[: len(shape) - self._dtype[first].ndim], self._dtype)
         for name in self._names:
             records[name] = saved[name]
         return records
-
-    def _shape(self, saved: dict[str, Any]) -> tuple[int, ...]:
-        first = self._names[0]
-        shape: tuple[int, ...] = np.shape(saved[first])
-        return shape[: len(shape) - self._dtype[first].ndim]
 
 
 class Record(Records):
     """An array of one record, saved as a dict of numbers."""
 
     def pack(self, value: Any) -> dict[str, Any]:
-        (record,) = value
-        return {name: record[name].copy() if self._dtype[name].ndim else record[name].item() for name in self._names}
+        numbers = dict(zip(value.dtype.names, value.copy().item(), strict=True))
+        return {name: numbers[name] for name in self._names}
 
-    def _shape(self, saved: dict[str, Any]) -> tuple[int, ...]:
-        return (1,)
+    def unpack(self, saved: dict[str, Any]) -> Any:
+        require_names(saved, self._names, "a record")
+        return np.array([tuple(saved.get(name, 0) for name in self._dtype.names or ())], self._dtype)
 
 
 class Rows(Field):
@@ -107,7 +110,7 @@ class Rows(Field):
 
     def unpack(self, saved: dict[str, Any]) -> Any:
         require_names(saved, self._positions, "an array")
-        named = np.array([saved[name] for name in self._positions], dtype=np.float64)
-        array = np.zeros((self._length, *named.shape[1:]))
-        array[list(self._positions.values())] = named
+        array = np.zeros((self._length, *getattr(next(iter(saved.values())), "shape", ())))
+        for name, position in self._positions.items():
+            array[position] = saved[name]
         return array

@@ -25,8 +25,14 @@ def load_pickle(path: PathLike) -> Any:
         loaded = unpickler.load()
     except (pickle.UnpicklingError, EOFError) as error:
         raise ValueError(f"{path} is damaged or is not a pickle ({error})") from error
+    except _Unconvertible as error:
+        raise ValueError(f"{path} {error}") from None
     # The stand-ins may be anywhere inside other libraries' objects. A second trip through pickle reaches them all.
     return pickle.loads(pickle.dumps(loaded)) if unpickler.found_old else loaded
+
+
+class _Unconvertible(Exception):
+    pass
 
 
 class _StandIn:
@@ -56,19 +62,26 @@ class _Unpickler(pickle.Unpickler):
     _found_new = False
 
     def find_class(self, module: str, name: str) -> Any:
+        if module == "joblib.numpy_pickle":
+            raise _Unconvertible("was written by joblib; if release 0.1.0 wrote it, load it there and use pickle.dump")
         self._found_new |= module == "hedgerow"
         if self._found_new:
             return super().find_class(module, name)
         if module.startswith("hedgerow.") and not module.startswith("hedgerow.integrations."):
-            if name in ATTRIBUTES:
-                return self._stand_in(name, None)
-            if name in importlib.import_module("hedgerow").__all__:
-                module = "hedgerow"
+            return self._stand_in(name, None) if name in ATTRIBUTES else self._moved(module, name)
         found = super().find_class(module, name)
         if isinstance(found, type) and issubclass(found, Storable):
             ours = (base for base in found.__mro__ if base.__module__.startswith("hedgerow."))
             return self._stand_in(next(base.__name__ for base in ours if base.__name__ in ATTRIBUTES), found)
         return found
+
+    def _moved(self, module: str, name: str) -> Any:
+        """What has no saved format, such as a decision, a certificate or a store's handle."""
+        is_public = name in importlib.import_module("hedgerow").__all__
+        try:
+            return super().find_class("hedgerow" if is_public else module, name)
+        except (ModuleNotFoundError, AttributeError):
+            raise _Unconvertible(f"holds a {name} of release 0.1.0; results are not carried over") from None
 
     def _stand_in(self, name: str, kind: type | None) -> type:
         self.found_old = True
