@@ -20,7 +20,7 @@ plugins:
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
-            filters: ["!^_"]
+            filters: ["!^_", "!^(copies|design|hold_scale)$"] # those three serve simulate and audit
             heading_level: 3
             docstring_options: { warn_unknown_params: false }
 validation:

@@ -61,7 +61,9 @@ def _show_simulation(result: Simulation, printer: Printer) -> None:
         curves = list(group)
         size = f"{counted(curves[0].arms, 'arm')}, {counted(int(curves[0].rounds[-1]), 'round')}"
         losses = [curve.best_loss[-1] for curve in curves]
-        printer.heading(name, size + f", best loss {number(losses[0])}" * (len(set(losses)) == 1))
+        if len(set(losses)) == 1:
+            size += f", best loss {number(losses[0])}"
+        printer.heading(name, size)
         header, rows = verdicts.curve_table(curves, result.confidence)
         printer.table(rows, header=header, align="llr")
     printer.heading(verdicts.simulation_verdict(result)[0])

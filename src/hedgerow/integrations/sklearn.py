@@ -132,8 +132,8 @@ class OnlineClassifier(ClassifierMixin, _OnlineLinear):  # type: ignore[misc]
     def _learn_labels(self, X: Any, y: Any, classes: Any, *, afresh: bool) -> Self:
         if len(classes) < 2:
             raise ValueError("there must be at least two classes, and there is only 1 class")
-        for unknown in y[~np.isin(y, classes)]:
-            raise ValueError(f"the label {unknown} is not among the classes {classes}")
+        if len(unknown := y[~np.isin(y, classes)]):
+            raise ValueError(f"the label {unknown[0]} is not among the classes {classes}")
         self._learn(
             X, [y == label for label in (classes[1:] if len(classes) == 2 else classes)], "logistic", afresh=afresh
         )

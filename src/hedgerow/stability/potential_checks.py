@@ -121,7 +121,9 @@ def check_potential(
 def _places(experts: int, points: int, generator: np.random.Generator) -> Iterator[tuple[Floats, int]]:
     """Ties, one expert ahead or behind, and scatters of every width; each with the expert to disturb."""
     for point in range(points):
-        expert, width = int(generator.integers(experts)), 10 ** generator.uniform(-1.5, 2.5) * (point > 0)
+        expert, width = int(generator.integers(experts)), 10 ** generator.uniform(-1.5, 2.5)
+        if point == 0:
+            width = 0.0
         alone = np.arange(experts) == expert
         totals = width * [alone, generator.random(experts), ~alone, generator.random(experts) < 0.5][point % 4]
         yield totals - totals.min(), expert

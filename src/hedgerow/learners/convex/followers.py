@@ -181,16 +181,18 @@ class RegularizerFollower(_Follower, Storable):
         return self.region.gap(point, self.cumulative + scale * slope)
 
     def certificate(self) -> LeaderCertificate:
-        rounds, scale, growth, loss, movement, bregman, norms, squares, inexactness = self.totals.tolist()
+        totals, scale = self.totals.tolist(), self.scale
+        movement, bregman, squares = totals[kernels.MOVEMENT], totals[kernels.BREGMAN], totals[kernels.SQUARED_NORMS]
         best = self.region.lead(self.cumulative, 0.0)
+        regret = totals[kernels.LOSS] - float(best @ self.cumulative)
         with np.errstate(all="ignore"):
             height = float(self.regularizer.value(best)) - self.least
         penalty = scale * (max(height, 0.0) if math.isfinite(height) else self.spread)
-        size = self.region.radius * (norms + math.hypot(*self.cumulative))
-        allowance = inexactness + ROUNDING * (size + scale * abs(self.least) + penalty)
+        size = self.region.radius * (totals[kernels.NORMS] + math.hypot(*self.cumulative))
+        allowance = totals[INEXACTNESS] + ROUNDING * (size + scale * abs(self.least) + penalty)
         stability = movement - bregman + allowance
         guarantee: float | None
-        if growth > 0:
+        if totals[kernels.GROWTH] > 0:
             # Strong convexity limits the squared diameter, in the regularizer's own norm, to 8 spreads.
             width = self.region.diameter**2 if isinstance(self.regularizer, Euclidean) else 8 * self.spread
             guarantee = 2 * math.sqrt(self.spread + width) * math.sqrt(squares)
@@ -203,7 +205,7 @@ class RegularizerFollower(_Follower, Storable):
         elif penalty + stability > guarantee * (1 + 1e-6) and not isinstance(self.regularizer, Euclidean):
             guarantee, promise = None, "There is no guarantee: this run contradicts the regularizer's spread or norm."
         return LeaderCertificate(
-            rounds=int(rounds), regret=loss - float(best @ self.cumulative), penalty=penalty, stability=stability,
+            rounds=self.rounds, regret=regret, penalty=penalty, stability=stability,
             guarantee=guarantee, movement=movement, bregman=bregman, claim=f"{_COVERS} {promise}",
         )  # fmt: skip
 
