@@ -24,6 +24,7 @@ from hedgerow.support.checks import (
     Flags,
     Floats,
     Seed,
+    as_bounds,
     as_floats,
     as_number,
     as_rows,
@@ -54,9 +55,7 @@ class BanditBase(Saveable, abc.ABC):
         self, arms: Roster, *, bounds: tuple[float, float], wait: float | None, missing: Missing, seed: Seed
     ) -> None:
         self._arms = arms
-        low, high = as_floats(bounds, "bounds", (2,)).tolist()
-        self._low = as_number(low, "the lower bound")
-        self._high = as_number(high, "the upper bound", above=low)
+        self._low, self._high = as_bounds(bounds)
         self._pending = Pending(wait, missing, self.bounds)
         self._generator = own_generator(seed)
 
@@ -214,7 +213,8 @@ class BanditBase(Saveable, abc.ABC):
         flags = EVERY_ARM[None] if allowed is None else self._arms.masks(allowed, len(table), "allowed")
         if table.size and not self._low <= float(table.min()) <= float(table.max()) <= self._high:
             faults = ~((table >= np.float64(self._low)) & (table <= np.float64(self._high)))
-            faults &= flags if flags.size else True
+            if flags.size:
+                faults &= flags
             if faults.any():
                 t, arm = divmod(int(faults.argmax()), table.shape[1])
                 raise ValueError(

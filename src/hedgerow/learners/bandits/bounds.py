@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.bandits.estimators import EXCUSED, LOGS, RATES
+from hedgerow.learners.bandits.estimators import RATES
 from hedgerow.learners.core.certificate import Certificate
 from hedgerow.learners.core.tuning import Tuned
 from hedgerow.learners.experts.bounds import require_tunable
@@ -101,9 +102,10 @@ def promise(setting: Setting, scale: float | None, rounds: int, best_loss: float
     """The guarantee, and the sentence that says what it assumes."""
     always = guarantee(setting, scale, rounds, rounds)
     if always is None:
-        return None, f"No guarantee in advance is known for these options{' under delay' * bool(setting.delay)}."
+        return None, f"No guarantee in advance is known for these options{' under delay' if setting.delay else ''}."
     claim = "The guarantee bounds the true regret in expectation"
-    claim += ", if the delays and the losses were fixed in advance" * bool(setting.delay)
+    if setting.delay:
+        claim += ", if the delays and the losses were fixed in advance"
     assumed = None if best_loss is None else guarantee(setting, scale, rounds, min(best_loss, rounds))
     if assumed is not None and assumed < min(always, rounds):
         return assumed, f"{claim}, if the best total loss is at most {best_loss:g} on a scale of 0 to 1."
@@ -150,11 +152,13 @@ def _zero_order(setting: Setting, scale: float | None, rounds: int) -> float:
         if setting.estimator == "resampling":
             gaps = math.sqrt(hazard * reach * variance + 2 * inflation * rounds)
         else:
-            gaps = math.sqrt(hazard * reach * variance) + inflation - (setting.estimator != "reduced-variance")
+            largest_gap = inflation + 1 if setting.estimator == "reduced-variance" else inflation
+            gaps = math.sqrt(hazard * reach * variance) + largest_gap - 1
         scale = HOLD * (CUSHION + gaps) / (reach or 1.0)
     else:
         gaps = hazard / scale * (variance / 2 + setting.delay)
-        gaps += setting.arms * isinstance(potential, Gaussian)
+        if isinstance(potential, Gaussian):
+            gaps += setting.arms
     return _penalty(potential, experts, scale, rounds) + gaps + per_round * rounds
 
 
@@ -199,11 +203,11 @@ def _own_loss_rule(setting: Setting, best_loss: float) -> float | None:
     return float(loss - best_loss)
 
 
-def least_loss(evidence: Floats, risks: Floats) -> float:
+def least_loss(martingales: Any, risks: Floats) -> float:
     """A lower confidence bound on the best expert's loss, which fails for expert i with probability `risks[i]`.
 
     Π (1 + λ y) exp(−λ loss) is a supermartingale, so by Ville's inequality it holds at all times at once.
     """
-    logs = np.log(evidence[:, :LOGS]) + evidence[:, LOGS:EXCUSED]
+    logs = np.log(martingales["products"]) + martingales["logs"]
     lower = ((logs - np.log(len(RATES) / risks)[:, None]) / RATES).max(axis=1)
-    return float((np.maximum(lower, 0) + evidence[:, EXCUSED]).min())
+    return float((np.maximum(lower, 0) + martingales["excused"]).min())

@@ -12,14 +12,14 @@ from hedgerow.compiled.pointers import python_callback_address
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
-from hedgerow.learners.bandits.estimators import BOOK, ESTIMATORS, EVIDENCE, EXCUSED, LOGS
+from hedgerow.learners.bandits.estimators import ESTIMATORS, MARTINGALE, SCALARS, new_martingales
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.leader import Leader
 from hedgerow.learners.core.roster import Roster
 from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.regularizers import Softmax, Tsallis
-from hedgerow.saving.fields import Fields, Record
+from hedgerow.saving.fields import Fields, Record, Records
 from hedgerow.support.checks import (
     Flags,
     Floats,
@@ -34,21 +34,22 @@ from hedgerow.support.checks import (
 class LeaderBandit(BanditBase):
     """A leader over `members` (arms, or experts), fed estimates of their losses.
 
-    Each member has a serial number, which is never reused, so a ticket outlives changes to the members.
+    Each member has a serial number, the count of `members_added` before it, so a ticket outlives any change.
     """
 
-    __slots__ = ("_era",)
+    __slots__ = ("_members_added",)
     _saved: ClassVar[Fields] = {
         "potential": "_potential",
         "tuning": "_tuning",
         "leader": "_leader",
         "serials": "_serials",
-        "founders": "_founders",
-        "era": "_era",
-        "evidence": "_evidence",
+        "first_members": "_first_members",
+        "members_added": "_members_added",
+        "martingales": Records("_martingales", MARTINGALE),
         "masked": "_masked",
         "changed": "_changed",
-        "books": Record("_books", BOOK, skip=("next_uniform", "generator")),
+        "scalars": Record("_scalars", SCALARS, skip=("estimator", "next_uniform", "generator")),
+        "estimator": "_estimator",
     }
 
     def __init__(
@@ -60,26 +61,27 @@ class LeaderBandit(BanditBase):
         self._potential, self._tuning = potential, as_scale(scale)
         if estimator is None:
             estimator = "reduced-variance" if potential == Tsallis(0.5) else "importance"
-        self._books: Any = np.zeros(1, BOOK)
-        book = self._books[0]
-        book.estimator = ESTIMATORS.index(one_of(estimator, "estimator", ESTIMATORS))
-        book.floor = self._as_floor(floor)
-        book.cap = 1000 * len(arms) if resampling_cap is None else as_count(resampling_cap, "resampling_cap")
-        book.baseline, book.is_softmax = 0.5, isinstance(potential, Softmax)
+        self._scalars: Any = np.zeros(1, SCALARS)
+        bandit = self._scalars[0]
+        self._estimator = one_of(estimator, "estimator", ESTIMATORS)
+        bandit.floor = self._as_floor(floor)
+        bandit.cap = 1000 * len(arms) if resampling_cap is None else as_count(resampling_cap, "resampling_cap")
+        bandit.baseline, bandit.is_softmax = 0.5, isinstance(potential, Softmax)
         self._masked = self._changed = False
-        self._founders = self._era = len(members)
+        self._first_members = self._members_added = len(members)
         self._serials: Integers = np.arange(len(members), dtype=np.int64)
-        self._evidence = _no_evidence(len(members))
+        self._martingales = new_martingales(len(members))
         self._leader = Leader(
             potential, len(members), self._retune(), discount=discount, cushion=theory.CUSHION, hold=theory.HOLD
         )
 
     def _restore(self) -> None:
-        if self._evidence.shape != (len(self._leader), EVIDENCE) or len(self._serials) != len(self._leader):
+        if not len(self._martingales) == len(self._serials) == len(self._leader):
             raise ValueError("its arrays do not fit together")
         super()._restore()
-        interface, book = self._generator.bit_generator.ctypes, self._books[0]
-        book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
+        interface, bandit = self._generator.bit_generator.ctypes, self._scalars[0]
+        bandit.next_uniform, bandit.generator = python_callback_address(interface.next_double), interface.state_address
+        bandit.estimator = ESTIMATORS.index(self._estimator)
 
     @property
     def potential(self) -> Potential:
@@ -94,7 +96,7 @@ class LeaderBandit(BanditBase):
     @property
     def estimator(self) -> str:
         """The name of the estimator."""
-        return ESTIMATORS[int(self._books[0].estimator)]
+        return self._estimator
 
     @property
     def scale(self) -> float:
@@ -103,20 +105,20 @@ class LeaderBandit(BanditBase):
 
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as they now stand, apart from the seed."""
-        book = self._books[0]
+        bandit = self._scalars[0]
         return {
             "arms": self.arms, "potential": self._potential, "scale": self._tuning, "estimator": self.estimator,
-            "bounds": self.bounds, "floor": float(book.floor), "discount": float(self._leader.state.discount),
-            "wait": self.wait, "missing": self.missing, "resampling_cap": int(book.cap),
+            "bounds": self.bounds, "floor": float(bandit.floor), "discount": float(self._leader.state.discount),
+            "wait": self.wait, "missing": self.missing, "resampling_cap": int(bandit.cap),
         }  # fmt: skip
 
     def _set_floor(self, floor: float) -> None:
-        book = self._books[0]
-        self._changed |= bool(book.issued and floor != book.floor)
-        book.floor = floor
+        bandit = self._scalars[0]
+        self._changed |= bool(bandit.issued and floor != bandit.floor)
+        bandit.floor = floor
 
     def _undoing(self, *others: Floats) -> contextlib.AbstractContextManager[None]:
-        return self._leader.all_or_nothing(self._books, self._evidence, *others)
+        return self._leader.all_or_nothing(self._scalars, self._martingales, *others)
 
     def _run(self, play: Callable[..., None], table: Any, flags: Flags, effort: int, *others: Floats) -> Trace:
         trace = super()._run(play, table, flags, effort, *others)
@@ -133,17 +135,17 @@ class LeaderBandit(BanditBase):
         return guarded if self._potential._users_own else learn
 
     def _setting(self) -> Setting:
-        book = self._books[0]
+        bandit = self._scalars[0]
         return Setting(
             potential=self._potential, experts=len(self._serials), arms=len(self._arms), estimator=self.estimator,
-            cap=float(book.cap), floor=float(book.floor), clip=float(book.threshold), clip_size=float(book.clip_size),
-            masked=self._masked, delay=float(book.delay),
+            cap=float(bandit.cap), floor=float(bandit.floor), clip=float(bandit.threshold),
+            clip_size=float(bandit.clip_size), masked=self._masked, delay=float(bandit.delay),
         )  # fmt: skip
 
     def _set_constants(self) -> None:
-        book, members = self._books[0], len(self._serials)
-        book.power = self._potential.constants(members).gamma - 1
-        book.hazard = theory.finite_hazard(self._potential, members)
+        bandit, members = self._scalars[0], len(self._serials)
+        bandit.power = self._potential.constants(members).gamma - 1
+        bandit.hazard = theory.finite_hazard(self._potential, members)
 
     def _retune(self) -> float | None:
         """Bring the constants in line with today's members, and return the scale unless the gap rule sets it."""
@@ -151,16 +153,16 @@ class LeaderBandit(BanditBase):
         return theory.tuned_scale(self._setting(), self._tuning) if isinstance(self._tuning, Tuned) else self._tuning
 
     def _add_member(self) -> None:
-        newcomer = _no_evidence(1)
-        newcomer[0, EXCUSED] = self._books[0].realised
-        self._evidence, self._serials = np.vstack([self._evidence, newcomer]), np.append(self._serials, self._era)
-        self._era += 1
-        self._changed |= bool(self._books[0].issued)
+        newcomer = new_martingales(1, excused=self._scalars[0].total_loss - self._scalars[0].excused)
+        self._martingales = np.append(self._martingales, newcomer).view(MARTINGALE)
+        self._serials = np.append(self._serials, self._members_added)
+        self._members_added += 1
+        self._changed |= bool(self._scalars[0].issued)
         self._leader.add(self._retune())
 
     def _remove_member(self, position: int) -> None:
-        self._evidence, self._serials = np.delete(self._evidence, position, 0), np.delete(self._serials, position)
-        self._changed |= bool(self._books[0].issued)
+        self._martingales, self._serials = np.delete(self._martingales, position), np.delete(self._serials, position)
+        self._changed |= bool(self._scalars[0].issued)
         self._leader.remove(position, self._retune())
 
     def certificate(self, *, confidence: float = 0.95, best_loss: float | None = None) -> BanditCertificate:
@@ -175,18 +177,18 @@ class LeaderBandit(BanditBase):
         elif isinstance(self._tuning, Tuned):
             best_loss = self._tuning.best_loss
         with self._lock:
-            book, width, measured = self._books[0], self._high - self._low, self._leader.measure()
+            bandit, width, measured = self._scalars[0], self._high - self._low, self._leader.measure()
             guarantee, promise = self._guarantee(best_loss)
-            unheard = int(book.issued - book.heard)
-            # The founders share half the risk, and the k-th newcomer has 1 / (k (k + 1)) of the other half.
-            later = np.maximum(self._serials - self._founders + 1.0, 0)
-            risks = (1 - confidence) / 2 / np.where(later > 0, later * (later + 1), self._founders)
-            worst = float(book.realised) + unheard - theory.least_loss(self._evidence, risks)
+            unheard = int(bandit.issued - bandit.heard)
+            # The first members share half the risk, and the k-th newcomer has 1 / (k (k + 1)) of the other half.
+            later = np.maximum(self._serials - self._first_members + 1.0, 0)
+            risks = (1 - confidence) / 2 / np.where(later > 0, later * (later + 1), self._first_members)
+            worst = float(bandit.total_loss - bandit.excused) + unheard - theory.least_loss(self._martingales, risks)
             return BanditCertificate(
-                rounds=int(book.heard), regret=width * measured.regret, penalty=width * measured.penalty,
+                rounds=int(bandit.heard), regret=width * measured.regret, penalty=width * measured.penalty,
                 stability=width * measured.stability, guarantee=None if guarantee is None else width * guarantee,
                 high_probability_bound=width * worst, confidence=confidence, unheard=unheard,
-                loss=float(width * book.realised + self._low * book.heard),
+                loss=float(width * bandit.total_loss + self._low * bandit.heard),
                 claim=f"Regret and its bound are on estimated losses, and do not bound the true regret. {promise} "
                 f"With probability {confidence:g}, the realised regret is at all times within the high-probability "
                 "bound. Each covers the current choices, on the rounds when they were available.",
@@ -198,10 +200,4 @@ class LeaderBandit(BanditBase):
         if self._changed:
             return None, "No guarantee in advance is known once the arms or experts have changed, or the floor."
         scale = None if self._leader.self_tuned else self.scale
-        return theory.promise(self._setting(), scale, int(self._books[0].issued), best_loss)
-
-
-def _no_evidence(members: int) -> Floats:
-    evidence = np.zeros((members, EVIDENCE))
-    evidence[:, :LOGS] = 1
-    return evidence
+        return theory.promise(self._setting(), scale, int(self._scalars[0].issued), best_loss)

@@ -40,16 +40,16 @@ class UnknownDecision(ValueError):
 
 
 @lean_kernel
-def locate(serials: Integers, arm: int, era: int, allowed: Floats, flags: Flags) -> tuple[int, bool]:
+def locate(serials: Integers, arm: int, members_added: int, allowed: Floats, flags: Flags) -> tuple[int, bool]:
     """Find a ticket's arm among today's (−1 if removed), and flag those it was drawn from. Are all flagged?
 
-    Both lists of serial numbers ascend. An empty `allowed` stands for every arm that existed in that era.
+    Both lists of serial numbers ascend. An empty `allowed` stands for every arm that existed then.
     """
     position, is_everyone, listed = -1, True, 0
     for i in range(len(serials)):
         while listed < len(allowed) - 1 and allowed[listed] < serials[i]:
             listed += 1
-        flags[i] = allowed[listed] == serials[i] if len(allowed) else serials[i] < era
+        flags[i] = allowed[listed] == serials[i] if len(allowed) else serials[i] < members_added
         is_everyone &= flags[i]
         position = i if serials[i] == arm else position
     return position, is_everyone

@@ -12,15 +12,14 @@ from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.learners.bandits.arms.kernels import weigh
 from hedgerow.learners.bandits.estimators import (
-    EXCUSED,
     REDUCED_VARIANCE,
-    Book,
+    Scalars,
     baseline_limit,
     count_decision,
-    hear,
+    count_loss,
     raised,
-    testify,
     uniform,
+    update_lower_bound,
 )
 from hedgerow.learners.bandits.sampling import all_set, scan, total_of
 from hedgerow.learners.core.leader_kernels import PLAY, SCRATCH, WEIGHTS, State, charge, restrict
@@ -49,7 +48,14 @@ def _expect(advice: Floats, per_arm: Floats, out: Floats) -> None:
 
 @inline
 def _spread(
-    state: State, table: Floats, book: Book, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, asleep: Floats
+    state: State,
+    table: Floats,
+    bandit: Scalars,
+    arms: Floats,
+    advice: Floats,
+    allowed: Flags,
+    awake: Flags,
+    asleep: Floats,
 ) -> None:
     """Write each arm's probability, and each expert's share asleep."""
     weights, advised, played, count = table[WEIGHTS], arms[ADVISED], arms[PLAYED], arms.shape[1]
@@ -83,33 +89,42 @@ def _spread(
     for j in range(count):
         advised[j] /= total
         most = greater(most, advised[j])
-    threshold = lesser(book.threshold, most)  # the likeliest arm stays, whatever rounding says
+    threshold = lesser(bandit.threshold, most)  # the likeliest arm stays, whatever rounding says
     for j in range(count):
         played[j] = advised[j] if advised[j] >= threshold else 0.0
-    kept = greater(1 - in_play * book.floor, 0.0) / total_of(played)
+    kept = greater(1 - in_play * bandit.floor, 0.0) / total_of(played)
     for j in range(count):
-        played[j] = lesser(kept * played[j] + book.floor, 1.0) if len(allowed) == 0 or allowed[j] else 0.0
+        played[j] = lesser(kept * played[j] + bandit.floor, 1.0) if len(allowed) == 0 or allowed[j] else 0.0
 
 
 @inline
 def _draw(
-    state: State, table: Floats, book: Book, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, notes: Floats
+    state: State,
+    table: Floats,
+    bandit: Scalars,
+    arms: Floats,
+    advice: Floats,
+    allowed: Flags,
+    awake: Flags,
+    notes: Floats,
 ) -> int:
     experts, count = table.shape[1], arms.shape[1]
     backed, asleep = notes[HEADER + BACKED * experts :][:experts], notes[HEADER + ASLEEP * experts :][:experts]
     for i in range(len(notes)):
         notes[i] = 0.0
-    _spread(state, table, book, arms, advice, allowed, awake, asleep)
+    _spread(state, table, bandit, arms, advice, allowed, awake, asleep)
     played = arms[PLAYED]
-    arm = scan(played, uniform(book))[0]
-    count_decision(book)
+    arm = scan(played, uniform(bandit))[0]
+    count_decision(bandit)
     notes[SHARE] = arms[ADVISED, arm]
     for i in range(experts):
-        backed[i] = advice[i, arm] if advice.shape[1] == count else 1.0 * (advice[i, 0] == arm)
-    if book.estimator == REDUCED_VARIANCE:
-        limit, baselines = baseline_limit(book, state.scale, count), notes[HEADER + BASELINE * experts :]
+        backed[i] = advice[i, arm] if advice.shape[1] == count else float(advice[i, 0] == arm)
+    if bandit.estimator == REDUCED_VARIANCE:
+        limit, baselines = baseline_limit(bandit, state.scale, count), notes[HEADER + BASELINE * experts :]
         for j in range(count):
-            arms[PER_ARM, j] = lesser(book.baseline, limit * raised(played[j], 1 - book.power)) if played[j] else 0.0
+            arms[PER_ARM, j] = (
+                lesser(bandit.baseline, limit * raised(played[j], 1 - bandit.power)) if played[j] else 0.0
+            )
         _expect(advice, arms[PER_ARM], baselines)
         notes[ARM_BASELINE] = arms[PER_ARM, arm]
         for i in range(experts):
@@ -119,41 +134,48 @@ def _draw(
 
 
 @inline
-def own_loss_rule(book: Book, discount: float, arms: int) -> tuple[float, float]:
+def own_loss_rule(bandit: Scalars, discount: float, arms: int) -> tuple[float, float]:
     """The clip and the scale, from as much of the learner's total loss as the discount remembers."""
-    remembered = book.realised if discount == 1 else lesser(book.realised, book.baseline / (1 - discount))
-    clipped = book.clip_size / (27 * book.clip_size**3 + remembered) ** (1 / 3)
+    remembered = bandit.total_loss if discount == 1 else lesser(bandit.total_loss, bandit.baseline / (1 - discount))
+    clipped = bandit.clip_size / (27 * bandit.clip_size**3 + remembered) ** (1 / 3)
     clip = clipped / max(arms - 1, 1)
-    return clip, book.hazard / (2 * clipped * clip)
+    return clip, bandit.hazard / (2 * clipped * clip)
 
 
 @lean_kernel
-def own_loss_tuning(books: Any, discount: float, arms: int) -> tuple[float, float]:
+def own_loss_tuning(scalars: Any, discount: float, arms: int) -> tuple[float, float]:
     """`own_loss_rule`, for Python."""
-    return own_loss_rule(books[0], discount, arms)
+    return own_loss_rule(scalars[0], discount, arms)
 
 
 @inline
 def _learn(
-    state: State, table: Floats, book: Book, evidence: Floats, notes: Floats, arms: int, probability: float, loss: float
+    state: State,
+    table: Floats,
+    bandit: Scalars,
+    martingales: Any,
+    notes: Floats,
+    arms: int,
+    probability: float,
+    loss: float,
 ) -> None:
     experts, estimates = table.shape[1], table[SCRATCH]
     backed, asleep = notes[HEADER + BACKED * experts :], notes[HEADER + ASLEEP * experts :]
     baselines = notes[HEADER + BASELINE * experts :]  # like `asleep`, empty where the decision had none
-    inverse, own = weigh(state, book, probability, notes[SHARE], loss)
+    inverse, own = weigh(state, bandit, probability, notes[SHARE], loss)
     excess = (loss - notes[ARM_BASELINE]) * inverse
     for i in range(experts):
         estimates[i] = backed[i] * excess
         if backed[i] * loss > 0:
-            testify(evidence[i], backed[i] * loss / probability)
+            update_lower_bound(martingales[i], backed[i] * loss / probability)
     for i in range(min(experts, len(asleep))):
         estimates[i] += asleep[i] * own
-        evidence[i, EXCUSED] += asleep[i] * loss
+        martingales[i].excused += asleep[i] * loss
     for i in range(len(baselines)):
         estimates[i] += baselines[i]
-    hear(book, loss, state.discount)
-    if book.clip_size > 0:
-        book.threshold, state.scale = own_loss_rule(book, state.discount, arms)
+    count_loss(bandit, loss, state.discount)
+    if bandit.clip_size > 0:
+        bandit.threshold, state.scale = own_loss_rule(bandit, state.discount, arms)
     charge(state, table, estimates, own + notes[OWN_BASELINE])
 
 
@@ -176,32 +198,39 @@ def first_fault(advice: Floats, tolerance: float) -> int:
 
 @lean_kernel
 def spread(
-    states: Any, table: Floats, books: Any, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, asleep: Floats
+    states: Any, table: Floats, scalars: Any, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, asleep: Floats
 ) -> None:
     """`_spread`, for Python."""
-    _spread(states[0], table, books[0], arms, advice, allowed, awake, asleep)
+    _spread(states[0], table, scalars[0], arms, advice, allowed, awake, asleep)
 
 
 @lean_kernel
 def draw(
-    states: Any, table: Floats, books: Any, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, notes: Floats
+    states: Any, table: Floats, scalars: Any, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, notes: Floats
 ) -> tuple[int, float]:
     """Draw an arm and fill in the decision's notes. Return the arm and its probability."""
-    arm = _draw(states[0], table, books[0], arms, advice, allowed, awake, notes)
+    arm = _draw(states[0], table, scalars[0], arms, advice, allowed, awake, notes)
     return arm, arms[PLAYED, arm]
 
 
 @lean_kernel
 def learn(
-    states: Any, table: Floats, books: Any, evidence: Floats, notes: Floats, arms: int, probability: float, loss: float
+    states: Any,
+    table: Floats,
+    scalars: Any,
+    martingales: Any,
+    notes: Floats,
+    arms: int,
+    probability: float,
+    loss: float,
 ) -> None:
     """Learn the loss, in [0, 1], of a decision."""
-    _learn(states[0], table, books[0], evidence, notes, arms, probability, loss)
+    _learn(states[0], table, scalars[0], martingales, notes, arms, probability, loss)
 
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, books: Any, evidence: Floats, arms: Floats, advice: Floats, allowed: Flags,
+    states: Any, table: Floats, scalars: Any, martingales: Any, arms: Floats, advice: Floats, allowed: Flags,
     awake: Flags, notes: Floats, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
     suffered: Floats,
 ) -> None:  # fmt: skip
@@ -209,6 +238,6 @@ def play(
     for t in range(len(losses)):
         flags = allowed[min(t, len(allowed) - 1)]
         flags = flags[:0] if all_set(flags) else flags
-        arm, probability = draw(states, table, books, arms, advice[t], flags, awake, notes)
+        arm, probability = draw(states, table, scalars, arms, advice[t], flags, awake, notes)
         choices[t], probabilities[t], suffered[t] = arm, probability, losses[t, arm]
-        learn(states, table, books, evidence, notes, arms.shape[1], probability, (losses[t, arm] - low) / width)
+        learn(states, table, scalars, martingales, notes, arms.shape[1], probability, (losses[t, arm] - low) / width)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hedgerow.compiled.jit import bind, read_only
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.advice import kernels
-from hedgerow.learners.bandits.advice.kernels import ASLEEP, HEADER, PLAYED
+from hedgerow.learners.bandits.advice.kernels import ASLEEP, BACKED, BASELINE, HEADER, PLAYED
 from hedgerow.learners.bandits.advice.reading import as_advice, as_run_advice
 from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, refuse_unit_loss
 from hedgerow.learners.bandits.leader_bandit import LeaderBandit
@@ -56,7 +56,7 @@ class BanditWithExperts(LeaderBandit):
     ) -> None:  # fmt: skip
         self._experts, roster = Roster(experts, "expert"), Roster(arms, "arm")
         self._clip = clip if clip == "auto" else as_number(clip, 'clip, unless "auto",', least=0, below=1 / len(roster))
-        # With a ticket's era, these serial numbers tell which experts it was issued for.
+        # With a ticket's count of members added, these serial numbers tell which experts it was issued for.
         self._departed: list[int] = []
         super().__init__(
             self._experts, roster, as_potential(potential), scale=scale,
@@ -70,9 +70,9 @@ class BanditWithExperts(LeaderBandit):
         if len(self._experts) != len(self._leader):
             raise ValueError("its arrays do not fit its experts")
         self._make_workspace()
-        arrays, notes = (self._leader.states, self._leader.table, self._books), np.zeros(0)
+        arrays, notes = (self._leader.states, self._leader.table, self._scalars), np.zeros(0)
         self._draw = bind(kernels.draw, *arrays, self._per_arm, self._per_arm, read_only(EVERY_ARM), self._awake, notes)
-        self._learn = self._guarded(bind(kernels.learn, *arrays, self._evidence, notes, 0, 1.0, 0.0))
+        self._learn = self._guarded(bind(kernels.learn, *arrays, self._martingales, notes, 0, 1.0, 0.0))
         self._has_baselines = self.estimator == "reduced-variance"
 
     def _make_workspace(self) -> None:
@@ -82,21 +82,21 @@ class BanditWithExperts(LeaderBandit):
         return dataclasses.replace(super()._setting(), has_advice=True)
 
     def _retune(self) -> float | None:
-        book, tuning, arms = self._books[0], self._tuning, len(self._arms)
+        bandit, tuning, arms = self._scalars[0], self._tuning, len(self._arms)
         if self._clip != "auto":
-            book.threshold = self._clip
+            bandit.threshold = self._clip
             return super()._retune()
         self._set_constants()
         size, rivals = theory.clip_size(self._potential, len(self._serials), arms), max(arms - 1, 1)
         if tuning is None:
-            book.clip_size = size
-            discount = self._leader.state.discount if book.issued else 1.0  # the leader is made after the first call
-            book.threshold, scale = kernels.own_loss_tuning(self._books, discount, arms)
+            bandit.clip_size = size
+            discount = self._leader.state.discount if bandit.issued else 1.0  # the leader is made after the first call
+            bandit.threshold, scale = kernels.own_loss_tuning(self._scalars, discount, arms)
             return scale
         if isinstance(tuning, Tuned):
-            book.threshold = min(1 / 3, size / math.cbrt(tuning.loss_budget)) / rivals
-            return float(book.hazard / (2 * rivals * book.threshold**2))
-        book.threshold = min(1 / 3, math.sqrt(book.hazard / tuning * rivals / 2)) / rivals
+            bandit.threshold = min(1 / 3, size / math.cbrt(tuning.loss_budget)) / rivals
+            return float(bandit.hazard / (2 * rivals * bandit.threshold**2))
+        bandit.threshold = min(1 / 3, math.sqrt(bandit.hazard / tuning * rivals / 2)) / rivals
         return tuning
 
     def _most_pending(self) -> int:
@@ -114,7 +114,7 @@ class BanditWithExperts(LeaderBandit):
     @property
     def clip(self) -> float:
         """The clipping threshold now."""
-        return float(self._books[0].threshold)
+        return float(self._scalars[0].threshold)
 
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as they now stand, apart from the seed."""
@@ -130,7 +130,7 @@ class BanditWithExperts(LeaderBandit):
         with self._lock:
             table, flags, leader = as_advice(advice, self._experts, self._arms), self._mask(allowed), self._leader
             arrays = (self._per_arm, table, read_only(flags), self._awake, np.zeros(len(leader)))
-            kernels.spread(leader.states, leader.table, self._books, *arrays)
+            kernels.spread(leader.states, leader.table, self._scalars, *arrays)
             return np.array(self._per_arm[PLAYED])
 
     def choose(self, advice: Any, allowed: Iterable[Any] | None = None) -> Decision:
@@ -153,34 +153,34 @@ class BanditWithExperts(LeaderBandit):
         return self._issue(as_advice(advice, self._experts, self._arms), self._mask(allowed))
 
     def _new_notes(self, masked: bool) -> Floats:
-        rows = 3 if self._has_baselines else 1 + masked
+        rows = BASELINE + 1 if self._has_baselines else (ASLEEP if masked else BACKED) + 1
         return np.empty(HEADER + rows * len(self._awake))
 
     def _issue(self, advice: Floats, flags: Flags) -> tuple[Name, Ticket]:
         leader, notes = self._leader, self._new_notes(len(flags) > 0)
         self._masked |= len(flags) > 0
         arm, probability = self._draw(
-            leader.states, leader.table, self._books, self._per_arm, advice, flags, self._awake, notes
+            leader.states, leader.table, self._scalars, self._per_arm, advice, flags, self._awake, notes
         )
-        return self._arms.names[arm], (len(self._departed), probability, 0.0, self._era, notes)
+        return self._arms.names[arm], (len(self._departed), probability, 0.0, self._members_added, notes)
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Experts added since are charged the learner's loss."""
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
-        removals, probability, _, era, notes = ticket
+        removals, probability, _, members_added, notes = ticket
         assert notes is not None
-        if era != self._era or removals != len(self._departed):
-            notes = self._for_todays_experts(notes, era, removals)
+        if members_added != self._members_added or removals != len(self._departed):
+            notes = self._for_todays_experts(notes, members_added, removals)
         leader, experts, arms = self._leader, len(self._awake), len(self._arms.names)
         if len(notes) - HEADER not in (experts, 2 * experts, 3 * experts):
             raise ValueError("this ticket was not issued by this bandit")
-        self._learn(leader.states, leader.table, self._books, self._evidence, notes, arms, probability, unit_loss)
+        self._learn(leader.states, leader.table, self._scalars, self._martingales, notes, arms, probability, unit_loss)
 
-    def _for_todays_experts(self, notes: Floats, era: int, removals: int) -> Floats:
-        then = np.setdiff1d(np.arange(era), self._departed[:removals])
+    def _for_todays_experts(self, notes: Floats, members_added: int, removals: int) -> Floats:
+        then = np.setdiff1d(np.arange(members_added), self._departed[:removals])
         old, new = notes[HEADER:].reshape(-1, len(then)), np.zeros((3, len(self._serials)))
-        stayed = self._serials < era
+        stayed = self._serials < members_added
         new[: len(old), stayed] = old[:, then.searchsorted(self._serials[stayed])]
         new[ASLEEP, ~stayed] = 1
         return np.concatenate([notes[:HEADER], new.ravel()])
@@ -195,7 +195,7 @@ class BanditWithExperts(LeaderBandit):
             table, flags = self._check_run(losses, allowed)
             leader, notes = self._leader, self._new_notes(flags.size > 0)
             advised = as_run_advice(advice, self._experts, self._arms, len(table))
-            arrays = (leader.states, leader.table, self._books, self._evidence, self._per_arm)
+            arrays = (leader.states, leader.table, self._scalars, self._martingales, self._per_arm)
 
             def play(part: slice, in_play: Flags, *rest: Any) -> None:
                 kernels.play(*arrays, advised[part], in_play, self._awake, notes, *rest)
@@ -218,7 +218,7 @@ class BanditWithExperts(LeaderBandit):
             self._arms_changed()
 
     def _arms_changed(self) -> None:
-        self._changed |= bool(self._books[0].issued)
+        self._changed |= bool(self._scalars[0].issued)
         self._leader.rescale(self._retune())
         self._make_workspace()
 

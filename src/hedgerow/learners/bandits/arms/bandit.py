@@ -71,11 +71,11 @@ class Bandit(LeaderBandit):
             discount=discount, wait=wait, missing=missing, resampling_cap=resampling_cap, seed=seed,
         )  # fmt: skip
         super()._restore()
-        self._plant()
+        self._build_tree()
 
-    def _plant(self) -> None:
+    def _build_tree(self) -> None:
         self._tree = new_tree(len(self._arms))
-        kernels.plant(self._tree, self._leader.table[WEIGHTS])
+        kernels.build_tree(self._tree, self._leader.table[WEIGHTS])
         self._bind()
 
     def _restore(self) -> None:
@@ -85,15 +85,15 @@ class Bandit(LeaderBandit):
         self._bind()
 
     def _bind(self) -> None:
-        # While no arm has been removed, serial numbers are positions, and this is the era.
-        self._intact = self._era if len(self._arms) == self._era else -1
-        arrays, flags = (self._leader.states, self._leader.table, self._books, self._tree), read_only(EVERY_ARM)
+        # While no arm has been removed, serial numbers are positions, and this is their count.
+        self._intact = self._members_added if len(self._arms) == self._members_added else -1
+        arrays, flags = (self._leader.states, self._leader.table, self._scalars, self._tree), read_only(EVERY_ARM)
         # The serial numbers as a ticket lists them, and room for the mask that `_locate` makes of such a list.
         self._listed, self._flags = self._serials.astype(np.float64), np.empty(len(self._serials), dtype=np.bool_)
         self._draw = functools.partial(bind(kernels.draw, *arrays, flags), *arrays)
         self._find = bind(locate, self._serials, 0, 0, read_only(_UNLISTED), EVERY_ARM)
-        learn = bind(kernels.learn, *arrays, self._evidence, flags, 0, 1.0, 1.0, 0.0)
-        self._learn = self._guarded(functools.partial(learn, *arrays, self._evidence), self._tree)
+        learn = bind(kernels.learn, *arrays, self._martingales, flags, 0, 1.0, 1.0, 0.0)
+        self._learn = self._guarded(functools.partial(learn, *arrays, self._martingales), self._tree)
 
     def __repr__(self) -> str:
         options = f"potential={self.potential!r}, scale={self._tuning!r}, estimator={self.estimator!r}"
@@ -104,7 +104,7 @@ class Bandit(LeaderBandit):
         with self._lock:
             flags = self._mask(allowed)
             shares = self._leader.probabilities(flags if len(flags) else None)
-            floors = self._books[0].floor * (flags if len(flags) else np.ones(len(shares)))
+            floors = self._scalars[0].floor * (flags if len(flags) else np.ones(len(shares)))
         return np.asarray(max(1 - floors.sum(), 0.0) * shares + floors)
 
     def choose(self, allowed: Iterable[Any] | None = None) -> Decision:
@@ -123,31 +123,39 @@ class Bandit(LeaderBandit):
         return self._issue(self._mask(allowed))
 
     def _issue(self, flags: Flags) -> tuple[Name, Ticket]:
-        names, era, serials = self._arms.names, self._era, None
+        names, members_added, serials = self._arms.names, self._members_added, None
         if flags is not EVERY_ARM:
             if self._potential._users_own:
                 self._leader.probabilities(flags)  # fails before anything is drawn, if it is going to
             self._masked, serials = True, self._listed[flags]
         arm, probability, share = self._draw(flags)
-        return names[arm], (arm if era == self._intact else int(self._serials[arm]), probability, share, era, serials)
+        return names[arm], (
+            arm if members_added == self._intact else int(self._serials[arm]),
+            probability,
+            share,
+            members_added,
+            serials,
+        )
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
-        arm, probability, share, era, serials = ticket
+        arm, probability, share, members_added, serials = ticket
         flags = EVERY_ARM
-        if serials is None and self._intact < 0 and era == self._era:  # only removals since: O(log K)
+        if (
+            serials is None and self._intact < 0 and members_added == self._members_added
+        ):  # only removals since: O(log K)
             position = min(int(self._serials.searchsorted(arm)), len(self._serials) - 1)
             arm = position if self._serials[position] == arm else -1
-        elif serials is not None or not 0 <= arm < era == self._intact:
-            arm, flags = self._locate(arm, era, serials)
+        elif serials is not None or not 0 <= arm < members_added == self._intact:
+            arm, flags = self._locate(arm, members_added, serials)
         self._learn(flags, arm, probability, share, unit_loss)
 
-    def _locate(self, serial: int, era: int, allowed: Floats | None) -> tuple[int, Any]:
+    def _locate(self, serial: int, members_added: int, allowed: Floats | None) -> tuple[int, Any]:
         """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
         listed = _UNLISTED if allowed is None else np.ascontiguousarray(allowed, np.float64)
-        position, is_everyone = self._find(self._serials, serial, era, listed, self._flags)
+        position, is_everyone = self._find(self._serials, serial, members_added, listed, self._flags)
         return position, EVERY_ARM if is_everyone else self._flags
 
     def run(self, losses: ArrayLike, allowed: Any = None) -> Trace:
@@ -158,7 +166,7 @@ class Bandit(LeaderBandit):
         """
         with self._lock:
             table, flags = self._check_run(losses, allowed)
-            arrays = (self._leader.states, self._leader.table, self._books, self._tree, self._evidence)
+            arrays = (self._leader.states, self._leader.table, self._scalars, self._tree, self._martingales)
             return self._run(
                 lambda _, *rest: kernels.play(*arrays, *rest), table, flags, self._potential.effort, self._tree
             )
@@ -169,13 +177,13 @@ class Bandit(LeaderBandit):
             self._check_floor()
             self._arms.add(arm)
             self._add_member()
-            self._plant()
+            self._build_tree()
 
     def remove(self, arm: Name) -> None:
         """Remove an arm. Feedback on its pending decisions is still accepted."""
         with self._lock, self._undone_if_failing(self._potential):
             self._remove_member(self._arms.remove(arm))
-            self._plant()
+            self._build_tree()
 
     def guarantee_after(self, rounds: int, best_loss: float) -> float | None:
         """What a new bandit like this one promises for losses in [0, 1] with this best total, if anything."""
@@ -194,4 +202,4 @@ class Bandit(LeaderBandit):
 
     def copies(self, seeds: Any) -> BanditCopies:
         """A copy for each seed, for a simulation's kernel to play."""
-        return BanditCopies(self._leader, self._books, self._tree, seeds)
+        return BanditCopies(self._leader, self._scalars, self._tree, seeds)

@@ -22,7 +22,7 @@ from hedgerow.learners.bandits.arms.kernels import (
     write_baselines,
     write_estimates,
 )
-from hedgerow.learners.bandits.estimators import hear
+from hedgerow.learners.bandits.estimators import count_loss
 from hedgerow.learners.bandits.sampling import rebuild
 from hedgerow.learners.core.copies import LeaderCopies
 from hedgerow.learners.core.leader import Leader
@@ -50,7 +50,7 @@ _STREAM = Routine(int)
 class Arrays(NamedTuple):
     states: Any
     tables: Floats
-    books: Any
+    scalars: Any
     trees: Floats
     steps: Any
     taught: Any
@@ -63,18 +63,22 @@ class Arrays(NamedTuple):
 class BanditCopies(LeaderCopies):
     """In each round, call `draw_each`, read each `steps[at].arm`, set its `loss`, and call `learn_each`."""
 
-    def __init__(self, leader: Leader, books: Any, tree: Floats, seeds: Any) -> None:
+    def __init__(self, leader: Leader, scalars: Any, tree: Floats, seeds: Any) -> None:
         super().__init__(leader, len(seeds))
-        self._books, self._trees = books.repeat(len(seeds)), tree[None].repeat(len(seeds), axis=0)
+        self._scalars, self._trees = scalars.repeat(len(seeds)), tree[None].repeat(len(seeds), axis=0)
         self._streams = np.array(seeds, np.uint64)
 
     def arrays(self) -> Arrays:
         states, tables = super().arrays()
-        self._books, self._trees, self._streams = np.array(self._books), np.array(self._trees), np.array(self._streams)
-        self._books["next_uniform"] = _STREAM.compiled(next_uniform).address
-        self._books["generator"] = python_address_of(self._streams) + self._streams.itemsize * np.arange(len(states))
+        self._scalars, self._trees, self._streams = (
+            np.array(self._scalars),
+            np.array(self._trees),
+            np.array(self._streams),
+        )
+        self._scalars["next_uniform"] = _STREAM.compiled(next_uniform).address
+        self._scalars["generator"] = python_address_of(self._streams) + self._streams.itemsize * np.arange(len(states))
         return Arrays(
-            states, tables, self._books, self._trees, steps=np.zeros(len(states), STEP),
+            states, tables, self._scalars, self._trees, steps=np.zeros(len(states), STEP),
             taught=np.empty(len(states), np.uint64), every_arm=np.zeros(0, np.bool_),
             square_root=self._leader.potential == Tsallis(0.5),
         )  # fmt: skip
@@ -125,27 +129,27 @@ def _close_square_root(steps: Any, states: Any, tables: Floats, taught: Any) -> 
 @inline
 def draw_each(copies: Arrays) -> None:
     """Start the round in every copy."""
-    states, tables, books, trees = copies.states, copies.tables, copies.books, copies.trees
+    states, tables, scalars, trees = copies.states, copies.tables, copies.scalars, copies.trees
     for at in range(len(states)):
         weights, total = tables[at, WEIGHTS], states[at].total_weight
-        copies.steps[at].arm = pick_arm(books[at], trees[at], weights, total, len(weights), copies.every_arm)
+        copies.steps[at].arm = pick_arm(scalars[at], trees[at], weights, total, len(weights), copies.every_arm)
 
 
 @inline
 def learn_each(copies: Arrays) -> None:
-    """Finish the round in every copy: the steps of `learn_arm`, less the evidence for a certificate."""
-    states, tables, books, trees, steps, taught, flags, square_root = copies
+    """Finish the round in every copy: the steps of `learn_arm`, less the martingales of a certificate."""
+    states, tables, scalars, trees, steps, taught, flags, square_root = copies
     count = 0
     for at in range(len(steps)):
         step = steps[at]
         chance, step.share = chances_of(
-            books[at], tables[at, WEIGHTS, step.arm], states[at].total_weight, tables.shape[2]
+            scalars[at], tables[at, WEIGHTS, step.arm], states[at].total_weight, tables.shape[2]
         )
-        step.inverse, step.own = weigh(states[at], books[at], chance, step.share, step.loss)
+        step.inverse, step.own = weigh(states[at], scalars[at], chance, step.share, step.loss)
         taught[count] = at
-        count += teaches(states[at], books[at], step.loss)  # a branch on the loss could not be predicted
+        count += teaches(states[at], scalars[at], step.loss)  # a branch on the loss could not be predicted
     taught = taught[:count]
-    if is_sparse(states[0], books[0], flags):
+    if is_sparse(states[0], scalars[0], flags):
         for at in taught:
             step = steps[at]
             charge_one(states[at], tables[at], step.arm, step.loss * step.inverse, step.own)
@@ -153,14 +157,14 @@ def learn_each(copies: Arrays) -> None:
             close_one(states[at], tables[at], trees[at], steps[at].arm)
     else:
         for at in taught:
-            steps[at].limit = weight_limit(states[at], books[at], tables.shape[2])
+            steps[at].limit = weight_limit(states[at], scalars[at], tables.shape[2])
         for at in taught:
-            write_baselines(tables[at], books[at], flags, steps[at].limit)
+            write_baselines(tables[at], scalars[at], flags, steps[at].limit)
         for at in taught:
             step = steps[at]
             step.surprise = (step.loss - tables[at, SCRATCH, step.arm]) * step.inverse
             given = (step.arm, step.share, step.loss, step.inverse, step.own)
-            step.own = write_estimates(states[at], tables[at], books[at], flags, *given)
+            step.own = write_estimates(states[at], tables[at], scalars[at], flags, *given)
         for at in taught:
             steps[at].least = add_losses(states[at], tables[at], tables[at, SCRATCH])[0]
         if square_root:
@@ -171,4 +175,4 @@ def learn_each(copies: Arrays) -> None:
         for at in taught:
             rebuild(trees[at], tables[at, WEIGHTS])
     for at in range(len(steps)):
-        hear(books[at], steps[at].loss, states[at].discount)
+        count_loss(scalars[at], steps[at].loss, states[at].discount)

@@ -8,17 +8,16 @@ from typing import Any
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import fast_exp, least_of, lesser
 from hedgerow.learners.bandits.estimators import (
-    EXCUSED,
     IMPLICIT,
     REDUCED_VARIANCE,
-    Book,
+    Scalars,
     baseline_limit,
     count_decision,
-    hear,
+    count_loss,
     inverse_probability,
     raised,
-    testify,
     uniform,
+    update_lower_bound,
 )
 from hedgerow.learners.bandits.sampling import all_set, descend, rebuild, repair, scan
 from hedgerow.learners.core.leader_kernels import (
@@ -38,56 +37,58 @@ from hedgerow.support.checks import Flags, Floats, Integers
 
 
 @inline
-def pick_arm(book: Book, tree: Floats, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
+def pick_arm(bandit: Scalars, tree: Floats, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
     """Draw from these weights, or with the floor's share uniformly from the allowed arms, of which there are `arms`."""
-    count_decision(book)
-    if book.floor > 0 and uniform(book) < arms * book.floor:
-        arm = int(uniform(book) * arms)
+    count_decision(bandit)
+    if bandit.floor > 0 and uniform(bandit) < arms * bandit.floor:
+        arm = int(uniform(bandit) * arms)
         for i in range(len(allowed)):
             arm += i <= arm and not allowed[i]
         return arm
-    target = uniform(book) * total
+    target = uniform(bandit) * total
     return scan(weights, target)[0] if len(allowed) else descend(tree, weights, target)
 
 
 @inline
-def chances_of(book: Book, weight: float, total: float, arms: int) -> tuple[float, float]:
+def chances_of(bandit: Scalars, weight: float, total: float, arms: int) -> tuple[float, float]:
     """An arm's probability, and its probability before the floor."""
     share = lesser(weight / total, 1.0)
-    return (1 - lesser(arms * book.floor, 1.0)) * share + book.floor, share
+    return (1 - lesser(arms * bandit.floor, 1.0)) * share + bandit.floor, share
 
 
 @inline
-def draw_arm(state: State, table: Floats, book: Book, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
+def draw_arm(state: State, table: Floats, bandit: Scalars, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
     """The arm, and what `chances_of` gives for it. An empty `allowed` allows all."""
     weights, total, arms = table[WEIGHTS], state.total_weight, table.shape[1]
     if len(allowed):
         weights, total, arms = table[PLAY], restrict(state, table, allowed), 0
         for i in range(len(allowed)):
             arms += allowed[i]
-    arm = pick_arm(book, tree, weights, total, arms, allowed)
-    probability, share = chances_of(book, weights[arm], total, arms)
+    arm = pick_arm(bandit, tree, weights, total, arms, allowed)
+    probability, share = chances_of(bandit, weights[arm], total, arms)
     return arm, probability, share
 
 
 @inline
-def is_sparse(state: State, book: Book, allowed: Flags) -> bool:
+def is_sparse(state: State, bandit: Scalars, allowed: Flags) -> bool:
     """Whether a round changes one weight alone, so that `charge_one` and `close_one` can do the work of `charge`."""
-    return bool(book.is_softmax and book.estimator != REDUCED_VARIANCE and len(allowed) == 0 and state.discount == 1)
+    return bool(
+        bandit.is_softmax and bandit.estimator != REDUCED_VARIANCE and len(allowed) == 0 and state.discount == 1
+    )
 
 
 @inline
-def teaches(state: State, book: Book, loss: float) -> bool:
+def teaches(state: State, bandit: Scalars, loss: float) -> bool:
     """Whether a round changes any weight."""
-    return bool((loss > 0) | (book.estimator == REDUCED_VARIANCE) | (state.discount < 1))
+    return bool((loss > 0) | (bandit.estimator == REDUCED_VARIANCE) | (state.discount < 1))
 
 
 @inline
-def weigh(state: State, book: Book, probability: float, share: float, loss: float) -> tuple[float, float]:
+def weigh(state: State, bandit: Scalars, probability: float, share: float, loss: float) -> tuple[float, float]:
     """The estimator's stand-in for 1 / probability, and the learner's own loss under the plain estimate."""
-    inverse = inverse_probability(book, probability, state.scale)
+    inverse = inverse_probability(bandit, probability, state.scale)
     # Implicit exploration answers for its bias: it is charged the loss that it hides.
-    return inverse, loss * share * (1 / probability if book.estimator == IMPLICIT else inverse)
+    return inverse, loss * share * (1 / probability if bandit.estimator == IMPLICIT else inverse)
 
 
 @inline
@@ -119,17 +120,17 @@ def close_one(state: State, table: Floats, tree: Floats, arm: int) -> None:
 
 
 @inline
-def weight_limit(state: State, book: Book, arms: int) -> float:
+def weight_limit(state: State, bandit: Scalars, arms: int) -> float:
     """`baseline_limit`, for a weight in place of a probability. 0 for an estimator with no baseline."""
-    if book.estimator != REDUCED_VARIANCE:
+    if bandit.estimator != REDUCED_VARIANCE:
         return 0.0
-    return baseline_limit(book, state.scale, arms) / raised(state.total_weight, 1 - book.power)
+    return baseline_limit(bandit, state.scale, arms) / raised(state.total_weight, 1 - bandit.power)
 
 
 @inline
-def write_baselines(table: Floats, book: Book, allowed: Flags, limit: float) -> None:
+def write_baselines(table: Floats, bandit: Scalars, allowed: Flags, limit: float) -> None:
     """Write each allowed arm's baseline to `table[SCRATCH]`, and 0 for the rest."""
-    weights, out, baseline, power = table[WEIGHTS], table[SCRATCH], book.baseline, 1 - book.power
+    weights, out, baseline, power = table[WEIGHTS], table[SCRATCH], bandit.baseline, 1 - bandit.power
     if limit == 0:
         for i in range(len(out)):
             out[i] = 0.0
@@ -145,12 +146,12 @@ def write_baselines(table: Floats, book: Book, allowed: Flags, limit: float) -> 
 
 @inline
 def write_estimates(
-    state: State, table: Floats, book: Book, allowed: Flags, arm: int, share: float, loss: float, inverse: float,
+    state: State, table: Floats, bandit: Scalars, allowed: Flags, arm: int, share: float, loss: float, inverse: float,
     own: float,
 ) -> float:  # fmt: skip
     """Turn the baselines into every arm's estimated loss, given what `weigh` gave. Return the learner's own."""
     estimates, charged, mass = table[SCRATCH], own, 1.0
-    if book.estimator == REDUCED_VARIANCE:
+    if bandit.estimator == REDUCED_VARIANCE:
         weighted, per_total = 0.0, 1 / state.total_weight
         for i in range(len(estimates)):
             weighted += table[WEIGHTS, i] * estimates[i]
@@ -165,58 +166,60 @@ def write_estimates(
 
 @inline
 def learn_arm(
-    state: State, table: Floats, book: Book, tree: Floats, evidence: Floats, allowed: Flags,
+    state: State, table: Floats, bandit: Scalars, tree: Floats, martingales: Any, allowed: Flags,
     arm: int, probability: float, share: float, loss: float,
 ) -> None:  # fmt: skip
     """Learn the loss, in [0, 1], of an arm that `draw_arm` gave. An arm since removed is −1."""
     for i in range(len(allowed)):
-        evidence[i, EXCUSED] += 0.0 if allowed[i] else loss
+        martingales[i].excused += 0.0 if allowed[i] else loss
     if arm >= 0:
-        testify(evidence[arm], loss / probability)
-        inverse, own = weigh(state, book, probability, share, loss)
-        if teaches(state, book, loss):
-            if is_sparse(state, book, allowed):
+        update_lower_bound(martingales[arm], loss / probability)
+        inverse, own = weigh(state, bandit, probability, share, loss)
+        if teaches(state, bandit, loss):
+            if is_sparse(state, bandit, allowed):
                 charge_one(state, table, arm, loss * inverse, own)
                 close_one(state, table, tree, arm)
             else:
-                write_baselines(table, book, allowed, weight_limit(state, book, table.shape[1]))
-                own = write_estimates(state, table, book, allowed, arm, share, loss, inverse, own)
+                write_baselines(table, bandit, allowed, weight_limit(state, bandit, table.shape[1]))
+                own = write_estimates(state, table, bandit, allowed, arm, share, loss, inverse, own)
                 charge(state, table, table[SCRATCH], own)
                 rebuild(tree, table[WEIGHTS])
-    hear(book, loss, state.discount)
+    count_loss(bandit, loss, state.discount)
 
 
 @lean_kernel
-def draw(states: Any, table: Floats, books: Any, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
+def draw(states: Any, table: Floats, scalars: Any, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
     """`draw_arm`, for Python."""
-    return draw_arm(states[0], table, books[0], tree, allowed)
+    return draw_arm(states[0], table, scalars[0], tree, allowed)
 
 
 @lean_kernel
 def learn(
-    states: Any, table: Floats, books: Any, tree: Floats, evidence: Floats, allowed: Flags,
+    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, allowed: Flags,
     arm: int, probability: float, share: float, loss: float,
 ) -> None:  # fmt: skip
     """`learn_arm`, for Python."""
-    learn_arm(states[0], table, books[0], tree, evidence, allowed, arm, probability, share, loss)
+    learn_arm(states[0], table, scalars[0], tree, martingales, allowed, arm, probability, share, loss)
 
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, books: Any, tree: Floats, evidence: Floats, allowed: Flags,
+    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, allowed: Flags,
     losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats, suffered: Floats,
 ) -> None:  # fmt: skip
     """Play rows of losses. `allowed` has one row for all rounds, which may be empty, or one per round."""
-    state, book = states[0], books[0]
+    state, bandit = states[0], scalars[0]
     for t in range(len(losses)):
         flags = allowed[min(t, len(allowed) - 1)]
         flags = flags[:0] if all_set(flags) else flags
-        arm, probability, share = draw_arm(state, table, book, tree, flags)
+        arm, probability, share = draw_arm(state, table, bandit, tree, flags)
         choices[t], probabilities[t], suffered[t] = arm, probability, losses[t, arm]
-        learn_arm(state, table, book, tree, evidence, flags, arm, probability, share, (losses[t, arm] - low) / width)
+        learn_arm(
+            state, table, bandit, tree, martingales, flags, arm, probability, share, (losses[t, arm] - low) / width
+        )
 
 
 @lean_kernel
-def plant(tree: Floats, weights: Floats) -> None:
+def build_tree(tree: Floats, weights: Floats) -> None:
     """`rebuild`, for Python."""
     rebuild(tree, weights)
