@@ -17,6 +17,7 @@ from .forecasting.combiner import Combiner as Combiner
 from .forecasting.scoring.result import Combination as Combination
 from .learners.bandits.advice.with_experts import BanditWithExperts as BanditWithExperts
 from .learners.bandits.arms.bandit import Bandit as Bandit
+from .learners.bandits.arms.standings import Standings as Standings
 from .learners.bandits.bounds import BanditCertificate as BanditCertificate
 from .learners.bandits.contextual.bandit import ContextualBandit as ContextualBandit
 from .learners.bandits.contextual.certificate import ContextualCertificate as ContextualCertificate

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from hedgerow.compiled.jit import kernel
+from hedgerow.compiled.jit import inline, kernel
 from hedgerow.compiled.pointers import Routine, floats_at, record_reader
 from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import Floats
@@ -84,9 +84,10 @@ _MILLS = np.array([
 ])  # fmt: skip
 
 
-def gaussian(shape: int, points: int, count: int, out: int) -> float:
+@inline
+def write_gaussian(z: Floats, cdf: Floats, tail: Floats, density: Floats) -> None:
     """The tail is the density times Mills' ratio, which vectorises where `erfc` does not."""
-    z, cdf, tail, density = _arrays(points, count, out)
+    count = len(z)
     for i in range(count):
         density[i] = fast_exp(-0.5 * z[i] * z[i]) * (1 / math.sqrt(2 * math.pi))
     for i in range(count):
@@ -96,6 +97,11 @@ def gaussian(shape: int, points: int, count: int, out: int) -> float:
             ratio = ratio * t + _MILLS[k]
         small, negative = density[i] * ratio * inverse, z[i] < 0
         cdf[i], tail[i] = small if negative else 1 - small, 1 - small if negative else small
+
+
+def gaussian(shape: int, points: int, count: int, out: int) -> float:
+    z, cdf, tail, density = _arrays(points, count, out)
+    write_gaussian(z, cdf, tail, density)
     return 0.0
 
 

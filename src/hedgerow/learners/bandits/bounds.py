@@ -39,9 +39,15 @@ class BanditCertificate(Certificate):
     """Decisions whose feedback is pending or was dropped. The high-probability bound counts each at its worst."""
 
     def __str__(self) -> str:
-        figures, claim = super().__str__().rsplit("\n", 1)
-        this_run = f"at most {self.high_probability_bound:.6g}, at {100 * self.confidence:g}% confidence"
-        return f"{figures}\nthis run   {this_run}\n{claim}"
+        guarantee = "none known" if self.guarantee is None else f"{self.guarantee:.6g}"
+        return (
+            f"rounds     {self.rounds:,}\n"
+            f"regret     {self.regret:.6g}, an estimate\n"
+            f"ceiling    {self.bound:.6g}, an estimate: the true regret can be higher\n"
+            f"guarantee  {guarantee}\n"
+            f"this run   at most {self.high_probability_bound:.6g}, at {100 * self.confidence:g}% confidence\n"
+            f"{self.claim}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

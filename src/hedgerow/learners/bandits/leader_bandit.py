@@ -14,7 +14,7 @@ from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
 from hedgerow.learners.bandits.estimators import ESTIMATORS, MARTINGALE, SCALARS, new_martingales
 from hedgerow.learners.core.certificate import Trace
-from hedgerow.learners.core.leader import Leader
+from hedgerow.learners.core.leader import Leader, Measured
 from hedgerow.learners.core.roster import Roster
 from hedgerow.learners.core.tuning import Scale, Tuned, as_scale
 from hedgerow.potentials.base import Potential
@@ -84,7 +84,7 @@ class LeaderBandit(BanditBase):
         bandit.estimator = ESTIMATORS.index(self._estimator)
 
     @property
-    def potential(self) -> Potential:
+    def potential(self) -> Potential | None:
         """The potential."""
         return self._potential
 
@@ -94,7 +94,7 @@ class LeaderBandit(BanditBase):
         return self._leader
 
     @property
-    def estimator(self) -> str:
+    def estimator(self) -> str | None:
         """The name of the estimator."""
         return self._estimator
 
@@ -107,8 +107,8 @@ class LeaderBandit(BanditBase):
         """The constructor's arguments as they now stand, apart from the seed."""
         bandit = self._scalars[0]
         return {
-            "arms": self.arms, "potential": self._potential, "scale": self._tuning, "estimator": self.estimator,
-            "bounds": self.bounds, "floor": float(bandit.floor), "discount": float(self._leader.state.discount),
+            "arms": self.arms, "potential": self.potential, "scale": self._tuning, "estimator": self.estimator,
+            "bounds": self.bounds, "floor": float(bandit.floor), "discount": self._leader.discount,
             "wait": self.wait, "missing": self.missing, "resampling_cap": int(bandit.cap),
         }  # fmt: skip
 
@@ -137,7 +137,7 @@ class LeaderBandit(BanditBase):
     def _setting(self) -> Setting:
         bandit = self._scalars[0]
         return Setting(
-            potential=self._potential, experts=len(self._serials), arms=len(self._arms), estimator=self.estimator,
+            potential=self._potential, experts=len(self._serials), arms=len(self._arms), estimator=self._estimator,
             cap=float(bandit.cap), floor=float(bandit.floor), clip=float(bandit.threshold),
             clip_size=float(bandit.clip_size), masked=self._masked, delay=float(bandit.delay),
         )  # fmt: skip
@@ -177,7 +177,7 @@ class LeaderBandit(BanditBase):
         elif isinstance(self._tuning, Tuned):
             best_loss = self._tuning.best_loss
         with self._lock:
-            bandit, width, measured = self._scalars[0], self._high - self._low, self._leader.measure()
+            bandit, width, measured = self._scalars[0], self._high - self._low, self._measure()
             guarantee, promise = self._guarantee(best_loss)
             unheard = int(bandit.issued - bandit.heard)
             # The first members share half the risk, and the k-th newcomer has 1 / (k (k + 1)) of the other half.
@@ -189,15 +189,20 @@ class LeaderBandit(BanditBase):
                 stability=width * measured.stability, guarantee=None if guarantee is None else width * guarantee,
                 high_probability_bound=width * worst, confidence=confidence, unheard=unheard,
                 loss=float(width * bandit.total_loss + self._low * bandit.heard),
-                claim=f"Regret and its bound are on estimated losses, and do not bound the true regret. {promise} "
+                claim=f"Regret and its ceiling are on estimated losses, and do not bound the true regret. {promise} "
                 f"With probability {confidence:g}, the realised regret is at all times within the high-probability "
                 "bound. Each covers the current choices, on the rounds when they were available.",
             )  # fmt: skip
+
+    def _measure(self) -> Measured:
+        return self._leader.measure()
 
     def _guarantee(self, best_loss: float | None) -> tuple[float | None, str]:
         if self._leader.state.discount < 1:
             return None, "A discount has no guarantee in advance against a fixed choice."
         if self._changed:
             return None, "No guarantee in advance is known once the arms or experts have changed, or the floor."
-        scale = None if self._leader.self_tuned else self.scale
-        return theory.promise(self._setting(), scale, int(self._scalars[0].issued), best_loss)
+        return self._promise(int(self._scalars[0].issued), best_loss)
+
+    def _promise(self, decisions: int, best_loss: float | None) -> tuple[float | None, str]:
+        return theory.promise(self._setting(), self._leader.fixed_scale, decisions, best_loss)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -104,6 +104,17 @@ class Roster(Storable):
         if 1 not in flags.tobytes():  # several times quicker than `any`
             raise ValueError(f"{argument} is empty; at least one {self.noun} must be in play")
         return flags
+
+    def positions_of(self, chosen: Any, argument: str) -> list[int]:
+        """Where `mask` would set a flag, in order. For a list of names, the work does not grow with the others."""
+        if type(chosen) is not list:
+            chosen = self._names_or_flags(chosen, argument)
+        if 0 < len(chosen) < len(self.names) and not isinstance(chosen[0], _BOOLEANS):
+            try:
+                return sorted(set(map(self.positions.__getitem__, chosen)))
+            except (KeyError, TypeError):
+                pass  # `mask` names the fault
+        return cast(list[int], np.flatnonzero(self.mask(chosen, argument)).tolist())
 
     def _names_or_flags(self, chosen: Any, argument: str) -> Any:
         if isinstance(chosen, np.ndarray) and chosen.ndim == 1:

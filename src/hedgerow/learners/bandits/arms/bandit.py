@@ -1,9 +1,11 @@
-"""Multi-armed bandits: the paper's Algorithm 4."""
+"""Multi-armed bandits: guarded Thompson sampling by default, or else the paper's Algorithm 4."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,30 +15,38 @@ from hedgerow.compiled.jit import bind, read_only
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
 from hedgerow.learners.bandits.arms.copies import BanditCopies
-from hedgerow.learners.bandits.base import EVERY_ARM, refuse_unit_loss
+from hedgerow.learners.bandits.arms.masks import FlagMasks, ListMasks
+from hedgerow.learners.bandits.arms.standings import OUTCOMES, Standings, standings_of
+from hedgerow.learners.bandits.arms.thompson import kernels as sampler_kernels
+from hedgerow.learners.bandits.arms.thompson.kernels import SAMPLED
+from hedgerow.learners.bandits.arms.thompson.sampler import Sampler, guarantee
+from hedgerow.learners.bandits.arms.thompson.weights import NOISE
+from hedgerow.learners.bandits.arms.timeline import DROPPED, NO_NUMBER, Timeline
+from hedgerow.learners.bandits.base import refuse_unit_loss
 from hedgerow.learners.bandits.leader_bandit import LeaderBandit
-from hedgerow.learners.bandits.pending import Decision, Ticket, locate
+from hedgerow.learners.bandits.pending import Decision, Missing, Ticket
 from hedgerow.learners.bandits.sampling import new_tree
 from hedgerow.learners.core.certificate import Trace
+from hedgerow.learners.core.leader import Measured
 from hedgerow.learners.core.leader_kernels import WEIGHTS
 from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.fields import Fields
-from hedgerow.support.checks import Flags, Floats, Seed
-
-_UNLISTED = np.zeros(0)
+from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of
 
 
 class Bandit(LeaderBandit):
     """Choose among arms, hearing only the loss of the arm chosen. It is safe to share between threads.
 
-    The default is Tsallis-INF, self-tuned, whose expected regret is O(√(K T)) on any losses, given prompt feedback.
+    The default is Thompson sampling that notices changes by itself. A gate hands over to Exp3 if its regret grows too
+    fast, so its expected regret is O(√(K T ln K)) on any losses, and stays sublinear under delay. Naming a potential,
+    a scale or an estimator gives the papers' smoothed leader instead.
 
     Args:
         arms: A count, or a list of names.
-        potential: A `Potential` or the name of one.
+        potential: A `Potential` or the name of one. With only a scale or an estimator named, it is "tsallis".
         scale: A number, `Tuned(...)`, or `None` to self-tune. It applies to losses mapped to [0, 1].
         estimator: "importance", "resampling", "implicit" or "reduced-variance". `None` means the last for
             `Tsallis(0.5)`, and the first otherwise.
@@ -55,108 +65,190 @@ class Bandit(LeaderBandit):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
-    __slots__ = ("_draw", "_intact", "_learn")
-    _saved: ClassVar[Fields] = {"tree": "_tree"}
-    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_find", "_intact", "_listed", "_flags")
+    # The default has a sampler, and its leader serves in the sampler's reserve.
+    __slots__ = ("_draw", "_every_arm", "_intact", "_learn", "_masks", "_sampler")
+    _saved: ClassVar[Fields] = {"tree": "_tree", "timeline": "_timeline", "sampler": "_sampler"}
+    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_intact", "_masks", "_every_arm")
 
     def __init__(
-        self, arms: Members, *, potential: Potential | str = "tsallis", scale: Scale = None,
+        self, arms: Members, *, potential: Potential | str | None = None, scale: Scale = None,
         estimator: str | None = None, bounds: tuple[float, float] = (0, 1), floor: float = 0.0, discount: float = 1.0,
-        wait: float | None = None, missing: float | Literal["drop"] | None = None, resampling_cap: int | None = None,
-        seed: Seed = None,
+        wait: float | None = None, missing: Missing = None, resampling_cap: int | None = None, seed: Seed = None,
     ) -> None:  # fmt: skip
-        roster = Roster(arms, "arm")
+        roster, is_default = Roster(arms, "arm"), potential is None and scale is None and estimator is None
+        if potential is None:
+            potential = "shannon" if is_default else "tsallis"
         super().__init__(
             roster, roster, as_potential(potential), scale=scale, estimator=estimator, bounds=bounds, floor=floor,
             discount=discount, wait=wait, missing=missing, resampling_cap=resampling_cap, seed=seed,
         )  # fmt: skip
+        self._timeline = Timeline(len(roster))
+        self._sampler = Sampler(len(roster), self._leader.discount) if is_default else None
+        self._follow_waiting_rule()
         super()._restore()
         self._build_tree()
 
     def _build_tree(self) -> None:
-        self._tree = new_tree(len(self._arms))
-        kernels.build_tree(self._tree, self._leader.table[WEIGHTS])
+        self._tree = np.zeros(0)
+        if self._sampler is None:
+            self._tree = new_tree(len(self._arms))
+            kernels.build_tree(self._tree, self._leader.table[WEIGHTS])
         self._bind()
 
     def _restore(self) -> None:
         super()._restore()
-        if len(self._arms) != len(self._leader) or self._tree.shape != new_tree(len(self._arms)).shape:
+        count, sampler = len(self._arms), self._sampler
+        fits = len(sampler.arms) == count if sampler else self._tree.shape == new_tree(count).shape
+        if not (fits and count == len(self._leader) == len(self._timeline)):
             raise ValueError("its arrays do not fit its arms")
         self._bind()
 
     def _bind(self) -> None:
         # While no arm has been removed, serial numbers are positions, and this is their count.
         self._intact = self._members_added if len(self._arms) == self._members_added else -1
-        arrays, flags = (self._leader.states, self._leader.table, self._scalars, self._tree), read_only(EVERY_ARM)
-        # The serial numbers as a ticket lists them, and room for the mask that `_locate` makes of such a list.
-        self._listed, self._flags = self._serials.astype(np.float64), np.empty(len(self._serials), dtype=np.bool_)
-        self._draw = functools.partial(bind(kernels.draw, *arrays, flags), *arrays)
-        self._find = bind(locate, self._serials, 0, 0, read_only(_UNLISTED), EVERY_ARM)
-        learn = bind(kernels.learn, *arrays, self._martingales, flags, 0, 1.0, 1.0, 0.0)
-        self._learn = self._guarded(functools.partial(learn, *arrays, self._martingales), self._tree)
+        clocks, queue, tallies = self._timeline.arrays
+        module: Any = kernels if self._sampler is None else sampler_kernels
+        self._masks = (FlagMasks if self._sampler is None else ListMasks)(
+            self._arms, self._serials, self._members_added
+        )
+        self._every_arm = self._masks.every_arm
+        arrays, mask = self._kernel_arrays(), read_only(self._every_arm)
+        self._draw = functools.partial(bind(module.draw, *arrays, clocks, queue, mask), *arrays, clocks, queue)
+        arrays += (self._martingales, clocks, queue, tallies)
+        learn = bind(module.learn, *arrays, mask, 0, 1.0, 1.0, 0, True, 0.0)
+        self._learn = self._guarded(functools.partial(learn, *arrays))
+
+    def _kernel_arrays(self) -> tuple[Any, ...]:
+        if self._sampler is None:
+            return self._leader.states, self._leader.table, self._scalars, self._tree
+        return *self._sampler.arrays, self._scalars
 
     def __repr__(self) -> str:
+        if self._sampler is not None:
+            return f"Bandit({self._arms!r})"
         options = f"potential={self.potential!r}, scale={self._tuning!r}, estimator={self.estimator!r}"
         return f"Bandit({self._arms!r}, {options})"
 
-    def probabilities(self, allowed: Iterable[Any] | None = None) -> Floats:
-        """The chance of each arm now, floor included. `allowed` lists the arms in play, and the rest get 0."""
+    @property
+    def potential(self) -> Potential | None:
+        """The potential, or `None` for the default."""
+        return None if self._sampler else self._potential
+
+    @property
+    def estimator(self) -> str | None:
+        """The name of the estimator, or `None` for the default."""
+        return None if self._sampler else self._estimator
+
+    @property
+    def scale(self) -> float:
+        """The scale now, for losses mapped to [0, 1]. The default's is fixed, in each arm's standard errors."""
+        return NOISE if self._sampler else self._leader.scale
+
+    def configure(self, **options: Any) -> None:
+        """Change any of `floor`, `wait` and `missing`. What has been learnt stays, and pending decisions obey."""
         with self._lock:
-            flags = self._mask(allowed)
-            shares = self._leader.probabilities(flags if len(flags) else None)
-            floors = self._scalars[0].floor * (flags if len(flags) else np.ones(len(shares)))
+            super().configure(**options)
+            self._follow_waiting_rule()
+
+    def _set_floor(self, floor: float) -> None:
+        if self._sampler and floor != self._scalars[0].floor:
+            self._sampler.start_again()
+        super()._set_floor(floor)
+
+    def _follow_waiting_rule(self) -> None:
+        self._timeline.clock.must_wait = self.wait is not None and self.missing != "drop"
+
+    def probabilities(self, allowed: Iterable[Any] | None = None) -> Floats:
+        """The chance of each arm now, floor included. `allowed` lists the arms in play, and the rest get 0.
+
+        It is how traffic is shared, and no measure of confidence: for that, see `standings`.
+        """
+        with self._lock:
+            mask = self._every_arm if allowed is None else self._masks.of(allowed)
+            flags = self._masks.flags(mask)
+            if self._sampler is None:
+                shares = self._leader.probabilities(flags)
+            else:
+                shares = self._sampler.shares(self._leader, self._scalars, self._timeline, mask, flags)
+            floors = self._scalars[0].floor * (np.ones(len(shares)) if flags is None else flags)
         return np.asarray(max(1 - floors.sum(), 0.0) * shares + floors)
+
+    def standings(self, confidence: float = 0.95, *, outcome: Literal["reward", "loss"] = "reward") -> Standings:
+        """Which arm is winning, and whether one can stop; see `Standings`. `outcome` is what its means are of.
+
+        >>> bandit = hr.Bandit(["red", "blue"], floor=0.2, seed=0)
+        >>> _ = bandit.run([[0, 1]] * 200)
+        >>> bandit.standings().winner
+        'red'
+        """
+        confidence = as_number(confidence, "confidence", above=0, below=1)
+        one_of(outcome, "outcome", OUTCOMES)
+        with self._lock:
+            names, clocks, tallies = self.arms, self._timeline.clocks.copy(), self._timeline.tallies.copy()
+        return standings_of(names, clocks[0], tallies, self.bounds, confidence, outcome)
 
     def choose(self, allowed: Iterable[Any] | None = None) -> Decision:
         """Draw an arm from `probabilities`."""
         self._lock.acquire()  # twice as quick as a with statement
         try:
-            flags = EVERY_ARM if allowed is None else self._mask(allowed)
+            mask = self._every_arm if allowed is None else self._masks.of(allowed)
             if self._pending.tickets:
                 self._make_room()
-            return self._pending.add(self._issue(flags))
+            return self._pending.add(self._issue(mask))
         finally:
             self._lock.release()
 
     def issue(self, allowed: Iterable[Any] | None = None) -> tuple[Name, Ticket]:
         """`choose`, with no lock and no record: the arm, and a ticket for `settle` whose [1] is its probability."""
-        return self._issue(self._mask(allowed))
+        return self._issue(self._every_arm if allowed is None else self._masks.of(allowed))
 
-    def _issue(self, flags: Flags) -> tuple[Name, Ticket]:
-        names, members_added, serials = self._arms.names, self._members_added, None
-        if flags is not EVERY_ARM:
+    def _issue(self, mask: Any) -> tuple[Name, Ticket]:
+        added, serials = self._members_added, None
+        if len(mask):
             if self._potential._users_own:
-                self._leader.probabilities(flags)  # fails before anything is drawn, if it is going to
-            self._masked, serials = True, self._listed[flags]
-        arm, probability, share = self._draw(flags)
-        return names[arm], (
-            arm if members_added == self._intact else int(self._serials[arm]),
-            probability,
-            share,
-            members_added,
-            serials,
-        )
+                self._leader.probabilities(mask)  # fails before anything is drawn, if it is going to
+            self._masked, serials = True, self._masks.serials(mask)
+        arm, probability, share, number = self._draw(mask)
+        if arm < 0:
+            arm, probability, share, number = self._draw_again(mask)
+        serial = arm if added == self._intact else int(self._serials[arm])
+        return self._arms.names[arm], (serial, probability, share, added, number, serials)
+
+    def _draw_again(self, mask: Any) -> Any:
+        """When a kernel draws no arm, either the queue is full or the gate is closed."""
+        if self._timeline.is_full:
+            self._timeline.make_room()
+            self._bind()
+            if (drawn := self._draw(mask))[0] >= 0:
+                return drawn
+        assert self._sampler is not None
+        flags = self._masks.flags(mask)
+        return self._sampler.draw_in_reserve(self._leader, self._scalars, self._timeline, mask, flags)
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
-        """Learn from a ticket. Arms that were not allowed then, or did not exist, are charged the learner's loss."""
+        """Learn from a ticket. It says nothing of the arms that were not allowed then, or did not exist."""
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
-        arm, probability, share, members_added, serials = ticket
-        flags = EVERY_ARM
-        if (
-            serials is None and self._intact < 0 and members_added == self._members_added
-        ):  # only removals since: O(log K)
-            position = min(int(self._serials.searchsorted(arm)), len(self._serials) - 1)
-            arm = position if self._serials[position] == arm else -1
-        elif serials is not None or not 0 <= arm < members_added == self._intact:
-            arm, flags = self._locate(arm, members_added, serials)
-        self._learn(flags, arm, probability, share, unit_loss)
+        if len(ticket) == 6:
+            arm, probability, share, added, number, serials = ticket
+            if serials is None and 0 <= arm < added == self._intact and (share == SAMPLED or self._sampler is None):
+                self._learn(self._every_arm, arm, probability, share, number, True, unit_loss)
+                return
+        self._settle_any(ticket, unit_loss)
 
-    def _locate(self, serial: int, members_added: int, allowed: Floats | None) -> tuple[int, Any]:
-        """Today's position of a ticket's arm (−1 if removed), and which of today's arms it was drawn from."""
-        listed = _UNLISTED if allowed is None else np.ascontiguousarray(allowed, np.float64)
-        position, is_everyone = self._find(self._serials, serial, members_added, listed, self._flags)
-        return position, EVERY_ARM if is_everyone else self._flags
+    def drop(self, ticket: Ticket) -> None:
+        """Give a ticket back that will have no feedback."""
+        self._settle_any(ticket, DROPPED)
+
+    def _settle_any(self, ticket: Ticket, loss: float) -> None:
+        if len(ticket) == 5:  # from a version that did not number its decisions
+            ticket = (*ticket[:4], NO_NUMBER, ticket[4])
+        serial, probability, share, added, number, serials = ticket
+        arm, mask = self._masks.locate(serial, added, serials)
+        self._learn(mask, arm, probability, share, number, serials is None or len(serials) > 1, loss)
+        if share != SAMPLED and self._sampler is not None and self._sampler.reserve is not None:
+            flags = self._masks.flags(mask)
+            self._sampler.reserve.learn(self._leader, number, flags, arm, probability, share, max(loss, 0.0))
 
     def run(self, losses: ArrayLike, allowed: Any = None) -> Trace:
         """Play rounds × arms of losses as `choose` and `update` would, seeing only the chosen entry of each row.
@@ -166,34 +258,85 @@ class Bandit(LeaderBandit):
         """
         with self._lock:
             table, flags = self._check_run(losses, allowed)
-            arrays = (self._leader.states, self._leader.table, self._scalars, self._tree, self._martingales)
-            return self._run(
-                lambda _, *rest: kernels.play(*arrays, *rest), table, flags, self._potential.effort, self._tree
-            )
+            return self._run(self._play, table, flags, self._potential.effort)
+
+    def _play(
+        self, _: slice, flags: Flags, losses: Floats, low: float, width: float, choices: Integers, chances: Floats,
+        suffered: Floats,
+    ) -> None:  # fmt: skip
+        """Play by the kernel, and a step at a time wherever it stops."""
+        play, t = kernels.play if self._sampler is None else sampler_kernels.play, 0
+        while t < len(losses):
+            arrays = (*self._kernel_arrays(), self._martingales, *self._timeline.arrays)
+            rows = flags[t:] if len(flags) > 1 else flags
+            t += play(*arrays, rows, losses[t:], low, width, choices[t:], chances[t:], suffered[t:])
+            if t < len(losses):
+                name, ticket = self.issue(flags[min(t, len(flags) - 1)] if flags.size else None)
+                choices[t], chances[t] = self._arms.positions[name], ticket[1]
+                suffered[t] = losses[t, choices[t]]
+                self.settle(ticket, float(suffered[t] - low) / width)
+                t += 1
+
+    @contextlib.contextmanager
+    def _undoing(self, *others: Floats) -> Iterator[None]:
+        timeline, sampler = self._timeline, self._sampler
+        queue, reserve = timeline.queue, copy.deepcopy(sampler.reserve) if sampler else None
+        try:
+            with super()._undoing(*timeline.arrays, *(sampler.arrays if sampler else [self._tree]), *others):
+                yield
+        except BaseException:
+            timeline.queue = queue
+            if sampler:
+                sampler.reserve = reserve
+            self._bind()
+            raise
 
     def add(self, arm: Name) -> None:
-        """Add an arm. It starts at the learner's own cumulative loss, as if it had not been allowed until now."""
+        """Add an arm. The default tries it at once; the papers' learner starts it at the learner's own total loss."""
         with self._lock, self._undone_if_failing(self._potential):
             self._check_floor()
             self._arms.add(arm)
             self._add_member()
+            self._timeline.add()
+            if self._sampler:
+                self._sampler.add()
             self._build_tree()
 
     def remove(self, arm: Name) -> None:
         """Remove an arm. Feedback on its pending decisions is still accepted."""
         with self._lock, self._undone_if_failing(self._potential):
-            self._remove_member(self._arms.remove(arm))
+            position = self._arms.remove(arm)
+            self._remove_member(position)
+            self._timeline.remove(position)
+            if self._sampler:
+                self._sampler.remove(position)
             self._build_tree()
+
+    def _measure(self) -> Measured:
+        return (
+            self._sampler.measure(self._leader, self._scalars, self._timeline) if self._sampler else super()._measure()
+        )
+
+    def _promise(self, decisions: int, best_loss: float | None) -> tuple[float | None, str]:
+        if self._sampler is None:
+            return super()._promise(decisions, best_loss)
+        if self._timeline.clock.dropped:
+            return None, "No guarantee in advance is known once a decision has been dropped."
+        delay, claim = self._timeline.longest_wait, "The guarantee bounds the true regret in expectation"
+        claim += f", if no feedback takes more than {delay:,} later decisions." if delay else ", if feedback is prompt."
+        return guarantee(len(self._arms), decisions, float(self._scalars[0].floor), delay), claim
 
     def guarantee_after(self, rounds: int, best_loss: float) -> float | None:
         """What a new bandit like this one promises for losses in [0, 1] with this best total, if anything."""
         if self._leader.discount < 1:
             return None
+        if self._sampler:
+            return guarantee(len(self._arms), rounds, float(self._scalars[0].floor))
         return theory.guarantee(self._setting(), self._leader.fixed_scale, rounds, best_loss)
 
     def design(self) -> tuple[Any, ...]:
         """A value that is equal for two new bandits if they differ only in their seeds."""
-        return *self._leader.design(), self._setting()
+        return self.potential, *self._leader.design(), self._setting()
 
     def reseed(self, seed: int) -> None:
         """From now on, draw as a new bandit with this seed would."""
@@ -201,5 +344,7 @@ class Bandit(LeaderBandit):
             self._generator.bit_generator.state = np.random.PCG64(seed).state
 
     def copies(self, seeds: Any) -> BanditCopies:
-        """A copy for each seed, for a simulation's kernel to play."""
+        """A copy for each seed, for a simulation's kernel to play. Only the papers' learners have them."""
+        if self._sampler:
+            raise ValueError("the default bandit has no copies; play each by `run`")
         return BanditCopies(self._leader, self._scalars, self._tree, seeds)

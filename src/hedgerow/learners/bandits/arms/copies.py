@@ -15,7 +15,7 @@ from hedgerow.learners.bandits.arms.kernels import (
     charge_one,
     close_one,
     is_sparse,
-    pick_arm,
+    pick_place,
     teaches,
     weigh,
     weight_limit,
@@ -132,7 +132,7 @@ def draw_each(copies: Arrays) -> None:
     states, tables, scalars, trees = copies.states, copies.tables, copies.scalars, copies.trees
     for at in range(len(states)):
         weights, total = tables[at, WEIGHTS], states[at].total_weight
-        copies.steps[at].arm = pick_arm(scalars[at], trees[at], weights, total, len(weights), copies.every_arm)
+        copies.steps[at].arm = pick_place(scalars[at], trees[at], weights, total)
 
 
 @inline

@@ -7,6 +7,7 @@ from typing import Any
 
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import fast_exp, least_of, lesser
+from hedgerow.learners.bandits.arms import timeline
 from hedgerow.learners.bandits.estimators import (
     IMPLICIT,
     REDUCED_VARIANCE,
@@ -35,18 +36,30 @@ from hedgerow.learners.core.leader_kernels import (
 )
 from hedgerow.support.checks import Flags, Floats, Integers
 
+QUEUE_FULL = -1
+"""In place of an arm: the timeline needs more room."""
+
 
 @inline
-def pick_arm(bandit: Scalars, tree: Floats, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
-    """Draw from these weights, or with the floor's share uniformly from the allowed arms, of which there are `arms`."""
+def pick_place(bandit: Scalars, tree: Floats, weights: Floats, total: float) -> int:
+    """Draw from these weights, or with the floor's share uniformly. The tree may be empty."""
+    count_decision(bandit)
+    if bandit.floor > 0 and uniform(bandit) < len(weights) * bandit.floor:
+        return int(uniform(bandit) * len(weights))
+    return descend(tree, weights, uniform(bandit) * total)
+
+
+@inline
+def pick_allowed(bandit: Scalars, weights: Floats, total: float, arms: int, allowed: Flags) -> int:
+    """`pick_place`, where only these `arms` are allowed and the rest have no weight."""
     count_decision(bandit)
     if bandit.floor > 0 and uniform(bandit) < arms * bandit.floor:
         arm = int(uniform(bandit) * arms)
         for i in range(len(allowed)):
-            arm += i <= arm and not allowed[i]
+            if i <= arm and not allowed[i]:
+                arm += 1
         return arm
-    target = uniform(bandit) * total
-    return scan(weights, target)[0] if len(allowed) else descend(tree, weights, target)
+    return scan(weights, uniform(bandit) * total)[0]
 
 
 @inline
@@ -64,7 +77,9 @@ def draw_arm(state: State, table: Floats, bandit: Scalars, tree: Floats, allowed
         weights, total, arms = table[PLAY], restrict(state, table, allowed), 0
         for i in range(len(allowed)):
             arms += allowed[i]
-    arm = pick_arm(bandit, tree, weights, total, arms, allowed)
+        arm = pick_allowed(bandit, weights, total, arms, allowed)
+    else:
+        arm = pick_place(bandit, tree, weights, total)
     probability, share = chances_of(bandit, weights[arm], total, arms)
     return arm, probability, share
 
@@ -187,36 +202,56 @@ def learn_arm(
     count_loss(bandit, loss, state.discount)
 
 
+@inline
+def _has_rivals(allowed: Flags) -> bool:
+    count = 0
+    for i in range(len(allowed)):
+        count += allowed[i]
+    return count != 1
+
+
 @lean_kernel
-def draw(states: Any, table: Floats, scalars: Any, tree: Floats, allowed: Flags) -> tuple[int, float, float]:
-    """`draw_arm`, for Python."""
-    return draw_arm(states[0], table, scalars[0], tree, allowed)
+def draw(
+    states: Any, table: Floats, scalars: Any, tree: Floats, clocks: Any, queue: Any, allowed: Flags
+) -> tuple[int, float, float, int]:
+    """What `draw_arm` gives, and the decision's number."""
+    if timeline.is_full(clocks[0], queue):
+        return QUEUE_FULL, 0.0, 0.0, 0
+    arm, probability, share = draw_arm(states[0], table, scalars[0], tree, allowed)
+    return arm, probability, share, timeline.enqueue(clocks[0], queue, arm, _has_rivals(allowed))
 
 
 @lean_kernel
 def learn(
-    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, allowed: Flags,
-    arm: int, probability: float, share: float, loss: float,
+    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, clocks: Any, queue: Any, tallies: Any,
+    allowed: Flags, arm: int, probability: float, share: float, number: int, had_rivals: bool, loss: float,
 ) -> None:  # fmt: skip
-    """`learn_arm`, for Python."""
-    learn_arm(states[0], table, scalars[0], tree, martingales, allowed, arm, probability, share, loss)
+    """`learn_arm` and the tallies. The loss may be `DROPPED`."""
+    if loss != timeline.DROPPED:
+        learn_arm(states[0], table, scalars[0], tree, martingales, allowed, arm, probability, share, loss)
+    timeline.tally_feedback(clocks[0], queue, tallies, number, arm, had_rivals, timeline.reward_of(loss))
 
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, allowed: Flags,
-    losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats, suffered: Floats,
-) -> None:  # fmt: skip
-    """Play rows of losses. `allowed` has one row for all rounds, which may be empty, or one per round."""
-    state, bandit = states[0], scalars[0]
+    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, clocks: Any, queue: Any, tallies: Any,
+    allowed: Flags, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
+    suffered: Floats,
+) -> int:  # fmt: skip
+    """Play rows of losses until no arm is drawn, and say how many. `allowed` has a row for all rounds, or for each."""
+    state, bandit, clock = states[0], scalars[0], clocks[0]
     for t in range(len(losses)):
+        if timeline.is_full(clock, queue):
+            return t
         flags = allowed[min(t, len(allowed) - 1)]
         flags = flags[:0] if all_set(flags) else flags
         arm, probability, share = draw_arm(state, table, bandit, tree, flags)
         choices[t], probabilities[t], suffered[t] = arm, probability, losses[t, arm]
-        learn_arm(
-            state, table, bandit, tree, martingales, flags, arm, probability, share, (losses[t, arm] - low) / width
-        )
+        loss, had_rivals = (losses[t, arm] - low) / width, _has_rivals(flags)
+        learn_arm(state, table, bandit, tree, martingales, flags, arm, probability, share, loss)
+        number = timeline.enqueue(clock, queue, arm, had_rivals)
+        timeline.tally_feedback(clock, queue, tallies, number, arm, had_rivals, 1 - loss)
+    return len(losses)
 
 
 @lean_kernel
