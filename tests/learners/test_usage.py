@@ -10,6 +10,7 @@ import pytest
 
 import hedgerow as hr
 from hedgerow.learners.bandits.arms import kernels as arm_kernels
+from hedgerow.learners.bandits.arms.thompson import kernels as sampler_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
 
 LOSSES = np.random.default_rng(0).random((60, 3))
@@ -111,17 +112,19 @@ def test_decisions_expire_during_a_run_as_they_would_step_by_step(missing, wait,
     assert (ran.pending, ran.expired, ran.choose(*advice).id) == (stepped.pending, stepped.expired, 66)
 
 
-def test_an_interrupted_run_changes_nothing(monkeypatch):
-    bandit, play, calls = hr.Bandit(3, wait=5, missing=0, seed=0), arm_kernels.play, []
+@pytest.mark.parametrize(("potential", "kernels"), [("tsallis", arm_kernels), (None, sampler_kernels)])
+def test_an_interrupted_run_changes_nothing(monkeypatch, potential, kernels):
+    bandit, play, calls = hr.Bandit(3, potential=potential, wait=5, missing=0, seed=0), kernels.play, []
 
     def interrupted(*arguments):
         calls.append(play(*arguments))
         if len(calls) == 2:
             raise KeyboardInterrupt
+        return calls[-1]
 
     bandit.choose()
     before = pickle.dumps(bandit)
-    monkeypatch.setattr(arm_kernels, "play", interrupted)
+    monkeypatch.setattr(kernels, "play", interrupted)
     with pytest.raises(KeyboardInterrupt):
         bandit.run(LOSSES, [0, 1])
     assert pickle.dumps(bandit) == before

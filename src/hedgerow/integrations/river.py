@@ -70,7 +70,7 @@ class BanditPolicy(_Adapter, Policy):
     }
 
     def __init__(
-        self, *, potential: Potential | str = "tsallis", scale: Scale = None, estimator: str | None = None,
+        self, *, potential: Potential | str | None = None, scale: Scale = None, estimator: str | None = None,
         bounds: tuple[float, float] = (0, 1), floor: float = 0.0, discount: float = 1.0, reward_obj: Any = None,
         burn_in: int = 0, seed: int | None = None,
     ) -> None:  # fmt: skip
@@ -125,11 +125,17 @@ class BanditPolicy(_Adapter, Policy):
             arm, ticket = self._bandit.issue(self._allowed)
         if self._unanswered_count >= MOST_UNANSWERED:
             for tickets in self._unanswered.values():
-                del tickets[: (len(tickets) + 1) // 2]
-            self._unanswered_count = sum(map(len, self._unanswered.values()))
+                older = (len(tickets) + 1) // 2
+                self._forget(tickets[:older])
+                del tickets[:older]
         self._unanswered[arm].append(ticket)
         self._unanswered_count += 1
         return arm
+
+    def _forget(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            self._bandit.drop(ticket)
+        self._unanswered_count -= len(tickets)
 
     def update(self, arm_id: Name, reward: float, **reward_kwargs: Any) -> None:
         """Learn an arm's reward. Keywords go to `reward_obj`."""
@@ -147,7 +153,7 @@ class BanditPolicy(_Adapter, Policy):
             raise ValueError(f"unknown arm {arm_id!r}; no arm has been offered yet")
         self._bandit.remove(arm_id)
         self._known.remove(arm_id)
-        self._unanswered_count -= len(self._unanswered.pop(arm_id, ()))
+        self._forget(self._unanswered.pop(arm_id, []))
         self._offered = None
         for records in (self._spare_losses, self._rewards, self._counts):
             records.pop(arm_id, None)

@@ -156,9 +156,27 @@ class Stepping(Player):
         return chances
 
 
+class Running(Stepping):
+    """One run of the default bandit, by its own `run`, where the losses do not depend on its play."""
+
+    @staticmethod
+    def effort(contestant: Contestant) -> float:
+        return float(300 + 10 * contestant.arms)
+
+    def _rounds(self, environment: Any, start: int, stop: int) -> Floats:
+        means = losses = environment.mean_losses(stop, start)
+        if environment.is_random:  # it sees one loss of each round, so one draw serves them all
+            losses = (self._nature.random((len(means), 1)) < means).astype(np.float64)
+        low, high = self._learner.bounds
+        choices = self._learner.run(losses if (low, high) == (0, 1) else np.interp(losses, (0, 1), (low, high))).choices
+        return np.asarray(means[np.arange(len(means)), choices, None])
+
+
 def player_for(contestant: Contestant, environment: Environment) -> type[Player]:
     """The quickest player that can do the job."""
     compiled = contestant.is_built_in and getattr(environment, "rule", None) is None
+    if compiled and contestant.example.potential is None:
+        return Running if isinstance(environment, Oblivious) else Stepping
     return SideBySide if compiled else Stepping
 
 

@@ -16,6 +16,7 @@ from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.core.leader import Leader
 from hedgerow.learners.core.roster import Name, Roster
 from hedgerow.learners.experts.experts import Experts
+from hedgerow.learners.recipes import Exp3
 from hedgerow.potentials.perturbations import Laplace
 from hedgerow.potentials.regularizers import Softmax
 from hedgerow.stability.lemmas import bandit_regret_bound, stability_regret_bound
@@ -165,6 +166,8 @@ def _lecture_checks(
 def audit_bandit(original: LeaderBandit, request: Request) -> Audit:
     """Audit the leader inside one of our bandits, on the estimates that a run feeds it, as Lemma 4.1 requires."""
     bandit: Any = copy.deepcopy(original)
+    if original.potential is None:
+        bandit = Exp3(original.arms, bounds=original.bounds, floor=original.options()["floor"], seed=request.generator)
     leader, (low, high) = bandit.leader, bandit.bounds
     request = _in_order(request, bandit.arms, "arm")
     table = request.table(Arena(size=len(bandit.arms), low=low, high=high))
@@ -200,6 +203,8 @@ def audit_bandit(original: LeaderBandit, request: Request) -> Audit:
         penalty = leader.potential.penalty(len(leader), leader.scale, float(estimates.max(axis=1).sum()))
         bounds = np.cumsum([bandit_regret_bound(level, terms.gamma, y, p, 0.0) for level, y, p in weighted]) + penalty
         run.checks.append(Check("Lemma 4.1, regret on the estimates", float(regrets[-1]), float(bounds[-1])))
+    if original.potential is None:
+        run.notes.append("The default's guarantee rests on a gate, and on Exp3 behind it. This audit is of a new Exp3.")
     run.notes.append(
         "Levels and regrets are those of the bandit's potential on its estimated losses, before any floor or clip."
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeAlias, cast
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class Roster(Storable):
                 return sorted(set(map(self.positions.__getitem__, chosen)))
             except (KeyError, TypeError):
                 pass  # `mask` names the fault
-        return cast(list[int], np.flatnonzero(self.mask(chosen, argument)).tolist())
+        return np.flatnonzero(self.mask(chosen, argument)).tolist()
 
     def _names_or_flags(self, chosen: Any, argument: str) -> Any:
         if isinstance(chosen, np.ndarray) and chosen.ndim == 1:

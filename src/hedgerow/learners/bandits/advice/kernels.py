@@ -118,7 +118,7 @@ def _draw(
     count_decision(bandit)
     notes[SHARE] = arms[ADVISED, arm]
     for i in range(experts):
-        backed[i] = advice[i, arm] if advice.shape[1] == count else float(advice[i, 0] == arm)
+        backed[i] = advice[i, arm] if advice.shape[1] == count else advice[i, 0] == arm
     if bandit.estimator == REDUCED_VARIANCE:
         limit, baselines = baseline_limit(bandit, state.scale, count), notes[HEADER + BASELINE * experts :]
         for j in range(count):

@@ -15,7 +15,7 @@ from hedgerow.compiled.jit import bind, read_only
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
 from hedgerow.learners.bandits.arms.copies import BanditCopies
-from hedgerow.learners.bandits.arms.masks import FlagMasks, ListMasks
+from hedgerow.learners.bandits.arms.masks import FlagMasks, ListMasks, Masks
 from hedgerow.learners.bandits.arms.standings import OUTCOMES, Standings, standings_of
 from hedgerow.learners.bandits.arms.thompson import kernels as sampler_kernels
 from hedgerow.learners.bandits.arms.thompson.kernels import SAMPLED
@@ -108,9 +108,8 @@ class Bandit(LeaderBandit):
         self._intact = self._members_added if len(self._arms) == self._members_added else -1
         clocks, queue, tallies = self._timeline.arrays
         module: Any = kernels if self._sampler is None else sampler_kernels
-        self._masks = (FlagMasks if self._sampler is None else ListMasks)(
-            self._arms, self._serials, self._members_added
-        )
+        masks: Any = FlagMasks if self._sampler is None else ListMasks
+        self._masks: Masks = masks(self._arms, self._serials, self._members_added)
         self._every_arm = self._masks.every_arm
         arrays, mask = self._kernel_arrays(), read_only(self._every_arm)
         self._draw = functools.partial(bind(module.draw, *arrays, clocks, queue, mask), *arrays, clocks, queue)
@@ -265,7 +264,8 @@ class Bandit(LeaderBandit):
         suffered: Floats,
     ) -> None:  # fmt: skip
         """Play by the kernel, and a step at a time wherever it stops."""
-        play, t = kernels.play if self._sampler is None else sampler_kernels.play, 0
+        play: Any = kernels.play if self._sampler is None else sampler_kernels.play
+        t = 0
         while t < len(losses):
             arrays = (*self._kernel_arrays(), self._martingales, *self._timeline.arrays)
             rows = flags[t:] if len(flags) > 1 else flags

@@ -103,7 +103,7 @@ class Standings:
         shown = self.arms
         if len(shown) > _MOST_PRINTED:
             shown = tuple(sorted(shown, key=lambda row: (row.arm != self.leader, -row.plays))[:_MOST_PRINTED])
-        rows = [("arm", "plays", f"mean {self.outcome}", "low", "high", "")]
+        rows: list[tuple[str, ...]] = [("arm", "plays", f"mean {self.outcome}", "low", "high", "")]
         for row in shown:
             verdict = "winner" if row.arm == self.winner else "ruled out" if row.ruled_out else ""
             rows.append((printable(row.arm, 40), f"{row.plays:,}", *map(number, row[2:5]), verdict))
@@ -148,7 +148,7 @@ def standings_of(
     else:
         figures = high - (high - low) * np.column_stack([means, highs, lows])
     rows = zip(names, count.astype(int).tolist(), figures.tolist(), (leads < 0).tolist(), strict=True)
-    arms = tuple(Standing(name, plays, mean if plays else None, *ends, out) for name, plays, (mean, *ends), out in rows)
+    arms = tuple(Standing(name, n, mean if n else None, least, most, out) for name, n, (mean, least, most), out in rows)
     leader = names[best] if count.any() else None
     left_out = clock.issued - clock.head + (tallies["count"] + tallies["overdue"] - count).sum()
     changed = None if clock.changed_arm == NO_ARM else names[clock.changed_arm]

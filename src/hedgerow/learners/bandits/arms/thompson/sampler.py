@@ -94,7 +94,9 @@ class Sampler(Storable):
             return (self.reserve or Reserve(len(self.arms))).shares(leader, flags)
         if not len(allowed):
             return np.asarray(table[WEIGHTS] / states[0].total)
-        return np.bincount(allowed.astype(np.intp), table[SHARES, : len(allowed)], len(self.arms))
+        shares = np.zeros(len(self.arms))
+        shares[allowed.astype(np.intp)] = table[SHARES, : len(allowed)]
+        return shares
 
     def draw_in_reserve(
         self, leader: Leader, scalars: Any, timeline: Timeline, allowed: Floats, flags: Flags | None
