@@ -60,7 +60,9 @@ def test_replay_learns_from_the_matched_pulls_alone(monkeypatch):
     monkeypatch.setattr(adapter, "MOST_UNANSWERED", 50)
     random = np.random.default_rng(0)
     log = [(ARMS, None, arm, random.random() < MEANS[arm]) for arm in random.choice(ARMS, 6000).tolist()]
-    policy, twin = BanditPolicy(seed=0), hr.Bandit(ARMS, seed=0)
+    total, matched = bandit.evaluate_offline(BanditPolicy(seed=0), log)
+    assert total.get() / matched > 0.63
+    policy, twin = BanditPolicy(potential="tsallis", seed=0), hr.TsallisINF(ARMS, seed=0)
     total, matched = bandit.evaluate_offline(policy, log)
     for _, _, arm, reward in log:
         if (decision := twin.choose()).arm == arm:

@@ -59,7 +59,7 @@ def test_the_twin_stream_is_splitmix64():
 )
 @pytest.mark.parametrize("arms", [3, 40])
 def test_copies_match_a_bandit_that_is_stepped_on_the_same_draws(environment, options, arms):
-    rounds, seeds = 120, 9
+    rounds, seeds, options = 120, 9, {"potential": "tsallis"} | options
     keys = np.random.SeedSequence(5).generate_state(2 * seeds, np.uint64).reshape(seeds, 2).tolist()
     world, suffered, totals = named_environment(environment, arms, rounds), np.zeros(seeds), np.zeros((seeds, arms))
     table = None if environment == "adaptive" else world.mean_losses(rounds)

@@ -34,7 +34,7 @@ from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.fields import Fields
-from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of
+from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of, own_generator
 
 
 class Bandit(LeaderBandit):
@@ -341,7 +341,7 @@ class Bandit(LeaderBandit):
     def reseed(self, seed: int) -> None:
         """From now on, draw as a new bandit with this seed would."""
         with self._lock:
-            self._generator.bit_generator.state = np.random.PCG64(seed).state
+            self._generator.bit_generator.state = own_generator(seed).bit_generator.state
 
     def copies(self, seeds: Any) -> BanditCopies:
         """A copy for each seed, for a simulation's kernel to play. Only the papers' learners have them."""
