@@ -3,6 +3,9 @@
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.combine import as_asked
+from hedgerow.forecasting.inputs.preparation import prepare
+
 
 def stream(rows=200, experts=4, seed=0, gaps=0.0):
     """Forecasts of a drifting level near 50, each with its own bias and noise, and the outcomes."""
@@ -35,3 +38,12 @@ def panel(series=3, cutoffs=25, horizon=3, seed=0, gaps=0.1):
 
 def combined(result):
     return result.frame.select(result.columns).to_numpy().squeeze()
+
+
+def prepared(frame, earlier=None, quantiles=None, delay=None, **options):
+    return prepare(frame, as_asked("square", quantiles, delay, **options), record=earlier)
+
+
+def skipped(frame, **options):
+    """The rows that are taken for totals, notes and the like."""
+    return np.flatnonzero(prepared(frame, **options).places < 0).tolist()

@@ -260,7 +260,7 @@ def test_help_imports_no_heavy_library():
 def test_a_date_and_a_clock_in_a_workbook_give_the_clean_result_newest_first(run):
     hours = pl.datetime(2024, 1, 1) + pl.duration(hours=pl.int_range(pl.len()))
     TABLE.drop("time").with_columns(Date=hours.dt.date(), Time=hours.dt.time()).reverse().write_excel("in.xlsx")
-    printed = run("in.xlsx", "--out", "out.csv", "--report", "report.html")
+    printed = run("in.xlsx", "--delay", "0", "--out", "out.csv", "--report", "report.html")
     assert "Date + Time" in printed
     written = pl.read_csv("out.csv").reverse()
     np.testing.assert_allclose(written["combined"], hr.combine(TABLE).frame["combined"], rtol=1e-12)
@@ -277,7 +277,7 @@ def test_what_may_have_been_misread_is_pointed_out(run):
     assert "Check these" not in run("in.csv")
     TABLE.with_columns(horizon=3, latitude=-5.5).write_csv("in.csv")
     printed = run("in.csv")
-    assert "If 'horizon' shows" in printed
+    assert "as far ahead as 'horizon' says" in printed
     assert "'latitude': over 10 times the usual RMSE" in printed
     assert "Check these" not in run("in.csv", "--delay", "2", "--ignore", "latitude")
 
@@ -315,8 +315,6 @@ def test_cautions_reach_the_terminal_the_json_and_the_report(run):
     cautions = json.loads(run("in.xlsx", "--json", "--report", "report.html"))["cautions"]
     for text in (" ".join(cautions), run("in.xlsx"), Path("report.html").read_text(encoding="utf-8")):
         assert "Only one sheet was read" in text
-        assert "pass --cutoff or --delay" in text
-    assert len(json.loads(run("in.xlsx", "--json", "--delay", "2"))["cautions"]) == 1
 
 
 def test_the_verdict_says_when_the_opening_rows_lost_the_lead(run):

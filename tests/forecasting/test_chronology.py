@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from forecast_tables import prepared
 
-from hedgerow.forecasting.inputs.preparation import prepare
 from hedgerow.tables.cells import CellError
 
 ROWS = 60
@@ -18,9 +18,9 @@ DAYS = pl.Series([datetime(2024, 1, 1) + timedelta(days=at) for at in range(ROWS
 
 
 def times(frame, **options):
-    prepared = prepare(frame, **options)
-    assert prepared.roles.experts == ("a", "b")
-    return prepared.frame[prepared.roles.time].to_list()
+    found = prepared(frame, **options)
+    assert found.roles.experts == ("a", "b")
+    return found.keys["time"].to_list()
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,7 @@ def times(frame, **options):
         ({"Year": MONTHS.dt.year(), "Month": MONTHS.dt.to_string("%b")}, MONTHS),
         ({"month": MONTHS.dt.to_string("%m/%Y")}, MONTHS),
         ({"month": MONTHS.dt.year() * 100 + MONTHS.dt.month()}, MONTHS.dt.year() * 100 + MONTHS.dt.month()),
+        ({"t": np.arange(ROWS)}, range(ROWS)),
         ({"year": np.arange(1950, 2010)}, range(1950, 2010)),
         ({"Date": 45292 + np.arange(ROWS)}, DAYS),
         ({"when": DAYS.dt.to_string("%A, %d %B %Y")}, DAYS),
@@ -45,16 +46,17 @@ def test_a_newest_first_table_gets_its_true_times(columns, meant):
     assert times(VALUES.with_columns(**columns).reverse()) == list(meant)[::-1]
 
 
-def test_an_hour_with_its_own_weights_stays_apart_unless_there_is_a_cutoff():
+def test_an_hour_with_its_own_weights_stays_apart_only_if_a_delay_counts_days():
     frame = VALUES.with_columns(date=HOURS.dt.date(), hour=HOURS.dt.hour())
-    assert times(frame, by="hour") == times(frame, ignore="hour") == HOURS.dt.truncate("1d").to_list()
+    assert times(frame, by="hour", delay=1) == times(frame, ignore="hour") == HOURS.dt.truncate("1d").to_list()
+    assert times(frame, by="hour") == HOURS.to_list()
     assert times(frame.with_columns(cutoff=HOURS - timedelta(hours=6)), by="hour") == HOURS.to_list()
 
 
 @pytest.mark.parametrize(
     "column",
     [
-        pl.Series("t", np.arange(ROWS)),
+        pl.Series("step", np.arange(ROWS)),
         pl.Series("", np.arange(ROWS)),
         pl.Series("when", 45000 + np.arange(ROWS)),
         pl.Series("week", [f"week {at}" for at in range(ROWS)]),
@@ -64,24 +66,24 @@ def test_an_hour_with_its_own_weights_stays_apart_unless_there_is_a_cutoff():
 )
 def test_with_no_time_a_table_that_runs_backwards_is_refused(column):
     frame = VALUES.with_columns(column)
-    assert prepare(frame).roles.time is None
+    assert prepared(frame).roles.time is None
     with pytest.raises(CellError, match="runs backwards"):
-        prepare(frame.reverse())
-    assert prepare(frame.reverse(), ignore=[column.name]).roles.time is None
+        prepared(frame.reverse())
+    assert prepared(frame.reverse(), ignore=[column.name]).roles.time is None
 
 
 @pytest.mark.parametrize("options", [{}, {"experts": ["a", "b"]}])
 def test_the_hour_of_the_day_cannot_stand_for_the_time(options):
     with pytest.raises(CellError, match="out of order; pass --time 'date'"):
-        prepare(VALUES.with_columns(date=HOURS.dt.date(), time=HOURS.dt.hour()), **options)
+        prepared(VALUES.with_columns(date=HOURS.dt.date(), time=HOURS.dt.hour()), **options)
     assert times(VALUES.with_columns(date=HOURS.dt.date(), time=np.arange(ROWS)), **options) == list(range(ROWS))
 
 
 def test_a_fiscal_year_and_a_bad_hour_are_refused():
     with pytest.raises(CellError, match=r"row 12.*'year' and 'month' are out of order"):
-        prepare(VALUES.with_columns(year=MONTHS.dt.offset_by("6mo").dt.year(), month=MONTHS.dt.month()))
+        prepared(VALUES.with_columns(year=MONTHS.dt.offset_by("6mo").dt.year(), month=MONTHS.dt.month()))
     with pytest.raises(CellError, match=r"row 3.*'hour': '30' is no hour"):
-        prepare(VALUES.with_columns(date=HOURS.dt.date(), hour=HOURS.dt.hour().scatter(3, 30)))
+        prepared(VALUES.with_columns(date=HOURS.dt.date(), hour=HOURS.dt.hour().scatter(3, 30)))
 
 
 def test_an_hour_that_local_clocks_repeat_never_sees_its_second_pass():
@@ -93,7 +95,7 @@ def test_an_hour_that_local_clocks_repeat_never_sees_its_second_pass():
 
 
 def test_a_forecasts_origin_is_its_cutoff():
-    roles = prepare(VALUES.with_columns(due=DAYS, issue_date=DAYS - timedelta(days=7))).roles
+    roles = prepared(VALUES.with_columns(due=DAYS, issue_date=DAYS - timedelta(days=7))).roles
     assert (roles.time, roles.cutoff) == ("due", "issue_date")
 
 

@@ -144,7 +144,7 @@ def test_a_run_reads_none_of_the_history(tmp_path):
     sizes = []
     for rows in (100, 40_000):
         frame = table(*stream(rows + 1), time=np.arange(rows + 1).astype("datetime64[us]"))
-        hr.combine(frame[:rows], state=tmp_path / str(rows))
+        hr.combine(frame[:rows], state=tmp_path / str(rows), delay=0)
         with StateFile(tmp_path / str(rows)) as file:
             sizes.append(file.memory.waiting.height)
             assert file.settled_at(np.array([rows])) == []

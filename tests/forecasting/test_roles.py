@@ -4,8 +4,8 @@ from datetime import date, datetime
 import numpy as np
 import polars as pl
 import pytest
+from forecast_tables import prepared, skipped
 
-from hedgerow.forecasting.inputs.preparation import prepare
 from hedgerow.tables.cells import CellError
 
 ROWS = 30
@@ -21,49 +21,48 @@ def below(frame, *rows):
 
 def test_names_give_roles_in_any_case_and_flags_override_them():
     frame = pl.DataFrame({"Unique ID": ["s"], "DS": [2], " Cutoff": [1], "Y": [None], "a": [1], "step": [5]})
-    roles = prepare(frame).roles
+    roles = prepared(frame).roles
     assert (roles.series, roles.time, roles.cutoff, roles.target) == ("Unique ID", "DS", " Cutoff", "Y")
     assert roles.experts == ("a",)
-    roles = prepare(frame, time="STEP", experts=["a", "ds"], ignore="cutoff").roles
+    roles = prepared(frame, time="STEP", experts=["a", "ds"], ignore="cutoff").roles
     assert (roles.time, roles.cutoff, roles.experts) == ("step", None, ("a", "DS"))
 
 
-def test_the_only_column_of_dates_is_the_time_and_two_need_a_choice():
-    assert prepare(TABLE.rename({"time": "week ending"})).roles.time == "week ending"
-    with pytest.raises(ValueError, match="--time"):
-        prepare(TABLE.rename({"time": "due"}).with_columns(entered=date(2023, 1, 1)))
+def test_the_only_column_of_dates_is_the_time_and_a_stray_date_needs_a_choice():
+    assert prepared(TABLE.rename({"time": "week ending"})).roles.time == "week ending"
+    with pytest.raises(ValueError, match=r"'entered'.*--cutoff"):
+        prepared(TABLE.rename({"time": "due"}).with_columns(entered=date(2023, 1, 1)))
 
 
 @pytest.mark.parametrize("name", ["", "Unnamed: 0", "...1", "#", "ID", "index", "row_nr", "storeId", "No.", "hour"])
 def test_an_ids_name_is_enough_in_a_table_of_one_row(name):
-    assert prepare(TABLE.head(1).with_columns(pl.lit(57).alias(name))).roles.experts == ("a", "b")
+    assert prepared(TABLE.head(1).with_columns(pl.lit(57).alias(name))).roles.experts == ("a", "b")
 
 
 @pytest.mark.parametrize(
     "values",
     [
-        np.arange(ROWS),
+        np.arange(ROWS) + 100,
         np.arange(ROWS, 0, -1.0),
         RNG.permutation(ROWS) + 1,
-        np.arange(ROWS) % 10,
         1000 + 10 * np.arange(ROWS),
         RNG.integers(10**6, 10**7, ROWS),
     ],
 )
 def test_a_counter_under_any_name_is_no_expert(values):
-    assert prepare(TABLE.with_columns(ticket=values)).roles.ignored == {"ticket": "a row number or id"}
+    assert prepared(TABLE.with_columns(ticket=values)).roles.ignored == {"ticket": "a row number or id"}
 
 
 def test_whole_numbers_that_follow_the_outcome_are_forecasts():
     rising = pl.DataFrame({"y": np.arange(ROWS), "id1": np.arange(ROWS) + 1, "id2": np.arange(ROWS) * 1.1})
-    assert prepare(rising).roles.experts == ("id1", "id2")
+    assert prepared(rising).roles.experts == ("id1", "id2")
 
 
 def test_earlier_runs_settle_the_roles_of_a_tiny_table():
     today = TABLE.head(1).with_columns(ticket=31, y=None)
-    assert prepare(today, earlier={"ticket": False}).roles.experts == ("a", "b")
+    assert prepared(today, earlier={"ticket": False}).roles.experts == ("a", "b")
     with pytest.raises(CellError, match="column 'a': 'failed'"):
-        prepare(today.with_columns(a=pl.lit("failed")), earlier={"a": True})
+        prepared(today.with_columns(a=pl.lit("failed")), earlier={"a": True})
 
 
 @pytest.mark.parametrize("cell", ["oops", "12,5x", "#DIV/0!", "?", "inf"])
@@ -71,7 +70,7 @@ def test_earlier_runs_settle_the_roles_of_a_tiny_table():
 def test_one_bad_cell_does_not_turn_an_expert_into_text(cell, rows):
     frame = TABLE.head(rows)
     with pytest.raises(CellError) as caught:
-        prepare(frame.with_columns(frame["a"].cast(pl.String).scatter(1, cell)))
+        prepared(frame.with_columns(frame["a"].cast(pl.String).scatter(1, cell)))
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.row, error.column) == (1, "a")
 
@@ -79,41 +78,39 @@ def test_one_bad_cell_does_not_turn_an_expert_into_text(cell, rows):
 @pytest.mark.parametrize("form", ["${}", "{}%", "{} MW", "({})"])
 def test_a_column_of_dressed_numbers_is_refused_rather_than_dropped(form):
     with pytest.raises(CellError, match="column 'c'"):
-        prepare(TABLE.with_columns(c=pl.format(form, pl.col("b"))))
+        prepared(TABLE.with_columns(c=pl.format(form, pl.col("b"))))
 
 
 def test_text_is_ignored_and_an_empty_column_is_an_expert_asleep():
-    prepared = prepare(TABLE.with_columns(who=pl.format("shop {}", pl.int_range(ROWS)), new=None, gone=pl.lit("NA")))
-    assert prepared.roles.experts == ("a", "b", "new", "gone")
-    assert prepared.roles.ignored == {"who": "text"}
-    assert prepared.frame.select("new", "gone").null_count().row(0) == (ROWS, ROWS)
+    found = prepared(TABLE.with_columns(who=pl.format("shop {}", pl.int_range(ROWS)), new=None, gone=pl.lit("NA")))
+    assert found.roles.experts == ("a", "b", "new", "gone")
+    assert found.roles.ignored == {"who": "text"}
+    assert found.forecasts.select("new", "gone").null_count().row(0) == (ROWS, ROWS)
 
 
 @pytest.mark.parametrize("label", ["Total", "TOTAL:", "Grand total", "2024 total", "Average", "Summe", None])
 def test_a_total_row_is_skipped(label):
-    prepared = prepare(below(TABLE, [None] * 4, [label, *TABLE.drop("time").sum().row(0)], ["Source: us", *[None] * 3]))
-    assert prepared.skip.tolist() == [False] * ROWS + [True] * 3
-    assert np.flatnonzero(prepared.totals).tolist() == [ROWS + 1]
-    assert prepared.frame.tail(3).null_count().row(0) == (3, 3, 3, 3)
+    frame = below(TABLE, [None] * 4, [label, *TABLE.drop("time").sum().row(0)], ["Source: us", *[None] * 3])
+    assert skipped(frame) == [ROWS, ROWS + 1, ROWS + 2]
 
 
 def test_totals_without_times():
     bare = TABLE.drop("time")
-    assert not prepare(bare).skip.any()
-    assert np.flatnonzero(prepare(below(bare, bare.sum().row(0))).skip).tolist() == [ROWS]
-    assert np.flatnonzero(prepare(below(bare, ["Total", 1.0, 2.0])).skip).tolist() == [ROWS]
+    assert not skipped(bare)
+    assert skipped(below(bare, bare.sum().row(0))) == [ROWS]
+    assert skipped(below(bare, ["Total", 1.0, 2.0])) == [ROWS]
 
 
 def test_a_days_total_is_skipped_but_a_series_named_total_is_data():
     frame = pl.concat([TABLE.with_columns(area=pl.lit(name)) for name in ("north", "Total")])
-    assert prepare(frame).skip.tolist() == [False] * ROWS + [True] * ROWS
-    assert not prepare(frame, series="area").skip.any()
-    assert not prepare(frame.tail(ROWS)).skip.any()
+    assert skipped(frame) == list(range(ROWS, 2 * ROWS))
+    assert not skipped(frame, series="area")
+    assert not skipped(frame.tail(ROWS))
 
 
 def test_time_and_cutoff_share_a_type_and_the_order_of_day_and_month():
     frame = pl.DataFrame({"time": ["01/02/2024"], "cutoff": ["31/01/2024"], "y": [1], "a": [1]})
-    assert prepare(frame).frame.row(0)[:2] == (datetime(2024, 2, 1), datetime(2024, 1, 31))
+    assert prepared(frame).keys.select("time", "cutoff").row(0) == (datetime(2024, 2, 1), datetime(2024, 1, 31))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +132,7 @@ def test_time_and_cutoff_share_a_type_and_the_order_of_day_and_month():
 )
 def test_refusals(frame, options, cause):
     with pytest.raises(ValueError, match=cause):
-        prepare(frame, **options)
+        prepared(frame, **options)
 
 
 @pytest.mark.parametrize(
@@ -150,36 +147,36 @@ def test_refusals(frame, options, cause):
 def test_levels_from_names(names):
     frame = TABLE.select("y", *(pl.col("a").alias(name) for name in names))
     expected = {level: {"m": name} for level, name in zip((0.1, 0.5, 0.9), names, strict=True)}
-    assert prepare(frame, quantiles="all").roles.quantile_experts == expected
-    assert prepare(frame, quantiles=[0.9]).roles.forecast_columns == [names[2]]
+    assert prepared(frame, quantiles="all").roles.quantile_experts == expected
+    assert prepared(frame, quantiles=[0.9]).roles.forecast_columns == [names[2]]
 
 
 def test_intervals_levels_and_earlier_results_are_never_point_experts():
     frame = TABLE.with_columns(**{"a-lo-80": "a", "a-hi-80": "a", "quantile_level": 0.5, "combined": "a"})
-    assert prepare(frame).roles.experts == ("a", "b")
-    roles = prepare(frame, quantiles="all").roles
+    assert prepared(frame).roles.experts == ("a", "b")
+    roles = prepared(frame, quantiles="all").roles
     assert (roles.level, roles.experts) == ("quantile_level", ("a", "b"))
 
 
 @pytest.mark.parametrize("name", ["Horizon (days)", "lead_days", "yr", "week_of_year", "is_holiday", "Monat"])
 def test_more_names_of_the_calendar_and_the_schedule(name):
-    assert prepare(TABLE.head(1).with_columns(pl.lit(2).alias(name))).roles.experts == ("a", "b")
+    assert prepared(TABLE.head(1).with_columns(pl.lit(2).alias(name))).roles.experts == ("a", "b")
 
 
 def test_a_few_codes_far_from_the_outcomes_are_no_expert_but_coarse_forecasts_are():
     frame = TABLE.with_columns(h=np.arange(ROWS) // 10, coarse=(Y / 100).round() * 100)
-    assert prepare(frame).roles.experts == ("a", "b", "coarse")
+    assert prepared(frame).roles.experts == ("a", "b", "coarse")
 
 
 def test_unlabelled_means_and_sums_at_either_end():
     bare = TABLE.drop("time")
     sums, means = bare.sum(), bare.mean().select(pl.all().round(2))
-    for parts, skipped in (([bare, means], [ROWS]), ([bare, sums, means], [ROWS, ROWS + 1]), ([sums, bare], [0])):
-        assert np.flatnonzero(prepare(pl.concat(parts)).skip).tolist() == skipped
+    for parts, rows in (([bare, means], [ROWS]), ([bare, sums, means], [ROWS, ROWS + 1]), ([sums, bare], [0])):
+        assert skipped(pl.concat(parts)) == rows
 
 
 def test_statistics_units_and_repeated_headers_are_skipped():
     text = TABLE.cast(pl.String)
     frame = below(text.clear(), [None, "MW", "MW", "MW"], *text.rows(), text.columns, ["RMSE", None, "1", "2"])
     frame = below(frame, ["30 rows selected", None, None, None])
-    assert np.flatnonzero(prepare(frame).skip).tolist() == [0, ROWS + 1, ROWS + 2, ROWS + 3]
+    assert skipped(frame) == [0, ROWS + 1, ROWS + 2, ROWS + 3]

@@ -25,15 +25,27 @@ def combine(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="CSV, TSV, Parquet or xlsx, with a column for each expert; - for standard input."
+            metavar="FILE|HUB", help="CSV, TSV, Parquet or xlsx, wide or long; a hub's folder; - for standard input."
         ),
     ],
     target: Annotated[str, option(_COLUMNS, "COL", "The outcomes. Default: y.")] = "y",
     time: Annotated[str | None, option(_COLUMNS, "COL", "Each row's time. Default: time, ds or the dates.")] = None,
-    cutoff: Annotated[str | None, option(_COLUMNS, "COL", "When each forecast was made. Default: cutoff.")] = None,
-    series: Annotated[str | None, option(_COLUMNS, "COL", "Each row's series. Default: unique_id.")] = None,
-    experts: Annotated[list[str] | None, option(_COLUMNS, "COL,...", "Combine only these columns.")] = None,
-    ignore: Annotated[list[str] | None, option(_COLUMNS, "COL,...", "Leave these columns alone.")] = None,
+    cutoff: Annotated[
+        str | None, option(_COLUMNS, "COL", "When each forecast was made. Default: earlier dates.")
+    ] = None,
+    horizon: Annotated[str | None, option(_COLUMNS, "COL", "How many steps ahead each forecast is.")] = None,
+    fold: Annotated[str | None, option(_COLUMNS, "COL", "The window of the backtest that each row is in.")] = None,
+    series: Annotated[
+        list[str] | None, option(_COLUMNS, "COL,...", "Each row's series. Default: the labels that tell rows apart.")
+    ] = None,
+    model: Annotated[str | None, option(_COLUMNS, "COL", "In a long table, each row's model. Default: model.")] = None,
+    value: Annotated[str | None, option(_COLUMNS, "COL", "In a long table, the forecasts. Default: value.")] = None,
+    actuals: Annotated[str | None, option(_COLUMNS, "FILE", "The outcomes, as a second table.")] = None,
+    experts: Annotated[list[str] | None, option(_COLUMNS, "NAME,...", "Combine only these columns or models.")] = None,
+    benchmark: Annotated[
+        list[str] | None, option(_COLUMNS, "NAME,...", "Score these, but do not combine them.")
+    ] = None,
+    ignore: Annotated[list[str] | None, option(_COLUMNS, "NAME,...", "Leave these columns or models alone.")] = None,
     loss: Annotated[
         str, option(_LEARNING, "NAME", "square (default), absolute, percentage, log, or pinball_0.9 for any level.")
     ] = "square",
@@ -56,6 +68,9 @@ def combine(
     day_first: Annotated[
         bool | None, option(READING, " ", "How to read a date such as 03/04/2024.", "--day-first/--month-first")
     ] = None,
+    na: Annotated[
+        list[str] | None, option(READING, "WORD", "Another word for an empty cell. It can be repeated.")
+    ] = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -68,6 +83,15 @@ def combine(
 
     destinations = Destinations(out=out, report=report, state=state, as_json=as_json)
     reading = reading_options(decimal, sheet, encoding)
-    columns = {"target": target, "time": time, "cutoff": cutoff, "series": series, "experts": experts, "ignore": ignore}
+    columns: dict[str, object] = {
+        "target": target,
+        "time": time,
+        "cutoff": cutoff,
+        "horizon": horizon,
+        "fold": fold,
+        "series": series,
+    }
+    columns |= {"model": model, "value": value, "experts": experts, "benchmark": benchmark, "ignore": ignore}
     learning = {"loss": loss, "method": method, "quantiles": _levels(quantiles), "pool": pool, "by": by, "delay": delay}
-    run(file, destinations, reading, {**columns, **learning, "day_first": day_first, "scheduler": scheduler})
+    options = {**columns, **learning, "day_first": day_first, "na": na, "scheduler": scheduler}
+    run(file, actuals, destinations, reading | {"na": na or ()}, options)

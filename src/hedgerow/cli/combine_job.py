@@ -16,10 +16,12 @@ import polars as pl
 from hedgerow.cli.combine_summary import print_json, print_summary
 from hedgerow.forecasting.combine import as_settings, combine
 from hedgerow.forecasting.dataset import combine_dataset
-from hedgerow.forecasting.inputs.roles import DEFAULT_NAMES
+from hedgerow.forecasting.inputs.hub import Hub, is_hub, read_hub
+from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.files import atomic_write
-from hedgerow.tables.cells import CellError
+from hedgerow.tables.cells import CellError, is_text, to_numbers
+from hedgerow.tables.columnar import any_time_zone, collected, scan_parquet
 from hedgerow.tables.reading import open_table
 from hedgerow.tables.table import Table
 from hedgerow.tables.times import to_times
@@ -27,6 +29,8 @@ from hedgerow.tables.writing import writer_for
 
 STANDARD = Path("-")
 _ROWS_PER_SLICE = 122_880
+_LABELS = ("time", "ds", "cutoff", "unique_id")
+"""Kept as text, since 2024.10 is not 2024.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,7 @@ class Destinations:
     state: Path | None
     as_json: bool
 
-    def check(self, file: str) -> None:
+    def check(self, *inputs: str) -> None:
         """Refuse, before any work, outputs that would destroy the input or each other."""
         if self.out is not None:
             writer_for(self.out)
@@ -47,7 +51,7 @@ class Destinations:
         given = {"--out": self.out, "--report": self.report, "--state": self.state}
         paths = {flag: path for flag, path in given.items() if path not in (None, STANDARD) and path}
         for flag, path in paths.items():
-            if _is_input(path, file):
+            if any(_is_input(path, file) for file in inputs):
                 raise ValueError(f"{path}: {flag} would overwrite the input; choose another name")
             if not path.resolve().parent.is_dir():
                 raise ValueError(f"{path}: there is no folder {path.parent} to write it in")
@@ -57,6 +61,10 @@ class Destinations:
 
 
 def _is_input(path: Path, file: str) -> bool:
+    if is_hub(file):  # its other folders are fair places to write
+        return any(_is_input(path, str(Path(file, folder))) for folder in ("target-data", "hub-config")) or (
+            path.exists() and _is_input(path, str(Path(file, "model-output")))
+        )
     if file != "-" and path.resolve().is_relative_to(Path(file).resolve()):
         return True
     with suppress(OSError):  # a file that does not exist yet is not the input
@@ -73,25 +81,39 @@ def _names(given: list[str] | None, columns: list[str]) -> list[str] | None:
     return [part.strip() for part in parts if part.strip()]
 
 
-def _rows_to_write(result: Combination, out: Path) -> pl.LazyFrame:
+def _split_names(options: dict[str, Any], columns: list[str]) -> dict[str, Any]:
+    return options | {flag: _names(options[flag], columns) for flag in ("series", "experts", "benchmark", "ignore")}
+
+
+def _in_own_types(columns: dict[str, pl.Series], roles: Roles) -> None:
+    """A label such as Total keeps a column as text."""
+    for name in {roles.time, roles.cutoff, roles.target, roles.level, *roles.forecast_columns, *roles.benchmarks}:
+        if name in columns and is_text(columns[name]):
+            with suppress(CellError):
+                is_time = name in (roles.time, roles.cutoff)
+                columns[name] = to_times(columns[name], roles.day_first) if is_time else to_numbers(columns[name])
+                if getattr(columns[name].dtype, "time_zone", None):
+                    columns[name] = columns[name].dt.convert_time_zone("UTC")
+
+
+def _rows_to_write(result: Combination, hub: Hub | None, out: Path) -> pl.LazyFrame:
     """The result less its blank rows. Formats that have a type for dates get the times as dates."""
     frame: pl.DataFrame | pl.LazyFrame = result.frame
+    if hub is not None:
+        return hub.submission(result.frame).lazy()
     filled = pl.any_horizontal(pl.all().is_not_null())
     if isinstance(frame, pl.LazyFrame):
         return frame.filter(filled)
     columns = frame.to_dict()
     if out.suffix.lower() in (".parquet", ".pq", ".xlsx"):
-        for name in (result.roles.time, result.roles.cutoff):
-            if name and columns[name].dtype == pl.String:
-                with suppress(CellError):  # a label such as Total keeps the column as text
-                    columns[name] = to_times(columns[name], result.roles.day_first)
+        _in_own_types(columns, result.roles)
     # Given columns that are cut in different places, Polars would first copy the whole table.
     slices = pl.DataFrame(columns).iter_slices(_ROWS_PER_SLICE)
     rows = pl.concat([part.lazy() for part in slices], parallel=False)
     return rows.filter(filled) if all(column.null_count() for column in frame) else rows
 
 
-def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStack) -> None:
+def _write(result: Combination, table: Table, hub: Hub | None, to: Destinations, drafts: ExitStack) -> None:
     """Write drafts, which replace the real files when `drafts` closes."""
     if to.report is not None:
         from hedgerow.report.combination import combination_report
@@ -103,50 +125,59 @@ def _write(result: Combination, table: Table, to: Destinations, drafts: ExitStac
         file.flush()  # a full disk must show before any file is replaced
     if to.out is not None:
         file = sys.stdout.buffer if to.out == STANDARD else drafts.enter_context(atomic_write(to.out, durable=False))
-        writer_for(to.out)(_rows_to_write(result, to.out), file)
+        with any_time_zone():
+            writer_for(to.out)(_rows_to_write(result, hub, to.out), file)
         file.flush()
 
 
 def _workers_can_read(file: str, to: Destinations, options: dict[str, Any]) -> bool:
     """Whether a cluster can take the series apart, with nothing that needs all the rows in one place."""
     parquet = Path(file).is_dir() or Path(file).suffix.lower() in (".parquet", ".pq")
+    parquet &= not (is_hub(file) or options["model"])
     return bool(options["scheduler"] and parquet and not (options["pool"] or to.state or to.report))
 
 
 def _on_cluster(file: str, to: Destinations, options: dict[str, Any]) -> tuple[Combination, Table]:
     del options["pool"]
     try:
-        table = Table(frame=pl.scan_parquet(file).head(0).collect(), name=file)
-        options |= {flag: _names(options[flag], table.frame.columns) for flag in ("experts", "ignore")}
+        table = Table(frame=collected(scan_parquet(file).head(0)), name=file)
+        options = _split_names(options, table.frame.columns)
         with ExitStack() as drafts, table.naming_errors():
             result = combine_dataset(file, **options)
-            _write(result, table, to, drafts)
+            _write(result, table, None, to, drafts)
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"{file}: {str(error).splitlines()[0]}") from None
     return result, table
 
 
-def _in_memory(
-    file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]
-) -> tuple[Combination, Table]:
-    labels = [name for role in ("time", "cutoff", "series") for name in (options[role], *DEFAULT_NAMES[role]) if name]
-    table = open_table(file, text=labels, key=options["target"], **reading)
+def _read(file: str, reading: dict[str, Any], options: dict[str, Any]) -> Table:
+    named = [options[role] for role in ("time", "cutoff", "by", "model")] + (_names(options["series"], []) or [])
+    table = open_table(file, text=[*filter(None, named), *_LABELS], key=options["target"], **reading)
     if not any(column.count() for column in table.frame):
         raise ValueError(f"{table.name}: it has a header but no rows")
-    options |= {flag: _names(options[flag], table.frame.columns) for flag in ("experts", "ignore")}
+    return table
+
+
+def _in_memory(
+    file: str, actuals: str | None, to: Destinations, reading: dict[str, Any], options: dict[str, Any]
+) -> tuple[Combination, Table]:
+    hub = read_hub(file) if is_hub(file) else None
+    table = Table(frame=hub.forecasts, name=file, unit="forecast") if hub else _read(file, reading, options)
+    outcomes = actuals and _read(actuals, reading | {"sheet": None}, options)
+    options = _split_names(options, table.frame.columns) | {"state": to.state, "history": to.report is not None}
     with ExitStack() as drafts, table.naming_errors():
-        deliver = functools.partial(_write, table=table, to=to, drafts=drafts)
-        return combine(table.frame, **options, state=to.state, history=to.report is not None, deliver=deliver), table
+        deliver = functools.partial(_write, table=table, hub=hub, to=to, drafts=drafts)
+        return combine(hub or table.frame, **options, actuals=outcomes, deliver=deliver), table
 
 
-def run(file: str, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:
+def run(file: str, actuals: str | None, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:
     """`reading` is for `open_table`, and `options` for `combine`."""
-    to.check(file)
+    to.check(file, *filter(None, [actuals]))
     as_settings(options["loss"], options["method"], options["quantiles"], options["pool"], options["delay"], False)
-    if _workers_can_read(file, to, options):
+    if actuals is None and _workers_can_read(file, to, options):
         result, table = _on_cluster(file, to, options)
     else:
-        result, table = _in_memory(file, to, reading, options)
+        result, table = _in_memory(file, actuals, to, reading, options)
     if to.as_json:
         print_json(result, table)
     else:

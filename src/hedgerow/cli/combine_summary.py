@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.inputs.columns import CALENDAR, INTERVAL_END, LEVEL
+from hedgerow.forecasting.inputs.columns import rough_numbers
+from hedgerow.forecasting.inputs.experts import CALENDAR, INTERVAL_END
 from hedgerow.forecasting.methods.mixers import METHODS
 from hedgerow.forecasting.scoring.result import Combination, Weights
 from hedgerow.report import findings
 from hedgerow.support.text import counted, number, printable
-from hedgerow.tables.cells import to_numbers
+from hedgerow.tables.cells import filled_text, is_text
 from hedgerow.tables.table import Table
 
 _MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
@@ -23,7 +24,8 @@ _MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
 
 def print_json(result: Combination, table: Table) -> None:
     summary = {"file": table.name, "verdict": findings.verdict(result)[0], **result.summary()}
-    summary["cautions"] = findings.cautions(result, table.other_sheets)
+    summary["others"] = {name: other.summary() for name, other in result.others.items()}
+    summary["cautions"] = findings.cautions(table.other_sheets)
     flagged = [*summary["suspects"], *(summary["daily"]["revised"] if summary["daily"] else [])]
     for item, line in zip(flagged, table.numbers([item["row"] for item in flagged]), strict=True):
         item["line"] = line
@@ -57,10 +59,17 @@ def _print_waiting(printer: Printer, result: Combination) -> None:
     """The forecasts that a user is most likely waiting for: those with no outcome yet."""
     roles, frame = result.roles, result.frame
     shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
-    keys = [name for name in dict.fromkeys([roles.series, roles.time, *roles.time_parts, roles.level]) if name]
+    keys = [
+        name
+        for name in dict.fromkeys([*roles.series_columns, roles.time, *roles.time_parts, roles.classes, roles.level])
+        if name in frame.columns
+    ]
     rows = frame[shown[0]].is_not_null().arg_true()
     if roles.target in frame.columns:
-        rows = rows.filter(to_numbers(frame[roles.target].gather(rows)).is_null())
+        outcomes = frame[roles.target].gather(rows)
+        rows = rows.filter((filled_text(outcomes) if is_text(outcomes) else rough_numbers(outcomes)).is_null())
+    if result.others:
+        rows = rows.filter(~frame["output_type"].gather(rows).is_in(list(result.others)))
     waiting = pl.DataFrame([frame[name].gather(rows) for name in (*keys, *shown)])
     if waiting.height:
         detail = f"the last {_MOST_ROWS} of {waiting.height:,}; --out has all" if waiting.height > _MOST_ROWS else ""
@@ -70,36 +79,34 @@ def _print_waiting(printer: Printer, result: Combination) -> None:
         printer.table(cells, header=waiting.columns, align="l" * len(keys) + "r")
 
 
-def _hints(result: Combination, table: Table) -> list[str]:
-    roles, frame, hints = result.roles, result.frame, []
-    rows = pl.DataFrame([frame[name] for name in result.columns]).mean_horizontal().is_null().arg_true()
-    if len(rows):
-        rows = rows.filter(table.frame[rows].select(pl.any_horizontal(pl.all().is_not_null())).to_series())
-    if len(rows):
-        what = "totals, notes, headers" + ", other levels" * bool(roles.level)
-        where = f"{'from ' * (len(rows) > 1)}{table.place(rows[0])}"
-        hints.append(f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing.")
-    if not roles.quantile_experts and {LEVEL, INTERVAL_END} & set(roles.ignored.values()):
-        hints.append("The table has quantiles. To combine them, pass --quantiles all.")
+def _hints(result: Combination) -> list[str]:
+    roles, hints = result.roles, []
+    if not roles.quantile_experts and INTERVAL_END in roles.ignored.values():
+        hints.append("The table has intervals. If their names give their levels, --quantiles all combines them.")
     if not roles.time and (calendar := [name for name, why in roles.ignored.items() if why == CALENDAR]):
         hints.append(f"The rows must be oldest first. If {calendar[0]!r} orders them, pass it as --time.")
-    if roles.time and not roles.series and not roles.by:
-        keys = [name for name in (roles.time, roles.cutoff, roles.level) if name]
-        keys += [name for name, why in roles.ignored.items() if why == LEVEL]
-        head = table.frame.head(100_000).drop_nulls(roles.time)
-        if head.n_unique(keys := [*keys, *roles.time_parts]) < head.height:
-            labels = (name for name in roles.ignored if not head[name].dtype.is_float())
-            name = next(
-                (name for name in labels if head.n_unique([*keys, name]) == head.height > head[name].n_unique()), None
-            )
-            advice = f" For separate weights, pass --series {name!r}." if name else ""
-            hints.append(f"Some rows share a time, so they do not learn from each other.{advice}")
     return hints
+
+
+def _rows_left_out(result: Combination, table: Table) -> list[str]:
+    """The rows that are not blank, and yet have no forecast."""
+    roles, frame = result.roles, result.frame
+    rows = pl.DataFrame([frame[name] for name in result.columns]).mean_horizontal().is_null().arg_true()
+    if roles.model:
+        return [f"{counted(len(rows), 'forecast')} left out, with no model to combine."] if len(rows) else []
+    if len(rows):
+        rows = rows.filter(table.frame[rows].select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+    if not len(rows):
+        return []
+    what = "totals, notes, headers" + (", other levels" if roles.level else "")
+    where = f"from {table.place(rows[0])}" if len(rows) > 1 else table.place(rows[0])
+    return [f"{counted(len(rows), 'row')} left out ({where}): {what} or rows with no forecasts teach nothing."]
 
 
 def print_summary(result: Combination, table: Table, written: Sequence[str], stream: TextIO) -> None:
     printer = Printer(stream)
     printer.heading(table.name, findings.overview(result), gap=False)
+    printer.line(result.roles.schedule)
     if daily := findings.daily_line(result):
         printer.line(daily)
     if scores := findings.score_table(result):
@@ -110,6 +117,8 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     printer.gap()
     verdict, good = findings.verdict(result)
     printer.line(verdict, "green" if good else "yellow")
+    for name, other in result.others.items():
+        printer.line(f"Output type {name}: {findings.verdict(other)[0]}")
     if len(result.weights.bias):
         _print_weights(printer, result.weights)
     if scores and (coverage := findings.coverage_table(result)):
@@ -131,7 +140,7 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
         printer.line(certificate.claim, "dim")
     printer.heading("Columns")
     printer.table(findings.role_rows(result, 12), align="ll")
-    for hint in _hints(result, table) if in_memory else ():
+    for hint in (*result.roles.notes, *(_rows_left_out(result, table) if in_memory else ()), *_hints(result)):
         printer.line(hint, "dim")
     if warnings := findings.warnings(result, table.place, _MOST_ROWS, table.other_sheets):
         printer.heading("Check these")

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import numbers
+import os
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from typing import Any, Literal
 
 from hedgerow.forecasting.daily import run as daily
 from hedgerow.forecasting.daily.state_file import StateFile
-from hedgerow.forecasting.inputs.entries import entries_of, output_columns
+from hedgerow.forecasting.inputs.entries import entries_of
+from hedgerow.forecasting.inputs.given import Given, Part
 from hedgerow.forecasting.inputs.keywords import naming_keywords
-from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.forecasting.inputs.preparation import Prepared
+from hedgerow.forecasting.inputs.roles import Asked
 from hedgerow.forecasting.methods.mixers import as_loss, as_method
 from hedgerow.forecasting.running.cutoffs import with_cutoffs
-from hedgerow.forecasting.running.engine import Settings, combination_of, run_table
+from hedgerow.forecasting.running.engine import Findings, Settings, combination_of, run_table
 from hedgerow.forecasting.running.schedule import Delay, as_delay
 from hedgerow.forecasting.scoring.result import Combination
+from hedgerow.support.checks import Floats
 from hedgerow.support.executors import open_executor
 from hedgerow.support.files import PathLike
-from hedgerow.tables.frames import to_polars, with_forecasts
 
+Names = str | Iterable[str] | None
 Quantiles = float | Iterable[float] | Literal["all", True] | None
 
 
@@ -47,20 +53,70 @@ def as_settings(loss: str, method: Any, quantiles: Quantiles, pool: bool, delay:
     )
 
 
+def as_asked(loss: str, quantiles: Quantiles, delay: Delay, **columns: Any) -> Asked:
+    """Check the options that say how to read the table."""
+    for option in ("series", "experts", "ignore", "benchmark", "na"):
+        if (names := columns.pop(option, None)) is not None:
+            columns[option] = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    columns["na"] = list(map(str, columns.get("na", ())))
+    return Asked(
+        **columns,
+        quantiles=as_levels(quantiles),
+        delay=None if delay is None else as_delay(delay),
+        any_loss=loss.lower() in ("square", "pinball"),
+    )
+
+
+def settings_for(prepared: Prepared, output_type: str | None, settings: Settings) -> Settings:
+    """The loss that suits what the table forecasts."""
+    if prepared.roles.quantile_experts:
+        return dataclasses.replace(settings, loss="pinball")
+    if output_type == "median":
+        return dataclasses.replace(settings, loss="absolute")
+    return dataclasses.replace(settings, loss="square") if output_type and settings.loss == "pinball" else settings
+
+
+def _state_files(
+    state: PathLike, types: Sequence[str | None], settings: Settings, stack: contextlib.ExitStack
+) -> list[StateFile]:
+    """A state holds one loss, so each further output type of a hub has a file beside it, such as `state.pmf`."""
+    main = stack.enter_context(StateFile(state, parts=settings.method))
+    record = daily.earlier_record(main)
+    own = types[0] if record is None or types == [None] else record.get("output_type")
+    return [
+        main if name == own else stack.enter_context(StateFile(f"{os.fspath(state)}.{name}", parts=settings.method))
+        for name in types
+    ]
+
+
+def _run(prepared: Prepared, file: StateFile | None, settings: Settings, workers: Executor) -> tuple[Floats, Findings]:
+    entries, roles = entries_of(prepared, settings.loss), prepared.roles
+    if file is None:
+        return run_table(with_cutoffs(entries, roles), roles, settings, workers)
+    return daily.run_day(file, entries, roles, settings, workers)
+
+
 @naming_keywords()
 def combine(
     frame: Any,
     target: str = "y",
     time: str | None = None,
     cutoff: str | None = None,
-    series: str | None = None,
+    series: Names = None,
     loss: str = "square",
     method: Any = "auto",
     quantiles: Quantiles = None,
     pool: bool = False,
     *,
-    experts: Iterable[str] | None = None,
-    ignore: Iterable[str] | None = None,
+    horizon: str | None = None,
+    fold: str | None = None,
+    model: str | None = None,
+    value: str | None = None,
+    actuals: Any = None,
+    experts: Names = None,
+    benchmark: Names = None,
+    ignore: Names = None,
+    na: Names = None,
     by: str | None = None,
     delay: Delay = None,
     day_first: bool | None = None,
@@ -73,21 +129,29 @@ def combine(
     """Combine a table's forecasts row by row, each from the outcomes that were known when it was made.
 
     A row may use outcomes whose time is at or before its cutoff; with no cutoffs, those of strictly earlier times;
-    with no times, those of earlier rows. The rows may come in any order. Forecasts of the future may leave their
-    cutoff empty, and with a state they need no column of outcomes or cutoffs.
+    with no times, those of earlier rows. Rows less than a day apart are taken as day-ahead forecasts, unless a column
+    or `delay` says otherwise. The rows may come in any order. Columns that are not named take their roles from their
+    own names and values, and `print(result)` names any that are left out.
 
     Args:
-        frame: A pandas, Polars or Arrow table with one column for each expert. An empty cell is asleep.
+        frame: A pandas, Polars or Arrow table: wide, with a column for each expert, or long. Or the path of a hub.
         target: The column of outcomes. A row with none yet still gets a forecast.
-        time: The column of times; by default `time`, `ds`, or the one column of dates.
-        cutoff: The column that says when each forecast was made; by default `cutoff`.
-        series: The column that names each row's series; by default `unique_id`.
+        time: The column of times; by default `time`, `ds`, or the dates that the forecasts are about.
+        cutoff: The column that says when each forecast was made; by default `cutoff`, or dates before the time.
+        series: The columns that name each row's series; by default those that tell apart the rows of one time.
         loss: "square", "absolute", "percentage", "log", or "pinball_0.9" for any one level.
         method: "auto", "mlpol", or any potential.
         quantiles: Levels to combine under pinball loss, or "all" for those that the table has.
         pool: Whether all series share one set of weights.
-        experts: The only columns to combine.
-        ignore: Columns to leave alone.
+        horizon: The column of steps ahead, where there are no cutoffs.
+        fold: The column that numbers the windows of a backtest, where there are no cutoffs.
+        model: In a long table, the column that names each row's model; by default `model` or `model_id`.
+        value: In a long table, the column of forecasts; by default `value` or `forecast`.
+        actuals: The outcomes, as a second table or a file. A column `as_of` dates their revisions.
+        experts: The only columns or models to combine.
+        benchmark: Columns or models to score but not to combine.
+        ignore: Columns or models to leave alone.
+        na: More words for an empty cell.
         by: A column, such as the hour, with separate weights for each of its values.
         delay: How much later outcomes become known: a number of time steps, or a duration such as "2d".
         day_first: Whether dates such as 03/04/2024 put the day first, where the column cannot show it.
@@ -105,33 +169,32 @@ def combine(
     """
     levels = as_levels(quantiles)
     settings = as_settings(loss, method, levels, pool, delay, history)
-    table = to_polars(frame, index=True)
+    columns = {"target": target, "time": time, "cutoff": cutoff, "horizon": horizon, "fold": fold, "by": by}
+    models = {"model": model, "value": value, "experts": experts, "benchmark": benchmark, "ignore": ignore}
+    asked = as_asked(loss, levels, delay, **columns, **models, series=series, na=na, day_first=day_first)
+    given = Given(frame, actuals, asked)
     with contextlib.ExitStack() as stack:
-        file = None if state is None else stack.enter_context(StateFile(state, parts=settings.method))
-        prepared = prepare(
-            table,
-            target=target,
-            time=time,
-            cutoff=cutoff,
-            series=series,
-            experts=experts,
-            ignore=ignore,
-            by=by,
-            quantiles=levels,
-            day_first=day_first,
-            earlier=None if file is None else daily.earlier_record(file),
-        )
-        roles, entries = prepared.roles, entries_of(prepared, settings.loss)
+        files = [] if state is None else _state_files(state, given.output_types, settings, stack)
         workers = stack.enter_context(open_executor(executor, scheduler))
-        if file is None:
-            issued, findings = run_table(with_cutoffs(entries, roles), roles, settings, workers)
-        else:
-            issued, findings = daily.run_day(file, entries, roles, settings, workers)
-        combined = with_forecasts(frame, output_columns(entries, issued, roles, table.height))
-        del entries, prepared  # as large as the table, and `deliver` may need the room
-        result = combination_of(findings, combined, table.height, roles, settings)
+        parts, results = list[Part](), {}
+        for at, output_type in enumerate(given.output_types):
+            file = files[at] if files else None
+            prepared = given.prepared(output_type, (daily.earlier_record(file) or {}) if file else None)
+            own = settings_for(prepared, output_type, settings)
+            issued, findings = _run(prepared, file, own, workers)
+            parts.append(given.part(prepared, issued))
+            results[output_type] = combination_of(findings, None, len(prepared.places), prepared.roles, own)
+            del prepared, issued  # as large as the table, and `deliver` may need the room
+        combined, rows = given.combined(parts)
+        first, *others = results
+        result = dataclasses.replace(
+            results[first],
+            frame=combined,
+            rows=rows,
+            others={str(name): dataclasses.replace(results[name], frame=combined) for name in others},
+        )
         if deliver is not None:
             deliver(result)
-        if file is not None:
+        for file in files:
             file.commit()
     return result

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.combine import Quantiles, as_levels, as_settings
+from hedgerow.forecasting.combine import Quantiles, as_asked, as_settings, settings_for
 from hedgerow.forecasting.inputs.entries import entries_of, output_columns
 from hedgerow.forecasting.inputs.keywords import naming_keywords
 from hedgerow.forecasting.inputs.preparation import prepare
-from hedgerow.forecasting.inputs.roles import Roles
+from hedgerow.forecasting.inputs.roles import Asked, Roles
 from hedgerow.forecasting.running.cutoffs import with_cutoffs
 from hedgerow.forecasting.running.engine import Findings, Settings, combination_of, run_table
 from hedgerow.forecasting.running.schedule import Delay
@@ -22,7 +22,8 @@ from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.executors import open_executor, workers_of
 from hedgerow.support.files import PathLike
-from hedgerow.tables.cells import CellError, is_text
+from hedgerow.tables.cells import CellError, is_text, renumbered
+from hedgerow.tables.columnar import any_time_zone, collected, scan_parquet
 
 ROWS_PER_PART = 2_000_000
 SAMPLE_ROWS = 10_000
@@ -31,20 +32,18 @@ _ROW = "\0row"
 
 
 def _combine_part(
-    source: str, labels: pl.Series, options: Mapping[str, Any], settings: Settings
+    source: str, labels: pl.Series, asked: Asked, record: Mapping[str, Any], settings: Settings
 ) -> tuple[pl.DataFrame, Findings, Roles]:
     """On a worker: read the rows of some series, and combine them."""
     wanted = pl.col(labels.name).is_in(labels.implode(), nulls_equal=True)
-    table = pl.scan_parquet(source).with_row_index(_ROW).filter(wanted).collect()
+    table = collected(scan_parquet(source).with_row_index(_ROW).filter(wanted))
     rows = table.drop_in_place(_ROW)
-    try:
-        prepared = prepare(table, **options)
+    with renumbered(rows):
+        prepared = prepare(table, asked, record=record)
         entries = with_cutoffs(entries_of(prepared, settings.loss), prepared.roles)
-    except CellError as error:
-        raise CellError(error.problem, None if error.row is None else rows[error.row], error.column) from None
     issued, findings = run_table(entries, prepared.roles, settings, None)
     suspects = [dataclasses.replace(suspect, row=rows[suspect.row]) for suspect in findings.suspects]
-    forecasts = output_columns(entries, issued, prepared.roles, table.height).with_columns(rows)
+    forecasts = output_columns(prepared, issued).with_columns(rows)
     return forecasts, dataclasses.replace(findings, suspects=suspects), prepared.roles
 
 
@@ -94,29 +93,33 @@ def combine_dataset(
     """As `combine`, for a Parquet file, folder or pattern that every worker can open under the same path.
 
     Each worker reads its own series, and sends back only their forecasts and totals. The result's `frame` is a Polars
-    `LazyFrame`. `columns` takes `target`, `time`, `cutoff`, `series`, `by`, `experts`, `ignore` and `day_first`.
+    `LazyFrame`. `columns` takes `target`, `time`, `series` and the other options that give columns their roles.
+    The table must be wide, and hold its own outcomes.
     """
     context = getattr(executor, "_mp_context", None)  # a process pool has no public way to tell
     if context is not None and context.get_start_method() == "fork":
         raise ValueError(
             'Polars hangs in a forked worker; give the pool mp_context=multiprocessing.get_context("spawn")'
         )
-    levels = as_levels(quantiles)
-    settings = as_settings(loss, method, levels, False, delay, False)
+    asked = as_asked(loss, quantiles, delay, **columns)
+    settings = as_settings(loss, method, asked.quantiles, False, delay, False)
     source = str(path) if "://" in str(path) else str(Path(path).absolute())
-    sample = pl.scan_parquet(source).head(SAMPLE_ROWS).collect()
-    roles = prepare(sample, **columns, quantiles=levels).roles
+    sample = prepare(collected(scan_parquet(source).head(SAMPLE_ROWS)), asked, record={})
+    roles, settings = sample.roles, settings_for(sample, None, settings)
+    if roles.model:
+        raise CellError("workers cannot share a long table; combine it in memory")
     if roles.series is None:
         raise CellError("workers share a data set by series, and this one has none; name the column with --series")
-    options = columns | {name: getattr(roles, name) for name in ("target", "time", "cutoff", "series", "by")}
-    options |= {"experts": roles.forecast_columns, "quantiles": levels}
-    counts = pl.scan_parquet(source).group_by(roles.series).len(_ROW).collect(engine="streaming")
+    asked = dataclasses.replace(asked, experts=roles.forecast_columns)
+    record: dict[str, Any] = sample.record | {"labels": {}}
+    counts = collected(scan_parquet(source).group_by(roles.series_columns[0]).len(_ROW))
     with open_executor(executor, scheduler) as workers:
-        labels = _split(counts, roles.series, workers_of(workers))
-        tasks = [workers.submit(_combine_part, source, part, options, settings) for part in labels]
+        labels = _split(counts, roles.series_columns[0], workers_of(workers))
+        tasks = [workers.submit(_combine_part, source, part, asked, record, settings) for part in labels]
         forecasts, findings, found_roles = zip(*(task.result() for task in tasks), strict=True)
     by_level = {level: models for own in found_roles for level, models in own.quantile_experts.items()}
     roles = dataclasses.replace(roles, quantile_experts=dict(sorted(by_level.items())))
     added = pl.concat(forecasts).sort(_ROW).drop(_ROW)
-    frame = pl.concat([pl.scan_parquet(source).drop(added.columns, strict=False), added.lazy()], how="horizontal")
+    with any_time_zone():
+        frame = pl.concat([scan_parquet(source).drop(added.columns, strict=False), added.lazy()], how="horizontal")
     return combination_of(_merged(list(findings)), frame, added.height, roles, settings)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.preparation import prepare
+from hedgerow.forecasting.inputs.columns import rough_numbers
+from hedgerow.forecasting.inputs.labels import joined
+from hedgerow.forecasting.inputs.roles import Named
+from hedgerow.forecasting.inputs.timing import row_times
 from hedgerow.forecasting.scoring.result import Combination, History
 from hedgerow.report import combination_figures as figures
 from hedgerow.report import findings
 from hedgerow.report.page import Page, Section, Table, styled
 from hedgerow.support.text import number
+from hedgerow.tables.cells import to_numbers
 from hedgerow.tables.frames import to_polars
 
 _MOST_ROWS = 500
@@ -24,16 +27,22 @@ def _table(rows: list[list[str]], labels: int = 1, highlight: int | None = None)
 
 
 def _typed_frame(result: Combination) -> pl.DataFrame:
-    roles = result.roles
-    wanted = [roles.target, roles.time, roles.cutoff, roles.series, roles.level, *roles.time_parts, *result.columns]
-    frame = to_polars(result.frame, index=True)
-    frame = frame.select(name for name in frame.columns if name in wanted)
-    if roles.target not in frame.columns:  # a day may bring nothing but forecasts
-        frame = frame.with_columns(pl.lit(None, pl.Float64).alias(roles.target))
-    issued = pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null())
-    frame = frame.with_columns(pl.when(issued).then(roles.target))  # so that totals, with no forecast, are blank
-    named: dict[str, Any] = {role: getattr(roles, role) for role in ("target", "time", "cutoff", "series", "day_first")}
-    return prepare(frame, **named, experts=result.columns).frame
+    """The rows that have a forecast, with their times and outcomes in type."""
+    roles, frame = result.roles, to_polars(result.frame, index=True)
+    frame = frame.filter(pl.any_horizontal(pl.col(result.columns).fill_nan(None).is_not_null()))
+    if "output_type" in frame.columns and result.others:
+        frame = frame.filter(~pl.col("output_type").is_in(list(result.others)))
+    typed = [to_numbers(frame[name]) for name in (*result.columns, roles.level) if name]
+    outcomes = frame.get_column(roles.target, default=pl.Series(roles.target, [None] * frame.height))
+    typed.append(rough_numbers(outcomes))
+    if roles.time:
+        known = roles.time if roles.time in frame.columns else roles.cutoff
+        named = Named(roles={"time": str(known)}, series=[], reserved=[])
+        times, _ = row_times(frame.select(known, *roles.time_parts), named, roles.day_first)
+        typed += [] if times is None else [times.alias(roles.time)]
+    if roles.series:
+        typed.append(joined([frame[name] for name in roles.series_columns]).alias(roles.series))
+    return frame.with_columns(typed)
 
 
 def _latest_weights(result: Combination) -> Section:

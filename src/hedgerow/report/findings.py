@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from hedgerow.forecasting.inputs.columns import DATES, HORIZON
-from hedgerow.support.text import counted, number
+from hedgerow.support.text import counted, listed, number
 
 if TYPE_CHECKING:
     from hedgerow.forecasting.scoring.result import Combination, Score
@@ -21,11 +20,6 @@ FEW_OUTCOMES, FAR = 30, 10
 
 def by_position(row: int) -> str:
     return f"row {row}"
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    shown = names if len(names) <= most + 1 else names[:most]
-    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(shown) < len(names) else "")
 
 
 def measure(result: Combination) -> str:
@@ -122,12 +116,14 @@ def role_rows(result: Combination, most: int) -> list[list[str]]:
     roles = result.roles
     time = " + ".join([roles.time, *roles.time_parts]) if roles.time else "none, so rows are taken in order"
     named = {"outcome": roles.target, "time": time, "cutoff": roles.cutoff}
-    named |= {"series": roles.series, "weights by": roles.by, "level": roles.level}
+    named |= {"horizon": roles.horizon, "fold": roles.fold, "series": roles.series}
+    named |= {"class" if roles.classes else "weights by": roles.by, "level": roles.level}
+    named |= {"model": roles.model, "value": roles.value, "benchmarks": listed(roles.benchmarks, most)}
     rows = [[role, column] for role, column in named.items() if column]
     rows.append(["experts", listed(roles.forecast_columns, most)])
     for reason in dict.fromkeys(roles.ignored.values()):
         columns = [column for column, why in roles.ignored.items() if why == reason]
-        rows.append(["ignored", f"{listed(columns, most)} ({reason})"])
+        rows.append(["ignored", f"{', '.join(columns)} ({reason})"])
     return rows
 
 
@@ -140,18 +136,9 @@ def _doubtful_experts(result: Combination, most: int) -> list[str]:
     return []
 
 
-def cautions(result: Combination, unread_sheets: Sequence[str]) -> list[str]:
+def cautions(unread_sheets: Sequence[str]) -> list[str]:
     """What the table holds that the run did not use, though it could change the result."""
-    roles, found = result.roles, []
-    if unread_sheets:
-        found.append(f"Only one sheet was read; choose {listed(unread_sheets, 3)} with --sheet.")
-    clue = next((name for name, why in roles.ignored.items() if why in (DATES, HORIZON)), None)
-    if clue and not (roles.cutoff or result.delay):
-        found.append(
-            f"Each row learnt from all earlier outcomes. If {clue!r} shows that its forecasts were made before "
-            "those were known, pass --cutoff or --delay."
-        )
-    return found
+    return [f"Only one sheet was read; choose {listed(unread_sheets, 3)} with --sheet."] if unread_sheets else []
 
 
 def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequence[str]) -> list[str]:
@@ -163,7 +150,7 @@ def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequen
     ]
     if len(result.suspects) > most:
         suspects.append(f"and {counted(len(result.suspects) - most, 'more suspect value')}")
-    suspects += _doubtful_experts(result, most) + cautions(result, unread_sheets)
+    suspects += _doubtful_experts(result, most) + cautions(unread_sheets)
     if result.daily is None:
         return suspects
     revised = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 # Control codes, the marks that reverse the direction of text, and code points that no encoding can hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -35,3 +36,8 @@ def number(value: float | None, digits: int = 4) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    shown = names if len(names) <= most + 1 else names[:most]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(shown) < len(names) else "")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -35,6 +36,18 @@ def refuse_first(bad: pl.Series, column: pl.Series, problem: str) -> None:
     if bad.any():
         row = bad.arg_true()[0]
         raise CellError(problem.replace("{}", repr(str(column[row])[:60])), row, column.name)
+
+
+@contextlib.contextmanager
+def renumbered(rows: pl.Series) -> Iterator[None]:
+    """Make a `CellError` about some of a table's rows name the row of the whole."""
+    try:
+        yield
+    except CellError as error:
+        if error.row is not None:
+            error.row = rows[error.row]
+            error.args = (error.problem, error.row, error.column)
+        raise
 
 
 def name_key(name: str) -> str:

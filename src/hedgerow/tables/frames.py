@@ -120,3 +120,18 @@ def with_forecasts(frame: Any, columns: pl.DataFrame) -> Any:
     if wrapped.implementation.is_pandas_like():
         return frame.assign(**{column.name: column.to_numpy() for column in columns})
     return wrapped.with_columns(*nw.from_native(columns.to_arrow()).iter_columns()).to_native()
+
+
+def like(frame: Any, rows: pl.DataFrame) -> Any:
+    """New rows, in the caller's kind of frame."""
+    if isinstance(frame, dict | list | pl.DataFrame):
+        return rows
+    if not nw.dependencies.is_pandas_dataframe(frame):
+        return nw.from_arrow(rows, backend=nw.get_native_namespace(nw.from_native(frame))).to_native()
+    import pandas as pd
+
+    plain = pd.DataFrame({column.name: column.to_numpy(writable=True) for column in rows})
+    for name, dtype in rows.schema.items():
+        if zone := getattr(dtype, "time_zone", None):
+            plain[name] = plain[name].dt.tz_localize("UTC").dt.tz_convert(zone)
+    return plain

@@ -34,7 +34,7 @@ _RESPELT = [
         (r"(?<=\d) ?(?:utc|gmt)(?=[-+]\d)", ""),
     )
 ]
-_SPAN = r"^(.{7,}?\d)(?:\s+(?:[-–]|to)\s+\d.*|/\d{4}-\d\d-\d\d.*)$"
+SPAN = r"^(.{7,}?\d)(?:\s+(?:[-–]|to)\s+\d.*|/\d{4}-\d\d-\d\d.*)$"
 _DIGITS_OF_DATES = r"^(\d{4}\.(0?[1-9]|1[0-2])|(0[1-9]|1[0-2])\.?(19|20)\d\d|[0-3]\d[0-3]\d(19|20)\d\d)$"
 _YEARS_AHEAD, _LONGEST = 15, 64
 _ORIGIN = datetime(2000, 1, 1)
@@ -171,7 +171,7 @@ def _from_text(column: pl.Series, day_first: bool | None) -> pl.Series:
     if (times := _iso_times(column.cast(pl.String))) is not None:
         return times
     typed = filled_text(column)
-    text = typed.str.replace(_SPAN, "$1")
+    text = typed.str.replace(SPAN, "$1")
     if text.count() and _are_weeks(text):
         return _dates(text.str.replace("[-/]", "-W"), typed, day_first)
     # As numbers, 2024.10 and 31012024 would sort wrongly. But 2024.5 is half way through the year.

@@ -17,6 +17,7 @@ import polars as pl
 from hedgerow.forecasting.daily.memory import DailyMemory, positions_in
 from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.inputs.entries import Entries, identity_of, refuse_repeats, uncrossed
+from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.forecasting.methods.events import ISSUE, KINDS
 from hedgerow.forecasting.methods.mixers import Batch, Mixers, method_name, rearranged
@@ -29,7 +30,6 @@ from hedgerow.forecasting.running.schedule import (
     grouped,
     in_issuing_order,
     in_learning_order,
-    labels_as_text,
     levels_of,
     off_clock,
     on_clock,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import CLOCK, calendar_unit, holds_clocks, holds_dates
+from hedgerow.forecasting.inputs.columns import CLOCK, holds_clocks, holds_dates
+from hedgerow.forecasting.inputs.names import calendar_unit
 from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, refuse_first, to_numbers
 from hedgerow.tables.times import parse_time, to_clocks, to_times
 
@@ -19,6 +20,9 @@ _FINER = {"year": ("month", "quarter", "week"), "month": ("day",), "day": ("cloc
 _CLOCK_NAMES = r"time|clock|hour|^h[er]$|slot|start|interval|period|zeit|heure|hora"
 _SPREADSHEET_EPOCH, _SERIALS = datetime(1899, 12, 30), (20_000, 80_000)
 
+_Series = Callable[[], pl.Series | None]
+"""Gives each row's series, which takes work and is seldom needed."""
+
 
 def _unit(column: pl.Series) -> str | None:
     """The part of the calendar that a column counts, if its name and its cells agree on one."""
@@ -28,7 +32,8 @@ def _unit(column: pl.Series) -> str | None:
     if unit is None or holds_dates(column):
         return None
     counts = _counts(column.drop_nulls().head(200), unit)
-    return unit if 2 * counts.is_between(*_RANGES.get(unit, (1000, 9999))).sum() > len(counts) else None
+    fitting = counts.is_between(*_RANGES.get(unit, (1000, 9999))) & (counts % 1 == 0)
+    return unit if 2 * fitting.sum() > len(counts) else None
 
 
 def _counts(column: pl.Series, unit: str) -> pl.Series:
@@ -88,11 +93,19 @@ def _steps(values: pl.Series, series: pl.Series | None) -> pl.Series:
     return frame.select(pl.col("value").forward_fill().diff().over("series")).to_series()
 
 
-def _across_clock_changes(time: pl.Series, series: pl.Series | None) -> pl.Series:
+def in_repeated_hour(times: pl.Series) -> pl.Series:
+    """Local times that may have come twice: the small hours of a Sunday in either hemisphere's autumn."""
+    if times.dtype != pl.Datetime("us") or (times.dt.truncate("1d") == times).all():
+        return pl.repeat(False, len(times), eager=True)
+    return (times.dt.weekday() == 7) & (times.dt.hour() <= 3) & times.dt.month().is_in([3, 4, 9, 10, 11])
+
+
+def _across_clock_changes(time: pl.Series, series: _Series) -> pl.Series:
     """Local times go round one hour twice, on a Sunday night in autumn. The rows of that hour get one time."""
     if time.dtype != pl.Datetime("us") or (time.to_physical() % (60 * _MINUTE) == 0).all():
         return time
-    rows = pl.DataFrame({"time": time, "series": 0 if series is None else series})
+    labels = series()
+    rows = pl.DataFrame({"time": time, "series": 0 if labels is None else labels})
     sundays = rows.filter(pl.col("time").dt.weekday() == 7)
     twice = sundays.filter(sundays.is_duplicated())["time"]
     if not len(twice) or (twice.dt.hour() > 3).any():
@@ -101,7 +114,7 @@ def _across_clock_changes(time: pl.Series, series: pl.Series | None) -> pl.Serie
     return hours.zip_with(hours.is_in(twice.dt.truncate("1h").implode()).fill_null(False), time)
 
 
-def _as_dates(columns: list[pl.Series], day_first: bool | None) -> list[pl.Series]:
+def as_dates(columns: list[pl.Series], day_first: bool | None) -> list[pl.Series]:
     try:
         parsed = [to_times(column, day_first) for column in columns]
     except CellError as error:
@@ -121,10 +134,10 @@ def _as_dates(columns: list[pl.Series], day_first: bool | None) -> list[pl.Serie
 
 
 def times_of(
-    columns: list[pl.Series], parts: Mapping[str, pl.Series], series: pl.Series | None, day_first: bool | None
+    columns: list[pl.Series], parts: Mapping[str, pl.Series], series: _Series, day_first: bool | None
 ) -> tuple[list[pl.Series], bool]:
     """The time and any cutoff, of one type; and whether `parts` were joined to the time."""
-    time, *cutoffs = _as_dates(columns, day_first)
+    time, *cutoffs = as_dates(columns, day_first)
     years = time.dtype.is_numeric()
     if years:
         joins = bool(parts) and time.is_between(1000, 9999).all() and not any(c.dtype.is_numeric() for c in cutoffs)
@@ -133,7 +146,7 @@ def times_of(
     if joins:
         time = _joined(time, parts)
     if joins and years:  # a fiscal year, or a calendar year beside an ISO week, would sort wrongly
-        steps = _steps(time, series)
+        steps = _steps(time, series())
         rises, falls = steps > 0, steps < 0
         named = " and ".join(repr(column.name) for column in (time, *parts.values()))
         problem = f"{named} are out of order here; sort the rows, name their series with --series, or use --ignore"
@@ -148,7 +161,6 @@ def times_of(
             problem = "times and cutoffs must be alike: both numbers, both with a time zone, or both without"
             raise CellError(problem, column=cutoff.name)
         time, cutoff = time.cast(pl.Float64), cutoff.cast(pl.Float64)
-    refuse_first(time <= cutoff, columns[0], f"the time {{}} is not after the row's cutoff, in {cutoff.name!r}")
     return [time, cutoff], joins
 
 

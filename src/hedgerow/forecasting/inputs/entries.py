@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.inputs.names import quantile_of
 from hedgerow.forecasting.inputs.preparation import Prepared
 from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.forecasting.methods.losses import LOSSES
@@ -65,48 +66,61 @@ def column_of(roles: Roles, level: float | None, expert: str) -> str:
 
 def entries_of(prepared: Prepared, loss: str) -> Entries:
     """The entries of a table. Values that the loss cannot take raise a `CellError`."""
-    roles, by_level = prepared.roles, columns_by_level(prepared.roles)
-    used = ~prepared.skip
-    if roles.level is not None:
-        asked = [round(level, 10) for level in roles.quantile_experts]
-        used &= prepared.frame[roles.level].round(10).is_in(asked).fill_null(False).to_numpy()
-    rows = np.flatnonzero(used)
-    frame = prepared.frame if used.all() else prepared.frame.filter(used)
-    experts = tuple(sorted(expert_names(roles)))
-    if len(rows) * len(by_level) * len(experts) > MOST_CELLS:
+    roles, by_level, keys, frame = prepared.roles, columns_by_level(prepared.roles), prepared.keys, prepared.forecasts
+    experts, rows = tuple(sorted(expert_names(roles))), prepared.keys.height
+    if rows * len(by_level) * len(experts) > MOST_CELLS:
         raise ValueError(f"rows × levels × experts is more than the limit of {MOST_CELLS:,}; split the table")
-
-    named = {"time": roles.time, "cutoff": roles.cutoff, "series": roles.series, "by": roles.by, "level": roles.level}
-    keys = pl.DataFrame({"row": rows, "time": rows} | {key: frame[name] for key, name in named.items() if name})
     if roles.level is not None:
         if roles.time is None:
             raise CellError("quantile levels in rows need times to tell which belong together; name them with --time")
-        keys = keys.with_columns(pl.col("level").round(10))
         refuse_repeats(keys, roles, "so their quantiles would be mixed up")
     elif roles.quantile_experts:
         keys = pl.concat([keys.with_columns(level=pl.lit(level, pl.Float64)) for level in by_level])
 
     forecasts, has_forecast = np.empty((keys.height, len(experts))), np.ones(keys.height, dtype=np.bool_)
     for k, models in enumerate(by_level.values()):
-        block = slice(k * len(rows), (k + 1) * len(rows))
+        block = slice(k * rows, (k + 1) * rows)
         own = pl.DataFrame({str(i): _column(frame, models, name) for i, name in enumerate(experts)})
         _copy_rows(own, forecasts[block])
         if all(own.null_count().row(0)):
             has_forecast[block] = own.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
-    outcomes = np.tile(frame[roles.target].to_numpy(), len(by_level))
+    outcomes = {column.name: np.tile(column.to_numpy(), len(by_level)) for column in prepared.outcomes}
     entries = Entries(
         keys=keys,
         experts=experts,
         forecasts=forecasts,
-        outcomes=outcomes,
+        outcomes=outcomes["outcome"],
         has_forecast=has_forecast,
+        first_outcomes=outcomes.get("first"),
+        benchmarks=_benchmarks(prepared),
         record=prepared.record,
     )
     _refuse_unfit(entries, roles, loss)
     return entries
 
 
-def _column(frame: pl.DataFrame, models: Mapping[str, str], name: str) -> pl.Series:
+def _benchmarks(prepared: Prepared) -> dict[str, Floats]:
+    """Where levels are in columns, a benchmark has its own column for each, or else one for all."""
+    roles, found = prepared.roles, dict[str, dict[float | None, str]]()
+    for name in roles.benchmarks:
+        spelt = quantile_of(name) if roles.quantile_experts and not roles.level else None
+        model, level = spelt or (name, None)
+        found.setdefault(model, {})[level] = name
+    for columns in found.values():
+        if len(columns) > 1 and None in columns:  # beside its intervals, a point forecast stands for the median
+            columns.setdefault(0.5, columns.pop(None))
+    return {
+        model: np.concatenate(
+            [
+                _column(prepared.forecasts, columns, level if level in columns else None).to_numpy()
+                for level in columns_by_level(roles)
+            ]
+        )
+        for model, columns in found.items()
+    }
+
+
+def _column(frame: pl.DataFrame, models: Mapping[Any, str], name: Any) -> pl.Series:
     return frame[models[name]] if name in models else pl.repeat(None, frame.height, dtype=pl.Float64, eager=True)
 
 
@@ -134,6 +148,8 @@ def identity_of(keys: pl.DataFrame) -> list[str]:
 def refuse_repeats(keys: pl.DataFrame, roles: Roles, why: str) -> None:
     """Raise a `CellError` at the first entry that has the same identity as an earlier one."""
     identity = identity_of(keys)
+    if keys.select(identity).hash_rows().n_unique() == keys.height:
+        return
     repeats = keys.filter(~pl.struct(identity).is_first_distinct())
     if repeats.height:
         shared = " and ".join(name for name in identity if name != "by")
@@ -160,12 +176,19 @@ def uncrossed(keys: pl.DataFrame, predictions: Floats, roles: Roles) -> Floats:
     return ordered
 
 
-def output_columns(entries: Entries, issued: Floats, roles: Roles, height: int) -> pl.DataFrame:
-    """The combined forecasts, on the table's own rows."""
-    levels = list(columns_by_level(roles))
-    columns = np.full((len(levels), height), np.nan)
-    columns[:, entries.keys["row"].to_numpy()[: len(issued) // len(levels)]] = issued.reshape(len(levels), -1)
-    return pl.DataFrame(dict(zip(output_names(roles), columns, strict=True)), nan_to_null=True)
+def on_own_rows(prepared: Prepared, columns: pl.DataFrame) -> pl.DataFrame:
+    """Columns with a value for each prepared row, on the rows of the output."""
+    places = prepared.places
+    if np.array_equal(places, np.arange(columns.height)):
+        return columns
+    return columns.select(pl.all().gather(pl.Series(places).replace(-1, None)))
+
+
+def output_columns(prepared: Prepared, issued: Floats) -> pl.DataFrame:
+    """The combined forecasts, on the rows of the output."""
+    names = output_names(prepared.roles)
+    by_level = issued.reshape(len(names), prepared.keys.height)
+    return on_own_rows(prepared, pl.DataFrame(dict(zip(names, by_level, strict=True)), nan_to_null=True))
 
 
 def output_names(roles: Roles) -> tuple[str, ...]:

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 from hedgerow.tables.cells import CellError
 
-_FLAG = re.compile(r"(?<= )--(target|time|cutoff|series|experts|ignore|by|quantiles)\b(?: (?='))?")
+_FLAG = re.compile(
+    r"(?<= )--(target|time|cutoff|horizon|fold|series|model|value|experts|ignore|benchmark|by|quantiles)\b(?: (?='))?"
+)
 
 
 class TableError(CellError):

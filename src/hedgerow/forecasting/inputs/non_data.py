@@ -3,53 +3,62 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.roles import column_in_role
-from hedgerow.tables.cells import (
-    filled_text,
-    is_text,
-)
+from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, rough_numbers
+from hedgerow.forecasting.inputs.names import is_called
+from hedgerow.forecasting.inputs.roles import Named
+from hedgerow.tables.cells import filled_text, is_text
 
 _TOTAL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|gesamt|合计|合計)(\W.*)?$"
 _SUMMARY = r"(?i)^\s*(average|avg|mean|overall)\W*$|\stotal\s*$"
 _STATISTIC = r"(?i)^\s*(all|min|max|minimum|maximum|median|std|stdev|sd|count|r?mse|mae|s?mape|mase|bias)\W*$"
 
 
-def labelled_totals(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series:
+def _matches(column: pl.Series, pattern: str) -> pl.Series:
+    """Rows are many, but distinct cells are few."""
+    cells = column.unique().cast(pl.String)
+    found = cells.filter(cells.str.contains(pattern))
+    return (
+        column.cast(pl.String).is_in(found.implode()).fill_null(False)
+        if len(found)
+        else pl.repeat(False, len(column), eager=True)
+    )
+
+
+def _labelled_totals(frame: pl.DataFrame, named: Named, time: pl.Series | None) -> pl.Series:
     """Rows marked as totals. A series named Total, as in a hierarchy, is data."""
     totals = pl.repeat(False, frame.height, eager=True)
-    time, undated = frame[named["time"]] if "time" in named else None, ~totals
-    labels = f"{_TOTAL}|{_SUMMARY}" + f"|{_STATISTIC}" * (time is not None)
+    undated, labels = ~totals, f"{_TOTAL}|{_SUMMARY}" + f"|{_STATISTIC}" * (time is not None)
     if time is not None:
         undated = time.is_null()
         if is_text(time) and not (dated := time.cast(pl.String).str.contains(r"^\d.*\d$").fill_null(False)).all():
             undated = ~dated & filled_text(time).str.contains(labels).fill_null(True)
-    for column in filter(is_text, frame):
-        text = column.cast(pl.String)
+    unplaced = named.free(frame).columns + named.reserved
+    for column in filter(is_text, frame.drop(named.columns("output type"), strict=False)):
         if undated.any():
-            marked = undated & text.str.contains(labels).fill_null(False)
-            if time is None and (column.name == named.get("series") or not text.str.contains(_TOTAL).any()):
-                marked &= text.is_unique()
+            marked = undated & _matches(column, labels)
+            if time is None and (
+                column.name in named.series or is_called(column.name, "model") or not _matches(column, _TOTAL).any()
+            ):
+                marked &= column.is_unique()
             totals |= marked
-        if time is not None and column.name not in named.values():
+        if time is not None and column.name in unplaced and column.name not in (time.name, named.roles.get("by")):
             # A day's total stands beside the rows that it sums.
-            marked = text.str.contains(_TOTAL.replace(r"(\W.*)?", r"\W*")).fill_null(False)
+            marked = _matches(column, _TOTAL.replace(r"(\W.*)?", r"\W*"))
             if marked.any():
                 totals |= marked & time.is_in(time.filter(~marked).implode()).fill_null(False)
     return totals
 
 
-def header_rows(frame: pl.DataFrame, named: Mapping[str, str]) -> pl.Series:
+def _header_rows(frame: pl.DataFrame, target: str | None, has_time: bool) -> pl.Series:
     """Copies of the header, as in files put end to end, and a row of units under it."""
-    outcomes, time = frame[named["target"]], column_in_role(frame, named, "time")
-    if outcomes.dtype != pl.String or not frame.height:
+    if target is None or frame[target].dtype != pl.String or not frame.height:
         return pl.repeat(False, frame.height, eager=True)
-    rows = (outcomes == outcomes.name).fill_null(False)
-    if time is not None and not any(re.search(r"(?<![a-zA-Z])\d", str(cell)) for cell in frame.row(0)):
+    rows = (frame[target] == target).fill_null(False)
+    if has_time and not any(re.search(r"(?<![a-zA-Z])\d", str(cell)) for cell in frame.row(0)):
         rows[0] = True
     return rows
 
@@ -75,7 +84,7 @@ def _summarises(values: pl.DataFrame, row: int, rest: pl.Series) -> bool:
     return max(fits.values()) >= 2
 
 
-def unlabelled_totals(values: pl.DataFrame, skip: pl.Series, undated: pl.Series) -> list[int]:
+def _unlabelled_totals(values: pl.DataFrame, skip: pl.Series, undated: pl.Series) -> list[int]:
     """The last row, the last two or the first, if they have no time and sum up the others."""
     kept = (~skip).arg_true()
     for rows in (kept.tail(1), kept.tail(2), kept.head(1)):
@@ -86,11 +95,7 @@ def unlabelled_totals(values: pl.DataFrame, skip: pl.Series, undated: pl.Series)
     return []
 
 
-def without(column: pl.Series, rows: pl.Series) -> pl.Series:
-    return pl.select(pl.when(~rows).then(column).alias(column.name)).to_series() if rows.any() else column
-
-
-def undated_rows(times: pl.Series | None, empty: pl.Series) -> pl.Series:
+def _undated_rows(times: pl.Series | None, empty: pl.Series) -> pl.Series:
     """The rows with no time. Words in the time column of an otherwise `empty` row are a note, and no time."""
     if times is None:
         return pl.repeat(True, len(empty), eager=True)
@@ -100,3 +105,31 @@ def undated_rows(times: pl.Series | None, empty: pl.Series) -> pl.Series:
         notes = text.str.contains(r"^\D*$|:\s|\pL{2}\s+\pL{2}").fill_null(False)
         undated |= empty & (notes | ~text.str.contains(r"^\s*(\d|\w{1,9}[- ]?\d)").fill_null(False))
     return undated
+
+
+def data_rows(frame: pl.DataFrame, named: Named, wanted: pl.Series | None = None) -> pl.Series:
+    """Marks the rows, of those `wanted`, that are not blank and are no total, note or header."""
+    dated = (column for column in named.free(frame) if holds_dates(column) and not is_called(column.name, "origin"))
+    time = frame[named.roles["time"]] if "time" in named.roles else next(dated, None)
+    skip = _labelled_totals(frame, named, time) | _header_rows(frame, named.roles.get("target"), time is not None)
+    skip = skip if wanted is None else skip | ~wanted
+    if time is not None and not is_text(time) and not time.has_nulls() and not time.dtype.is_float():
+        return ~skip
+    labels = {*named.series, *(name for role, name in named.roles.items() if role not in ("target", "value"))}
+    values = [
+        column
+        for column in frame
+        if column.name not in labels
+        and holds_numbers(column)
+        and not (is_called(column.name, "counter", "calendar") and column.dtype.is_integer())
+    ]
+    if not values:
+        return ~skip
+    filled = pl.select(
+        pl.any_horizontal((filled_text(c) if is_text(c) else c).is_not_null() for c in values)
+    ).to_series()
+    undated = _undated_rows(time, ~filled)
+    skip |= ~filled & undated
+    if undated.any():
+        skip[_unlabelled_totals(pl.DataFrame(list(map(rough_numbers, values))), skip, undated)] = True
+    return ~skip

@@ -1,211 +1,234 @@
-"""Making a table ready to combine: each column gets its role and its type."""
+"""One pass over a table: its rows of data, its layout, its times, outcomes, series and schedule, and its models."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs import chronology
-from hedgerow.forecasting.inputs.columns import (
-    CALENDAR,
-    COUNTER,
-    DATES,
-    INTERVAL_END,
-    codes,
-    counters,
-    interval_of,
-    quantile_of,
-    why_no_expert,
-)
-from hedgerow.forecasting.inputs.non_data import header_rows, labelled_totals, undated_rows, unlabelled_totals, without
+from hedgerow.forecasting.inputs import timing
+from hedgerow.forecasting.inputs.actuals import read_actuals
+from hedgerow.forecasting.inputs.experts import experts_by_level, left_out
+from hedgerow.forecasting.inputs.keys import Keys, class_column, without_copies
+from hedgerow.forecasting.inputs.labels import JOINT
+from hedgerow.forecasting.inputs.long import widened
+from hedgerow.forecasting.inputs.names import quantile_of
+from hedgerow.forecasting.inputs.non_data import data_rows
 from hedgerow.forecasting.inputs.roles import (
+    Asked,
+    Earlier,
+    Named,
     Roles,
     as_in_earlier_runs,
-    column_in_role,
-    experts_by_level,
-    find_column,
+    found_columns,
     named_roles,
+    refuse_misnamed_outcomes,
+    require_column,
     require_columns,
-    time_parts_of,
-    with_outcome_column,
 )
-from hedgerow.support.checks import Flags
-from hedgerow.tables.cells import (
-    CellError,
-    is_text,
-    refuse_first,
-    refuse_pattern_names,
-    to_numbers,
-)
+from hedgerow.support.checks import Integers
+from hedgerow.support.text import counted
+from hedgerow.tables.cells import CellError, refuse_pattern_names, renumbered, to_numbers, without_words
+from hedgerow.tables.table import Table
 
-_EMPTY = "this row has forecasts or an outcome, but this cell is empty"
+_BAD_CELL = "; correct it, empty the cell, or leave the column out with --ignore"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prepared:
-    """A table ready to combine."""
+    """A table ready to combine. `keys`, `outcomes` and `forecasts` have the same rows."""
 
-    frame: pl.DataFrame
-    """The input's rows and columns. Outcomes, forecasts and levels are finite Float64, with null for missing. Time and
-    cutoff share one type: Datetime in microseconds (in UTC, if zoned), Int64 or Float64. All are null where skipped,
-    and so is a cutoff that was left empty."""
+    keys: pl.DataFrame
+    """As `Entries.keys`. Times are Datetime in microseconds, Int64 or Float64."""
+    outcomes: pl.DataFrame
+    """The latest as "outcome", and the "first" if they were revised. These and the forecasts are finite or null."""
+    forecasts: pl.DataFrame
+    """The columns of the experts and the benchmarks."""
     roles: Roles
-    skip: Flags
-    """Blank rows, notes and totals. They get no forecast and teach nothing."""
-    totals: Flags
-    """The skipped rows that are totals."""
-    record: Mapping[str, bool]
+    record: dict[str, Any]
+    places: Integers
+    """For each row of the output, its row here, or −1: totals and notes have none, and copies share one."""
+    wide: pl.DataFrame | None = None
+    """For a long table, the rows of the output."""
+    wide_rows: Integers | None = None
+    """Where each of those first appears in the long table."""
 
 
-def _one_spelling(labels: pl.Series) -> pl.Series:
-    """Labels without the spaces and Unicode forms that typing varies. Rows are many, but distinct labels are few."""
-    typed = labels.unique()
-    tidy = typed.str.strip_chars().str.normalize("NFC")
-    changed = typed != tidy
-    return labels.replace(typed.filter(changed), tidy.filter(changed)) if changed.any() else labels
+def _models(
+    frame: pl.DataFrame, keys: Keys, asked: Asked, earlier: Mapping[str, bool], models: Sequence[str]
+) -> tuple[list[str], list[str], dict[str, str]]:
+    """The experts, the benchmarks, and why each other column is left out. `models` are those of a long table."""
+    named, columns = keys.named, frame.columns
+    benchmarks = found_columns(columns, keys.earlier.benchmarks)
+    for name in asked.benchmark:
+        levels = [
+            column for column in columns if (quantile_of(column) or [None])[0] == name and asked.quantiles is not None
+        ]
+        benchmarks += (
+            [*levels, *found_columns(columns, [name])] if levels else [require_column(columns, name, "benchmark")]
+        )
+    benchmarks = list(dict.fromkeys(benchmarks))
+    ignored = dict.fromkeys(require_columns(columns, asked.ignore, "ignore"), "as asked") | keys.of_schedule
+    chosen = [name for name in require_columns(columns, asked.experts or (), "experts") if name not in benchmarks]
+    free = named.free(frame).drop(
+        *{*ignored, *benchmarks, *chosen, *keys.parts.values(), *named.columns("by")}, strict=False
+    )
+    if asked.experts is not None:
+        return chosen, benchmarks, ignored | dict.fromkeys(free.columns, "not among the experts asked for")
+    if models:
+        ignored |= {name: "not one of the models" for name in free.columns if name not in models}
+        free = free.select(name for name in free.columns if name in models)
+    in_columns = asked.quantiles is not None and "level" not in named.roles
+    known = [name for name in free.columns if earlier.get(name)]
+    if len(known) < free.width:
+        reasons = left_out(
+            free, keys.outcomes["outcome"], keys.frame["time"], in_columns, free.columns if models else ()
+        )
+        reasons = {name: "as in earlier runs" for name in free.columns if name in earlier} | reasons
+        ignored |= {name: reason for name, reason in reasons.items() if name not in known}
+    return [name for name in free.columns if name not in ignored], benchmarks, ignored
 
 
-def _times(
-    frame: pl.DataFrame,
-    named: Mapping[str, str],
-    parts: Mapping[str, str],
-    ignored: Mapping[str, str],
-    skip: pl.Series,
-    day_first: bool | None,
-) -> tuple[list[pl.Series], bool]:
-    """The time and the cutoff, and whether the time took its parts. Rows whose order is in doubt are refused."""
+def _forecasts(
+    frame: pl.DataFrame, experts: Sequence[str], ignored: Mapping[str, str], earlier: Mapping[str, bool]
+) -> pl.DataFrame:
+    if experts:
+        return pl.DataFrame([to_numbers(frame[name], _BAD_CELL) for name in experts])
+    if absent := [name for name, was_expert in earlier.items() if was_expert and name not in frame.columns]:
+        return pl.DataFrame(
+            dict.fromkeys(absent, pl.Series(dtype=pl.Float64).clear(frame.height))
+        )  # only outcomes today
+    reasons = "".join(f"; {name!r} is {reason}" for name, reason in list(ignored.items())[:4])
+    raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")
 
-    def columns(*reasons: str) -> list[pl.Series]:
-        return [without(frame[name], skip) for name, reason in ignored.items() if reason in reasons]
 
-    series = column_in_role(frame, named, "series")
-    if "time" not in named:
-        if "cutoff" in named:
-            raise CellError("cutoffs need a time column too; name it with --time", column=named["cutoff"])
-        chronology.refuse_newest_first(columns(CALENDAR), series, odds=2)
-        chronology.refuse_newest_first((ids for ids in columns(COUNTER) if not is_text(ids)), series, odds=20)
-        return [], False
-    given = [without(frame[named[role]], skip) for role in ("time", "cutoff") if role in named]
-    uncut = len(given) == 2 and not given[1].count()  # an empty column has no type of its own
-    given = given[:1] if uncut else given
-    times, joined = chronology.times_of(given, {unit: frame[name] for unit, name in parts.items()}, series, day_first)
-    refuse_first(times[0].is_null() & ~skip, times[0], _EMPTY)
-    if uncut:
-        times.append(times[0].clear(frame.height).alias(named["cutoff"]))
-    if times[0].dtype.is_numeric() and len(times) == 1:
-        chronology.refuse_rival_dates(times[0], columns(DATES), series, day_first)
-    return times, joined
+def _roles(keys: Keys, asked: Asked, experts: list[str], benchmarks: list[str], ignored: dict[str, str]) -> Roles:
+    named, by_level = keys.named.roles, {}
+    if asked.quantiles is not None or "level" in named:
+        by_level = dict(
+            experts_by_level(
+                experts,
+                asked.quantiles or ("all" if asked.quantiles is None else ()),
+                keys.frame.get_column("level", default=None),
+            )
+        )
+        used = {column for models in by_level.values() for column in models.values()}
+        ignored |= {name: "not one of the quantiles asked for" for name in experts if name not in used}
+        experts = [name for name in experts if name in used and ("level" in named or not quantile_of(name))]
+    lead = named.get("cutoff") or named.get("horizon") or named.get("fold")
+    return Roles(
+        **{role: named.get(role) for role in ("cutoff", "horizon", "fold", "level", "classes", "model", "value")},  # type: ignore[arg-type]
+        target=named["target"],
+        time=keys.time_name,
+        by=named.get("classes") or named.get("by"),
+        series=JOINT.join(keys.named.series) or None,
+        series_columns=tuple(keys.named.series),
+        experts=tuple(experts),
+        benchmarks=tuple(benchmarks),
+        quantile_experts=by_level,
+        ignored=ignored,
+        day_first=asked.day_first,
+        time_parts=tuple(keys.parts.values()),
+        schedule=keys.schedule.sentence(lead, asked.delay),
+    )
+
+
+def _record(keys: Keys, roles: Roles, asked: Asked, columns: Mapping[str, bool]) -> dict[str, Any]:
+    # A column that is empty today, or merely not asked for, may hold forecasts tomorrow.
+    settled = {
+        name: False for name, reason in roles.ignored.items() if not reason.startswith(("not ", "text", "an end"))
+    }
+    undecided = keys.schedule.kind == "steps" and keys.schedule.period is None and asked.delay is None
+    earlier = Earlier(
+        columns={**columns, **settled, **dict.fromkeys(roles.forecast_columns, True)},
+        roles={**keys.earlier.roles, **{role: name for role, name in keys.named.roles.items() if "output" not in role}},
+        series=list(keys.named.series),
+        benchmarks=list(dict.fromkeys([*keys.earlier.benchmarks, *roles.benchmarks])),
+        time_parts=dict(keys.parts),
+        schedule=keys.earlier.schedule if undecided else keys.schedule.as_record(),
+        labels=keys.labels,
+        output_type=asked.output_type,
+    )
+    return dict(vars(earlier))
+
+
+def _read_keys(
+    frame: pl.DataFrame, named: Named, asked: Asked, earlier: Earlier, table: Table | None, keeps_state: bool
+) -> Keys:
+    if column := class_column(frame, named):
+        named.roles["classes"] = column
+    timing.name_time(frame, named, asked.day_first)
+    if not earlier.roles:
+        timing.name_cutoff(frame, named, asked.day_first, by_name_only=bool(earlier.columns))
+    actuals = read_actuals(table, frame, named, asked) if table else None
+    if "target" not in named.roles and not actuals:
+        if not earlier.columns:
+            require_column(frame.columns, asked.target, "target")
+        refuse_misnamed_outcomes(named.free(frame), asked.target, earlier.columns)
+    return Keys(frame, named, asked, earlier, actuals, keeps_state)
 
 
 def prepare(
-    frame: pl.DataFrame,
-    *,
-    target: str = "y",
-    time: str | None = None,
-    cutoff: str | None = None,
-    series: str | None = None,
-    experts: Iterable[str] | None = None,
-    ignore: Iterable[str] | None = None,
-    by: str | None = None,
-    quantiles: Sequence[float] | Literal["all"] | None = None,
-    day_first: bool | None = None,
-    earlier: Mapping[str, bool] | None = None,
+    frame: pl.DataFrame, asked: Asked, actuals: Table | None = None, record: Mapping[str, Any] | None = None
 ) -> Prepared:
     """Give each column its role and its type. Bad input raises a `CellError` or a `ValueError`.
 
-    A few rows cannot show whether an oddly named column counts rows or holds forecasts. So a caller that keeps state
-    passes `earlier`: for each column of past tables, whether it held forecasts.
+    A caller that keeps a state passes the last run's `record`, which is empty at first.
     """
     refuse_pattern_names(frame.columns)
-    ignore = [ignore] if isinstance(ignore, str) else list(() if ignore is None else ignore)
-    remembered = dict(earlier or {})
-    frame, earlier = as_in_earlier_runs(frame, earlier or {})
-    frame = with_outcome_column(frame, target, earlier, [time, cutoff, series, by], ignore)
-    chosen, unwanted = require_columns(frame, experts, "experts"), require_columns(frame, ignore, "ignore")
-    asked = {"target": target, "time": time, "cutoff": cutoff, "series": series, "by": by}
-    named = named_roles(frame, asked, chosen + unwanted)
-    parts = time_parts_of(frame, named, chosen + unwanted)
-    free = frame.drop(*{*named.values(), *unwanted})
-    if quantiles is not None and (
-        level := find_column(free, ["quantile_level"], "quantiles") or find_column(free, ["quantile"], "quantiles")
-    ):
-        named["level"] = level
+    height, earlier = frame.height, Earlier.from_record(record)
+    frame = without_words(frame, asked.na)
+    named = named_roles(frame, asked, earlier)
+    wanted = frame["output_type"].cast(pl.String).eq_missing(asked.output_type) if asked.output_type else None
+    is_data = data_rows(frame, named, wanted)
+    rows = is_data.arg_true().cast(pl.Int64)
+    if len(rows) < height:
+        frame = frame.filter(is_data)
+    with renumbered(rows):
+        wide = widened(frame, named, asked) if not earlier.columns or "model" in named.roles else None
+    if wide:
+        frame, rows = wide.frame, rows.gather(wide.firsts)
+    frame, columns = as_in_earlier_runs(frame, earlier.columns)
+    named.reserved = found_columns(frame.columns, [*named.reserved, *(wide.models if wide else ())])
+    earlier = dataclasses.replace(earlier, columns=columns)
 
-    totals = labelled_totals(frame, named) | header_rows(frame, named)
-    ignored = dict.fromkeys(unwanted, "as asked")
-    candidates = list(chosen)
-    for column in free.drop(*{*chosen, named.get("level")} - {None}):  # type: ignore[arg-type]
-        reason = why_no_expert(without(column, totals)) or (experts is not None and "not among the experts asked for")
-        if experts is None and column.name in earlier:
-            reason = False if earlier[column.name] else reason or "as in earlier runs"
-        if not reason and interval_of(column.name) and (quantiles is None or "level" in named):
-            reason = INTERVAL_END
-        if reason or column.name in parts.values():
-            ignored[column.name] = reason or CALENDAR
-        else:
-            candidates.append(column.name)
-
-    outcomes = to_numbers(without(frame[named["target"]], totals))
-    advice = "; correct it, empty the cell, or leave the column out with --ignore"
-    forecasts = {name: to_numbers(without(frame[name], totals), advice) for name in candidates}
-    if experts is None:
-        for find in (counters, codes):
-            for name in find(list(forecasts.values()), outcomes):
-                if name not in earlier:
-                    ignored[name] = COUNTER
-                    del forecasts[name]
-    if not forecasts:  # a day may bring nothing but outcomes
-        absent = [name for name, was_expert in earlier.items() if was_expert and name not in frame.columns]
-        forecasts = {name: outcomes.clear(frame.height).alias(name) for name in absent}
-    if not forecasts:
-        reasons = "".join(f"; {name!r} is {reason}" for name, reason in list(ignored.items())[:4])
-        raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")
-
-    values = pl.DataFrame([outcomes, *forecasts.values()])
-    empty = values.select(pl.all_horizontal(pl.all().is_null())).to_series()
-    undated = undated_rows(column_in_role(frame, named, "time"), empty)
-    skip = totals | (empty & undated)
-    if rows := unlabelled_totals(values, skip, undated):
-        totals[rows] = skip[rows] = True
-        values = pl.DataFrame([without(column, totals) for column in values])
-
-    timing, joined = _times(frame, named, parts, ignored, skip, day_first)
-    time_parts = tuple(parts.values()) if joined else ()
-    typed = [*values, *timing]
-    for role in ("series", "by", "level"):
-        if role in named and named[role] not in (named.get("time"), named.get("cutoff")):
-            labels = frame[named[role]]
-            if role == "level":
-                labels = to_numbers(without(labels, skip))
-            elif is_text(labels):
-                labels = _one_spelling(labels.cast(pl.String))
-            blank = labels.is_null() | (labels == "" if is_text(labels) else False)
-            refuse_first(blank & ~skip, labels, _EMPTY)
-            typed.append(labels)
-    frame = frame.with_columns(*{column.name: column for column in typed}.values())
-
-    points, by_level = list(forecasts), {}
-    if quantiles is not None:
-        by_level = experts_by_level(points, quantiles, frame[named["level"]] if "level" in named else None)
-        used = {column for models in by_level.values() for column in models.values()}
-        ignored |= {name: "not one of the quantiles asked for" for name in points if name not in used}
-        points = [name for name in points if name in used and ("level" in named or not quantile_of(name))]
-    roles = Roles(
-        target=named["target"],
-        time=named.get("time"),
-        cutoff=named.get("cutoff"),
-        series=named.get("series"),
-        by=named.get("by"),
-        level=named.get("level"),
-        experts=tuple(points),
-        quantile_experts=by_level,
-        ignored={name: ignored[name] for name in frame.columns if name in ignored and name not in time_parts},
-        day_first=day_first,
-        time_parts=time_parts,
+    with renumbered(rows):
+        keys = _read_keys(frame, named, asked, earlier, actuals, record is not None)
+        models = found_columns(frame.columns, wide.models) if wide else []
+        named.reserved = [name for name in named.reserved if name not in models]
+        experts, benchmarks, ignored = _models(frame, keys, asked, columns, models)
+        if keys.time_name is None:
+            timing.refuse_backwards(frame, named, ignored)
+        forecasts = _forecasts(frame, experts, ignored, columns)
+        ignored = {name: ignored[name] for name in frame.columns if name in ignored}
+        ignored |= dict.fromkeys(wide.dropped if wide else (), "not the same for every model")
+        roles = _roles(keys, asked, forecasts.columns, benchmarks, ignored)
+        forecasts = forecasts.with_columns(to_numbers(frame[name], _BAD_CELL) for name in benchmarks)
+        kept, places, copies = without_copies(
+            keys, forecasts, roles, frame.select(found_columns(frame.columns, asked.ignore))
+        )
+    own = keys.frame.with_columns(row=rows)
+    tables = [table if kept is None else table[kept] for table in (own, keys.outcomes, forecasts)]
+    if keys.unforecast is not None:
+        tables = [
+            pl.concat([table, more], how="diagonal_relaxed")
+            for table, more in zip(tables, (*keys.unforecast, forecasts.clear(keys.unforecast[0].height)), strict=True)
+        ]
+    if not wide and len(rows) < height:
+        places, found = np.full(height, -1), places
+        places[rows.to_numpy()] = found
+    notes = (f"counted once: {counted(copies, 'row')} that another row has already",) if copies else ()
+    return Prepared(
+        keys=tables[0],
+        outcomes=tables[1],
+        forecasts=tables[2],
+        roles=dataclasses.replace(roles, notes=notes),
+        record=_record(keys, roles, asked, columns),
+        places=places,
+        wide=wide.frame if wide else None,
+        wide_rows=rows.to_numpy() if wide else None,
     )
-    counting = {name: False for name, reason in roles.ignored.items() if reason in (COUNTER, "as asked")}
-    record = remembered | counting | dict.fromkeys(roles.forecast_columns, True)
-    return Prepared(record=record, frame=frame, roles=roles, skip=skip.to_numpy(), totals=totals.to_numpy())

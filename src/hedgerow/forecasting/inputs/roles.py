@@ -1,33 +1,73 @@
-"""Deciding which column of a table plays which role."""
+"""The role of each column: from the flags, then from a state's earlier runs, then from conventional names."""
 
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import polars as pl
 
-from hedgerow.forecasting.inputs import chronology
-from hedgerow.forecasting.inputs.columns import (
-    OUTCOME,
-    holds_clocks,
-    holds_dates,
-    interval_of,
-    quantile_of,
-    why_no_expert,
-)
-from hedgerow.support.checks import as_number
-from hedgerow.tables.cells import (
-    CellError,
-    name_key,
-    refuse_first,
-)
+from hedgerow.forecasting.inputs import labels
+from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_numbers
+from hedgerow.forecasting.inputs.names import called, interval_of, is_called
+from hedgerow.support.text import listed
+from hedgerow.tables.cells import CellError, name_key
 
-DEFAULT_NAMES = {"target": ("y",), "time": ("time", "ds"), "cutoff": ("cutoff",), "series": ("unique_id",)}
-_ORIGIN = r"((forecast_)?origin|issued?|made|as_?of|init|cutoff)(_?(date|time|at|on))?"
+ROLES = ("target", "time", "cutoff", "horizon", "fold", "by", "model", "value")
+"""Those that one column plays, and that a flag can name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """What the caller said about a table. `combine` explains each."""
+
+    target: str = "y"
+    time: str | None = None
+    cutoff: str | None = None
+    horizon: str | None = None
+    fold: str | None = None
+    by: str | None = None
+    model: str | None = None
+    value: str | None = None
+    series: Sequence[str] = ()
+    experts: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    benchmark: Sequence[str] = ()
+    quantiles: Sequence[float] | Literal["all"] | None = None
+    day_first: bool | None = None
+    delay: int | str | None = None
+    na: Sequence[str] = ()
+    any_loss: bool = True
+    """Whether the loss was left to the table, so that rows of quantiles are combined as such."""
+    output_type: str | None = None
+    """Of a hub's table, the rows to take."""
+    due: int | None = None
+    """How many days before its date a hub's round closes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earlier:
+    """What a state remembers of its earlier tables."""
+
+    columns: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each held forecasts. A few rows cannot show that."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    series: Sequence[str] = ()
+    benchmarks: Sequence[str] = ()
+    time_parts: Mapping[str, str] | None = None
+    schedule: Mapping[str, Any] | None = None
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Those that look like numbers, and so may come back in another spelling."""
+    output_type: str | None = None
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any] | None) -> Earlier:
+        """Version 1 of the state kept only the columns, and had no schedule but that of cutoffs and the delay."""
+        if record and not isinstance(record.get("columns"), dict):
+            return cls(columns=record, schedule={"kind": "steps", "period": None})
+        return cls(**(record or {}))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,19 +78,33 @@ class Roles:
     time: str | None
     cutoff: str | None
     series: str | None
+    """Several columns are named together, as "store | item"."""
     by: str | None
     level: str | None
-    """The column that gives each row's quantile level. It has this role only when quantiles are asked for."""
+    """The column that gives each row's quantile level."""
     experts: tuple[str, ...]
     """The point experts. With a `level` column they are the experts of every level."""
     quantile_experts: dict[float, dict[str, str]]
-    """For each level asked for, in rising order: each model's column. Empty when no quantiles are asked for."""
+    """For each level, in rising order: each model's column. Empty when no quantiles are combined."""
     ignored: dict[str, str]
     """Why each other column is left alone."""
     day_first: bool | None = None
     """How dates such as 03/04/2024 were read, if the caller said."""
     time_parts: tuple[str, ...] = ()
     """The columns that complete the time, such as a date's clock or a year's month."""
+    series_columns: tuple[str, ...] = ()
+    horizon: str | None = None
+    fold: str | None = None
+    classes: str | None = None
+    """The column of classes whose probabilities the rows give. It is then `by` as well."""
+    model: str | None = None
+    value: str | None = None
+    """With `model`, the two columns of a long table."""
+    benchmarks: tuple[str, ...] = ()
+    schedule: str = ""
+    """Which outcomes each forecast may use, in a sentence."""
+    notes: tuple[str, ...] = ()
+    """Rows that were left out or counted once, in sentences."""
 
     @property
     def forecast_columns(self) -> list[str]:
@@ -58,107 +112,128 @@ class Roles:
         by_level = (column for models in self.quantile_experts.values() for column in models.values())
         return list(dict.fromkeys([*self.experts, *by_level]))
 
+    def series_labels(self, series: pl.Series) -> pl.DataFrame:
+        """The entries' one label for a series, back in the table's own columns."""
+        return labels.split(series, self.series_columns)
 
-def find_column(frame: pl.DataFrame, names: Iterable[str], role: str) -> str | None:
-    """The one column with any of these names, in any letter case."""
-    names = list(names)
-    found = [name for name in names if name in frame.columns]
-    found = found or [column for column in frame.columns if name_key(column) in map(name_key, names)]
+    def left_out(self) -> list[str]:
+        """One line for each reason to leave columns out, and then the notes."""
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.ignored.items():
+            by_reason.setdefault(reason, []).append(name)
+        return [*(f"left out: {', '.join(names)} ({reason})" for reason, names in by_reason.items()), *self.notes]
+
+
+def find_column(columns: Sequence[str], name: str) -> str | None:
+    """In any letter case, with spaces or underscores."""
+    return name if name in columns else _only([c for c in columns if name_key(c) == name_key(name)], "")
+
+
+def _only(found: Sequence[str], role: str) -> str | None:
     if len(found) > 1:
-        also = ", and name any that says when the forecasts were made with --cutoff" * (role == "time")
-        raise CellError(f"both {found[0]!r} and {found[1]!r} could be the {role} column; choose with --{role}{also}")
+        advice = f"could be the {role} column; choose with --{role}" if role else "match; spell the name exactly"
+        raise CellError(f"both {found[0]!r} and {found[1]!r} {advice}")
     return found[0] if found else None
 
 
-def _require(frame: pl.DataFrame, name: str, role: str) -> str:
+def require_column(columns: Sequence[str], name: str, role: str) -> str:
     if not isinstance(name, str):
         raise ValueError(f"{role} must be the name of a column, not {name!r}")
-    if (column := find_column(frame, [name], role)) is not None:
+    if (column := find_column(columns, name)) is not None:
         return column
-    close = difflib.get_close_matches(name, frame.columns, n=1)
-    if role == "target" and not close:
-        close = [column.name for column in frame.head(0) if why_no_expert(column) == OUTCOME]
-    listed = ", ".join(map(repr, frame.columns[:12])) + (", ..." if frame.width > 12 else "")
-    hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed}"
+    close = difflib.get_close_matches(name, columns, n=1) or (called(columns, "outcome") if role == "target" else [])
+    hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed(list(map(repr, columns)), 12)}"
     raise CellError(f"there is no column {name!r} for --{role}; {hint}")
 
 
-def require_columns(frame: pl.DataFrame, names: str | Iterable[str] | None, role: str) -> list[str]:
-    names = [] if names is None else [names] if isinstance(names, str) else names
-    return list(dict.fromkeys(_require(frame, name, role) for name in names))
+def require_columns(columns: Sequence[str], names: Iterable[str], role: str) -> list[str]:
+    return list(dict.fromkeys(require_column(columns, name, role) for name in names))
 
 
-def named_roles(frame: pl.DataFrame, asked: Mapping[str, str | None], reserved: Sequence[str]) -> dict[str, str]:
-    """The columns that the caller named, then those whose own names give them a role."""
-    named = {role: _require(frame, name, role) for role, name in asked.items() if name is not None}
-    claimed = [column for role, column in named.items() if role != "by"] + list(reserved)
-    if len(set(claimed)) < len(claimed) or named.get("by") in (named["target"], *reserved):
-        twice = max([*claimed, named.get("by")], key=[*claimed, named.get("by")].count)
-        raise ValueError(f"column {twice!r} was given two roles")
-    free = frame.drop(claimed)
-    for role, names in DEFAULT_NAMES.items():
-        if role not in named and (column := find_column(free, names, role)) is not None:
-            named[role] = column
-    dated = [column.name for column in free if column.name not in named.values() and holds_dates(column)]
-    origins = [name for name in dated if re.fullmatch(_ORIGIN, name_key(name))]
-    if "cutoff" not in named and origins and ("time" in named or len(dated) > len(origins)):
-        named["cutoff"] = find_column(free, origins, "cutoff") or origins[0]
-        dated.remove(named["cutoff"])
-    if "time" in named and dated and asked["time"] is None and holds_clocks(frame[named["time"]]):
-        del named["time"]  # it is the clock of the dates beside it
-    if "time" not in named:
-        # Taking dated rows in file order could show a forecast its future.
-        column = find_column(free, dated, "time") or find_column(
-            free, ("date", "datum", "datetime", "timestamp"), "time"
-        )
-        unclaimed = free.drop(*named.values(), strict=False)
-        if column := column or chronology.implied_time(unclaimed, column_in_role(frame, named, "series")):
-            named["time"] = column
+def found_columns(columns: Sequence[str], names: Iterable[str]) -> list[str]:
+    return [column for name in names if isinstance(name, str) and (column := find_column(columns, name)) is not None]
+
+
+def outcome_column(frame: pl.DataFrame, target: str) -> str | None:
+    """The column asked for; or, if that is the default, the one that has another usual name."""
+    if (column := find_column(frame.columns, target)) or target != "y":
+        return column
+    usual = called(frame.columns, "outcome")
+    return _only([name for name in usual if name_key(name) != "target" or holds_numbers(frame[name])], "target")
+
+
+@dataclass(kw_only=True)
+class Named:
+    """The roles given so far."""
+
+    roles: dict[str, str]
+    series: list[str]
+    reserved: list[str]
+    """The experts, benchmarks and columns to ignore that the caller named."""
+
+    def columns(self, *roles: str) -> list[str]:
+        return [self.roles[role] for role in roles if role in self.roles]
+
+    def free(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The columns with no role yet. One that has separate weights may still have another."""
+        taken = (column for role, column in self.roles.items() if role != "by")
+        return frame.drop(*{*taken, *self.series, *self.reserved}, strict=False)
+
+
+def _flagged(columns: Sequence[str], asked: Asked) -> Named:
+    flags = {role: getattr(asked, role) for role in ROLES[1:]}
+    roles = {role: require_column(columns, name, role) for role, name in flags.items() if name is not None}
+    if not isinstance(asked.target, str) or find_column(columns, asked.target):
+        roles["target"] = require_column(columns, asked.target, "target")
+    series = require_columns(columns, asked.series, "series")
+    reserved = list(dict.fromkeys(found_columns(columns, [*(asked.experts or ()), *asked.ignore, *asked.benchmark])))
+    claimed = [column for role, column in roles.items() if role != "by"] + series + reserved
+    claimed += [roles["by"]] if roles.get("by") in (roles.get("target", ""), *reserved) else []
+    if len(set(claimed)) < len(claimed):
+        raise ValueError(f"column {max(claimed, key=claimed.count)!r} was given two roles")
+    if {"cutoff", "horizon"} & roles.keys() and "fold" in roles:
+        raise ValueError("a fold and a cutoff or horizon both say when the forecasts were made; name only one")
+    return Named(roles=roles, series=series, reserved=reserved)
+
+
+def _as_before(frame: pl.DataFrame, named: Named, earlier: Earlier) -> None:
+    for role, name in earlier.roles.items():
+        if role not in named.roles and (
+            column := find_column(frame.columns if role == "by" else named.free(frame).columns, name)
+        ):
+            named.roles[role] = column
+    if not named.series and found_columns(named.free(frame).columns, earlier.series):
+        named.series = require_columns(frame.columns, earlier.series, "series")
+    named.reserved += found_columns(frame.columns, earlier.benchmarks)
+
+
+def named_roles(frame: pl.DataFrame, asked: Asked, earlier: Earlier) -> Named:
+    """The roles that take no more than a look at each column."""
+    named = _flagged(frame.columns, asked)
+    _as_before(frame, named, earlier)
+    roles = named.roles
+    if asked.output_type:
+        role = {"quantile": "level", "pmf": "classes"}.get(asked.output_type, "output id")
+        roles |= {"output type": "output_type", role: "output_type_id"}
+    if "target" not in roles and (column := outcome_column(named.free(frame), asked.target)):
+        roles["target"] = column
+    free = named.free(frame)
+    if not named.series:
+        usual = sorted(called(free.columns, "series"), key=lambda name: name_key(name) != "unique_id")
+        named.series = [name for name in usual[:1] if not earlier.columns or name_key(name) == "unique_id"]
+    if "cutoff" not in roles and not {"horizon", "fold"} & roles.keys():
+        roles.update(("cutoff", name) for name in called(free.columns, "cutoff"))
+    if "time" not in roles:
+        usual = called(free.columns, "time")
+        clocks = [name for name in usual if holds_clocks(free[name]) and any(map(holds_dates, free.drop(name)))]
+        if column := _only([name for name in usual if name not in clocks], "time"):
+            roles["time"] = column
+    if "level" not in roles and (asked.quantiles is not None or asked.any_loss):
+        usual = sorted(called(free.columns, "level"), key=len, reverse=True)
+        usual = [name for name in usual if name != roles.get("by") and holds_numbers(free[name])]
+        if usual and (asked.quantiles is not None or (free[usual[0]].n_unique() > 1 and not earlier.columns)):
+            roles["level"] = usual[0]
     return named
-
-
-def column_in_role(frame: pl.DataFrame, named: Mapping[str, str], role: str) -> pl.Series | None:
-    return frame[named[role]] if role in named else None
-
-
-def time_parts_of(frame: pl.DataFrame, named: Mapping[str, str], reserved: Sequence[str]) -> dict[str, str]:
-    """An hour that has its own weights stays apart, so that a delay counts days; but a cutoff needs the whole time."""
-    if "time" not in named:
-        return {}
-    shared = ("by", "series") if "cutoff" in named else ()
-    taken = {*reserved, *(column for role, column in named.items() if role not in shared)}
-    return chronology.finer_parts(frame[named["time"]], frame.drop(*taken))
-
-
-def experts_by_level(
-    columns: Sequence[str], asked: Sequence[float] | Literal["all"], levels: pl.Series | None
-) -> dict[float, dict[str, str]]:
-    """Each level's models and their columns."""
-    found: dict[float, dict[str, str]] = {}
-    plain = {column: column for column in columns}
-    if levels is not None:
-        refuse_first(~levels.is_between(0, 1, closed="none"), levels, "the level {} is not between 0 and 1")
-        found = dict.fromkeys(levels.drop_nulls().unique().round(10), plain)
-    else:
-        for column in columns:
-            spelt = quantile_of(column)
-            if spelt and (twin := found.setdefault(spelt[1], {}).setdefault(spelt[0], column)) != column:
-                raise CellError(f"{twin!r} and {column!r} are the same quantile; leave one out with --ignore")
-        # Beside its intervals, a model's point forecast stands for its median.
-        for model in dict.fromkeys(model for models in list(found.values()) for model in models):
-            if model in plain and not quantile_of(model):
-                found.setdefault(0.5, {}).setdefault(model, model)
-    if isinstance(asked, str):
-        if asked != "all" or not found:
-            raise CellError("no column names a quantile level, so list the levels, such as 0.1,0.5,0.9")
-        asked = list(found)
-    wanted = sorted({as_number(level, "a quantile level", above=0, below=1) for level in asked})
-    if not wanted:
-        raise ValueError("quantiles must list at least one level")
-    if absent := [level for level in wanted if found and round(level, 10) not in found]:
-        present = ", ".join(f"{level:g}" for level in sorted(found))
-        raise CellError(f"the table has no forecasts of the {absent[0]:g} quantile; its levels are {present}")
-    return {level: found.get(round(level, 10), plain) for level in wanted}
 
 
 def as_in_earlier_runs(frame: pl.DataFrame, earlier: Mapping[str, bool]) -> tuple[pl.DataFrame, dict[str, bool]]:
@@ -171,18 +246,16 @@ def as_in_earlier_runs(frame: pl.DataFrame, earlier: Mapping[str, bool]) -> tupl
     return frame.rename({name: first for name, first in retyped.items() if earlier[first]}), known
 
 
-def with_outcome_column(
-    frame: pl.DataFrame, target: str, earlier: Mapping[str, bool], named: Iterable[str | None], ignore: Iterable[str]
-) -> pl.DataFrame:
+def refuse_misnamed_outcomes(free: pl.DataFrame, target: str, earlier: Mapping[str, bool]) -> None:
     """Earlier runs' experts may come with no outcomes, unless another column could be the outcomes misnamed."""
-    if not (earlier and isinstance(target, str)) or find_column(frame, [target], "target"):
-        return frame
-    placed = {name_key(name) for name in (*named, *ignore, *DEFAULT_NAMES["series"]) if isinstance(name, str)}
-    for column in frame:
-        unknown = not (column.name in earlier or name_key(column.name) in placed or interval_of(column.name))
-        if unknown and why_no_expert(column) in (None, OUTCOME):
+    for column in free:
+        placed = column.name in earlier or interval_of(column.name) or holds_dates(column)
+        if (
+            not placed
+            and holds_numbers(column)
+            and not is_called(column.name, "counter", "calendar", "horizon", "label", "level", "note", "result")
+        ):
             raise CellError(
                 f"there is no column {target!r} for --target, and {column.name!r} is no expert of earlier runs; if it "
                 f"holds the outcomes, pass --target {column.name!r}, and otherwise add an empty column {target!r}"
             )
-    return frame.with_columns(pl.lit(None, pl.Float64).alias(target))

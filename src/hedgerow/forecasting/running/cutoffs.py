@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.entries import Entries
+from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.running.schedule import clock_kind, labels_as_text
+from hedgerow.forecasting.running.schedule import clock_kind
 from hedgerow.tables.cells import CellError
 
 _MOMENT = ["series", "time"]

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.inputs.periods import earlier_by
 from hedgerow.forecasting.methods.events import interleave
 from hedgerow.support.checks import Flags, Floats, Integers, as_count
 
@@ -73,7 +74,7 @@ def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFr
     if isinstance(delay, str):
         if not kind.startswith("dates"):
             raise ValueError(f"the delay {delay} is a duration, but the times are not dates; give a number of steps")
-        start = start.dt.offset_by(f"-{delay}")
+        start = earlier_by(start, delay)
     elif delay and has_cutoffs and "known" not in given:
         raise ValueError("with a cutoff column, give the delay as a duration such as 2d; it is taken off each cutoff")
     clocks = {name: on_clock(keys[name], kind) for name in ("time", "cutoff") if name in keys.columns}
@@ -87,12 +88,6 @@ def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFr
         stated = pl.Series(name, on_clock(moments.to_physical().fill_null(0), kind))
         keys = keys.with_columns(stated.zip_with(moments.is_not_null(), keys[name]))
     return keys
-
-
-def labels_as_text(labels: pl.Series) -> pl.Series:
-    """The label 7 may be read as text on one day, as a whole number on the next, and as 7.0 beside a blank row."""
-    text = labels.cast(pl.String)
-    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
 
 
 def time_steps(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None) -> pl.DataFrame:

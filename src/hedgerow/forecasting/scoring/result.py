@@ -11,6 +11,7 @@ import numpy as np
 
 from hedgerow.learners.core.certificate import Certificate
 from hedgerow.support.checks import Floats
+from hedgerow.support.text import printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -156,6 +157,8 @@ class Combination:
     daily: DailyCounts | None = None
     history: History | None = None
     """Kept only on request. Its experts are those of `weights`."""
+    others: dict[str, Combination] = dataclasses.field(default_factory=dict)
+    """For a hub with several output types: the results for those after the first, in the same `frame`."""
 
     def summary(self) -> dict[str, Any]:
         """Everything but the frame and the history, as data that strict JSON can hold."""
@@ -169,9 +172,11 @@ class Combination:
     def __repr__(self) -> str:
         scores = (self.scores.combined, self.scores.average, self.scores.best_expert, self.scores.best_mixture)
         lines = [f"Combination of {len(self.weights.experts)} experts on {self.rows:,} rows, by {self.method}"]
+        lines += [f"  {self.roles.schedule.replace('--delay ', 'delay=')}"]
         lines += [f"  mean {self.loss} loss {score.loss:<12.6g} {score.name}" for score in scores if score]
         lines += [f"  check row {item.row}, column {item.column!r}: {item.value:g}" for item in self.suspects[:5]]
-        return "\n".join(lines)
+        lines += [f"  {line}" for line in self.roles.left_out()]
+        return "\n".join(map(printable, lines))
 
 
 def _plain(value: Any) -> Any:

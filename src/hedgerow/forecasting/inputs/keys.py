@@ -1,0 +1,389 @@
+"""What each row forecasts, when that was forecast, and how it turned out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.inputs import timing
+from hedgerow.forecasting.inputs.actuals import Actuals
+from hedgerow.forecasting.inputs.chronology import as_dates, in_repeated_hour
+from hedgerow.forecasting.inputs.columns import holds_numbers, rough_numbers
+from hedgerow.forecasting.inputs.experts import CALENDAR
+from hedgerow.forecasting.inputs.labels import (
+    NUMBER,
+    TELL_APART,
+    count_distinct,
+    first_rows,
+    joined,
+    labels_as_text,
+    may_label,
+    share_outcomes,
+    spelt_as,
+    telling_apart,
+    tidy,
+)
+from hedgerow.forecasting.inputs.lead_times import shape_of, shape_of_label
+from hedgerow.forecasting.inputs.long import places_of
+from hedgerow.forecasting.inputs.names import called, is_called
+from hedgerow.forecasting.inputs.periods import DAY, Period, period_of, some_series
+from hedgerow.forecasting.inputs.roles import Asked, Earlier, Named, Roles, found_columns
+from hedgerow.forecasting.inputs.schedules import Kind, Schedule, named_unit, scheduled, step_counts, with_horizon
+from hedgerow.support.checks import Integers
+from hedgerow.tables.cells import CellError, is_text, refuse_first, to_numbers
+
+EMPTY = "this row has forecasts or an outcome, but this cell is empty"
+
+
+def class_column(frame: pl.DataFrame, named: Named) -> str | None:
+    """Labels of which the outcome is one; or, under a usual name, labels over which the forecasts sum to 1."""
+    if "classes" in named.roles:
+        return named.roles["classes"]
+    free, target = named.free(frame), named.roles.get("target")
+    if target and not holds_numbers(frame[target]):
+        outcomes = labels_as_text(tidy(frame[target])).drop_nulls().unique()
+        for column in filter(is_text, free):
+            if outcomes.is_in(tidy(column).unique().implode()).all():
+                return column.name
+    for name in called(free.columns, "class"):
+        values = [
+            rough_numbers(c) for c in frame.drop(name, *named.columns("target")) if c.dtype.is_float() and c.count()
+        ]
+        sums = [
+            float(np.nanmean(column.to_numpy())) * frame[name].n_unique()
+            for column in values
+            if column.is_between(0, 1).all()
+        ]
+        if sums and frame[name].n_unique() > 1 and abs(np.median(sums) - 1) < 0.02:
+            return name
+    return None
+
+
+def _levels(column: pl.Series) -> pl.Series:
+    """Single precision spells 0.1 as 0.10000000149."""
+    levels = to_numbers(column)
+    refuse_first(levels.is_null(), levels, EMPTY)
+    refuse_first(~levels.is_between(0, 1, closed="none"), levels, "the level {} is not between 0 and 1")
+    return levels.round(6).zip_with((levels - levels.round(6)).abs() < 6e-8, levels.round(10))
+
+
+class Keys:
+    """Works out, step by step, `frame` (as `Entries.keys`), `outcomes` and the `schedule`. It completes `named`."""
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        named: Named,
+        asked: Asked,
+        earlier: Earlier,
+        actuals: Actuals | None,
+        keeps_state: bool,
+    ) -> None:
+        self.table, self.named, self.asked, self.earlier, self.keeps_state = table, named, asked, earlier, keeps_state
+        self.parts: Mapping[str, str] = {}
+        self.of_schedule: dict[str, str] = {}
+        """The columns that follow the calendar or the schedule, but do not set it."""
+        self.labels = {role: list(known) for role, known in earlier.labels.items()}
+        self.unforecast: tuple[pl.DataFrame, pl.DataFrame] | None = None
+        """The keys and outcomes of actuals that a state's earlier forecasts may be waiting for."""
+        self.time_name = named.roles.get("time")
+        self.frame = self._times(actuals)
+        matches = actuals.matched(table, self.frame["time"]) if actuals else None
+        self.outcomes = self._outcomes(actuals, matches)
+        self._fill_times()
+        self._name_series()
+        self._add_labels()
+        self._name_lead_time()
+        self.schedule = self._schedule()
+        self._apply_schedule()
+        if actuals and matches is not None:
+            self._use_the_rest(actuals, matches)
+
+    def _times(self, actuals: Actuals | None) -> pl.DataFrame:
+        table, named, asked = self.table, self.named, self.asked
+        if "time" in named.roles:
+            whole = "cutoff" in named.roles or (asked.delay is None and not self.earlier.columns)
+            parts = self.earlier.time_parts
+            if parts is None or len(found_columns(table.columns, parts.values())) < len(parts):
+                parts = timing.time_parts(table, named, whole)
+            parts = dict(zip(parts, found_columns(table.columns, parts.values()), strict=True))
+            time, cutoff, self.parts = timing.times_and_cutoffs(table, named, parts, asked.day_first)
+            return pl.DataFrame({"time": time} | ({} if cutoff is None else {"cutoff": cutoff}))
+        if "cutoff" in named.roles:
+            return self._times_from_origins(actuals)
+        if actuals:
+            raise CellError("the actuals are matched by time, and this table has none; name its column with --time")
+        return pl.DataFrame({"time": np.arange(table.height)})
+
+    def _times_from_origins(self, actuals: Actuals | None) -> pl.DataFrame:
+        roles = self.named.roles
+        if not (
+            name := roles.get("horizon") or next(iter(called(self.named.free(self.table).columns, "horizon")), None)
+        ):
+            raise CellError("cutoffs need a time column too; name it with --time", column=roles["cutoff"])
+        roles["horizon"], self.time_name = name, f"{roles['cutoff']} + {name}"
+        (origins,), horizon = as_dates([self.table[roles["cutoff"]]], self.asked.day_first), self.table[name]
+        unit = self.earlier.schedule and Schedule.from_record(self.earlier.schedule).period
+        unit = named_unit(horizon) or unit or (actuals and period_of(actuals.times)) or period_of(origins)
+        if not unit:
+            raise CellError(
+                "the table does not show how long a step is; add a column of the times forecast", column=name
+            )
+        return pl.DataFrame({"time": unit.before(origins, -step_counts(horizon)), "cutoff": origins})
+
+    def _outcomes(self, actuals: Actuals | None, matches: pl.Series | None) -> pl.DataFrame:
+        target = self.named.roles.setdefault("target", self.asked.target)
+        if actuals and matches is not None:
+            return actuals.outcomes.select(pl.all().gather(matches))
+        if target not in self.table.columns:
+            return pl.DataFrame(schema={"outcome": pl.Float64}).clear(self.table.height)
+        column = self.table[target]
+        is_class = "classes" in self.named.roles and not holds_numbers(column)
+        return (tidy(column) if is_class else to_numbers(column)).to_frame("outcome")
+
+    def _fill_times(self) -> None:
+        if self.asked.output_type and "cutoff" in self.frame.columns:  # a hub's target for a whole season has no date
+            self.frame = self.frame.with_columns(pl.col("time").fill_null(pl.col("cutoff")))
+        refuse_first(self.frame["time"].is_null(), self.frame["time"].alias(self.time_name or ""), EMPTY)
+
+    def _columns(self, *roles: str) -> list[pl.Series]:
+        return [self.table[name] for name in self.named.columns(*roles)]
+
+    def _free(self) -> pl.DataFrame:
+        """The columns with no role, less those that earlier runs knew as models."""
+        models = (name for name, was_expert in self.earlier.columns.items() if was_expert)
+        return self.named.free(self.table).drop(*{*self.parts.values(), *models}, strict=False)
+
+    def _name_series(self) -> None:
+        """The labels that tell apart rows of one time are the series, unless the rows share their outcome."""
+        named, free = self.named, self._free()
+        if self.earlier.columns:
+            return
+        if self.keeps_state and not named.series:  # tomorrow's table may be another store's
+            named.series = [
+                name
+                for name in called(free.columns, "place")
+                if may_label(free[name]) and not free[name].has_nulls() and name != named.roles.get("by")
+            ]
+        candidates = [column for column in self._free() if not column.dtype.is_float() or may_label(column)]
+        if self.time_name is None or not candidates or not self.table.height:
+            return
+        fixed = [*(self.table[name] for name in named.series), *self._columns("level", "classes")]
+        stated = self._columns("horizon", "fold")
+        apart = telling_apart([*self.frame, *fixed, *stated], candidates)
+        for name in apart:
+            others = [*fixed, *stated, *(self.table[other] for other in apart if other != name)]
+            shape = shape_of_label(self.table[name], self.frame, others, self.outcomes["outcome"])
+            if shape and "cutoff" not in self.frame.columns and not stated:
+                self._set_lead_time(shape, name)
+            elif name != named.roles.get("by") and not self.asked.series:
+                self._refuse_unnamed_models(name, others)
+                named.series.append(name)
+
+    def _refuse_unnamed_models(self, name: str, others: list[pl.Series]) -> None:
+        numbers = [column.name for column in self._free() if column.name != name and holds_numbers(column)]
+        alone = len(numbers) == 1 and not self.named.reserved and not is_called(name, "label")
+        if alone and share_outcomes([*self.frame, *others], self.outcomes["outcome"]):
+            problem = (
+                "its rows share their outcomes, so it could name models or series; name it with --model or --series"
+            )
+            raise CellError(problem, column=name)
+
+    def _set_lead_time(self, role: str, name: str) -> None:
+        if other := self.named.roles.get(role):
+            raise CellError(f"both {other!r} and {name!r} could be the {role} column; choose with --{role}")
+        self.named.roles[role] = name
+
+    def _labels(self, role: str, column: pl.Series) -> pl.Series:
+        labels = tidy(column)
+        refuse_first(labels.is_null(), labels, EMPTY)
+        if self.keeps_state:
+            known = self.labels.get(role, [])
+            labels = spelt_as(labels, set(known), "earlier runs")
+            seen = labels_as_text(labels.unique())
+            self.labels[role] = sorted({*known, *seen.filter(seen.str.contains(NUMBER))})
+        return labels
+
+    def _add_labels(self) -> None:
+        roles, columns = self.named.roles, {}
+        if self.named.series:
+            columns["series"] = joined(
+                [self._labels(f"series {at}", self.table[name]) for at, name in enumerate(self.named.series)]
+            )
+        if "classes" in roles and roles.get("by", roles["classes"]) != roles["classes"]:
+            raise CellError(
+                "each class has its own weights already; name this column with --series", column=roles["by"]
+            )
+        if by := roles.get("classes") or roles.get("by"):
+            same = next((role for role in ("time", "cutoff") if roles.get(role) == by), None)
+            columns["by"] = self.frame[same] if same else self._labels("by", self.table[by])
+        if "level" in roles:
+            columns["level"] = _levels(self.table[roles["level"]])
+        self.frame = self.frame.with_columns(**columns)
+        if "classes" in roles:
+            self._mark_classes()
+
+    def _mark_classes(self) -> None:
+        """An outcome that names a class becomes 1 on that class's row, and 0 on the others."""
+        outcomes = self.outcomes["outcome"]
+        if is_text(outcomes) or share_outcomes(self.frame.drop("by").get_columns(), outcomes):
+            classes = labels_as_text(self.frame["by"])
+            named = labels_as_text(outcomes).alias(self.named.roles["target"])
+            refuse_first(~named.is_in(classes.unique().implode()), named, "the outcome {} is none of the classes")
+            marked = (
+                (labels_as_text(column) == classes).cast(pl.Float64).alias(column.name)
+                for column in self.outcomes
+                if column.name != "arrives"
+            )
+            self.outcomes = self.outcomes.with_columns(marked)
+
+    def _name_lead_time(self) -> None:
+        """Look among the other columns for a horizon or a fold, and for those that only follow the calendar."""
+        roles, free = self.named.roles, self._free()
+        free = free.with_columns(self.table[name] for name in called(self.named.series, "horizon", "fold"))
+        names = [c.name for c in free if not c.dtype.is_float() or may_label(c)]
+        if not names or not self.table.height:
+            return
+        sample = some_series(self.frame["series"]) if "series" in self.frame.columns else pl.lit(True)
+        keys, is_open = (
+            self.frame.filter(sample),
+            not ({"cutoff", "horizon", "fold"} & roles.keys() or self.earlier.columns),
+        )
+        shapes = {column.name: shape_of(column, keys) for column in free.select(names).filter(sample)}
+        self.of_schedule = {name: CALENDAR for name, shape in shapes.items() if shape and name != roles.get("by")}
+        for role in ("horizon", "fold") if is_open else ():
+            found = [name for name, shape in shapes.items() if shape == role]
+            for name in called(found, role)[:1] or found:
+                self._set_lead_time(role, name)
+                self.of_schedule.pop(name, None)
+            if found:
+                return
+
+    def _kind(self, period: Period | None) -> Kind:
+        roles, frame = self.named.roles, self.frame
+        if "cutoff" in roles:
+            early = (frame["time"] <= frame["cutoff"]).fill_null(False)
+            if not is_called(roles["cutoff"], "round") and not self.asked.output_type and not early.any():
+                return "cutoff"
+            if is_called(roles["cutoff"], "cutoff") or (
+                early.all() and self.asked.cutoff and not self.asked.output_type
+            ):
+                problem = f"the time {{}} is not after the row's cutoff, in {roles['cutoff']!r}"
+                refuse_first(early, self.table.get_column(self.time_name or "", default=frame["time"]), problem)
+            return "round"
+        if "horizon" in roles or "fold" in roles:
+            return "horizon" if "horizon" in roles else "fold"
+        within_days = period and frame["time"].dtype.is_temporal() and not period.months and period.size < DAY
+        return "day-ahead" if within_days and self.asked.delay is None else "steps"
+
+    def _schedule(self) -> Schedule:
+        period = period_of(self.frame["time"], self.frame.get_column("series", default=None))
+        kind, due = self._kind(period), self.asked.due
+        if self.earlier.schedule is None:
+            schedule = Schedule(kind=kind, period=period, due=due)
+            if kind == "horizon":
+                return with_horizon(schedule, self.table[self.named.roles["horizon"]], self.frame["time"])
+            return schedule
+        began = Schedule.from_record(self.earlier.schedule)
+        if began.kind == "day-ahead" and self.asked.delay is not None:
+            raise ValueError("the state began with day-ahead forecasts; leave out the delay, or start a new state")
+        if kind == "round" or (kind not in ("steps", "day-ahead") and began.kind in ("steps", "day-ahead")):
+            began = dataclasses.replace(began, kind=kind)  # the state refuses cutoffs that it did not begin with
+        return dataclasses.replace(began, period=began.period or period)
+
+    def _apply_schedule(self) -> None:
+        kind, frame = self.schedule.kind, self.frame
+        lead = next(iter(self._columns(kind)), None) if kind in ("horizon", "fold") else None
+        if kind == "horizon" and lead is not None and self.time_name is None and lead.n_unique() > 1:
+            raise CellError(
+                "steps ahead need times to count from; name them with --time, or use --ignore", column=lead.name
+            )
+        if "arrives" in self.outcomes.columns:
+            frame = frame.with_columns(self.outcomes["arrives"].cast(frame.schema["time"]))
+            self.outcomes = self.outcomes.drop("arrives")
+        if "horizon" in self.named.roles and self.time_name:
+            self._refuse_origins_as_times()
+        observed = self.outcomes["outcome"].is_not_null()
+        self.frame = scheduled(frame, self.schedule, lead, self.asked.delay, observed, self.time_name or "")
+
+    def _refuse_origins_as_times(self) -> None:
+        """One time has one outcome. If they agree only once the horizon is added, the times are the origins."""
+        roles, outcomes, period = self.named.roles, self.outcomes["outcome"], self.schedule.period
+        labels = self.frame.drop("time", "cutoff", strict=False).get_columns()
+        if share_outcomes([self.frame["time"], *labels], outcomes) is not False:
+            return
+        if "time" not in roles:
+            raise CellError(
+                "the outcomes show that it counts other steps than the table's; add a column of the times forecast",
+                column=roles["horizon"],
+            )
+        horizon = self.table[roles["horizon"]]
+        if period and horizon.dtype != pl.Duration:
+            shifted = period.before(self.frame["time"], -step_counts(horizon))
+            if share_outcomes([shifted, *labels], outcomes):
+                problem = (
+                    f"the outcomes show that it says when the forecasts were made; pass --cutoff {roles['time']!r}"
+                )
+                raise CellError(problem, column=roles["time"])
+
+    def _use_the_rest(self, actuals: Actuals, matches: pl.Series) -> None:
+        """With a state, the actuals that match no row here may settle the forecasts of earlier runs."""
+        absent = [name for name in self.named.series if name not in actuals.labels.columns]
+        if varied := [name for name in absent if self.table[name].n_unique() > 1 and not self.asked.output_type]:
+            raise CellError(f"it names the series, but {actuals.name} has no such column", column=varied[0])
+        by = self.named.roles.get("classes") or self.named.roles.get("by")
+        if not self.earlier.columns or (by and by not in actuals.labels.columns) or not self.table.height:
+            return
+        is_rest = ~pl.int_range(len(actuals.times), eager=True).is_in(matches.cast(pl.Int64).implode())
+        times = actuals.times.cast(self.frame.schema["time"])
+        is_rest &= times <= self.frame["time"].max()
+        labels = actuals.labels.with_columns(
+            pl.repeat(self.table[name][0], len(times), eager=True).alias(name) for name in absent
+        )
+        keys = {"time": times} | {name: actuals.outcomes[name] for name in {"arrives"} & set(actuals.outcomes.columns)}
+        if self.named.series:
+            keys["series"] = joined(
+                [
+                    labels_as_text(self._labels(f"series {at}", labels[name]))
+                    for at, name in enumerate(self.named.series)
+                ]
+            )
+        if by:
+            keys["by"] = self._labels("by", labels[by])
+        if "level" in self.frame.columns:
+            keys["level"] = pl.repeat(self.frame["level"][0], len(times), eager=True)
+        self.frame = self.frame.with_columns(
+            labels_as_text(self.frame[name]) for name in {"series", "by"} & keys.keys()
+        )
+        rest = pl.DataFrame(keys).with_columns(row=0).filter(is_rest)
+        self.unforecast = rest, actuals.outcomes.drop("arrives", strict=False).filter(is_rest)
+
+
+def without_copies(
+    keys: Keys, forecasts: pl.DataFrame, roles: Roles, ignored: pl.DataFrame
+) -> tuple[Integers | None, Integers, int]:
+    """The rows to keep, or `None` for all; each row's place among them; and how many were copies.
+
+    Where the table has cutoffs, a copy counts once and a conflict is refused. Rows of other levels are left out.
+    """
+    frame, places, copies = keys.frame, np.arange(keys.frame.height), 0
+    kept = None
+    identity = [*frame.drop("known", "arrives", strict=False), *ignored.select(~pl.selectors.float())]
+    if "cutoff" in frame.columns and count_distinct(identity) < frame.height:
+        first = first_rows(identity)
+        values = [*keys.outcomes, *forecasts]
+        differs = pl.select(pl.any_horizontal(column.gather(first).ne_missing(column) for column in values)).to_series()
+        apart = differs & (frame["cutoff"].is_null() | in_repeated_hour(frame["time"]))
+        shared = " and ".join(name for name in ("series", "time", "cutoff", "level") if name in frame.columns)
+        problem = f"an earlier row has the same {shared}, but other values; {TELL_APART}"
+        refuse_first(differs & ~apart, frame["time"].alias(roles.time or ""), problem)
+        kept, places = places_of(pl.Series(places, dtype=first.dtype).zip_with(apart, first))
+        copies = frame.height - len(kept)
+    if roles.level and len(roles.quantile_experts) < frame["level"].n_unique():
+        kept = np.arange(frame.height) if kept is None else kept
+        wanted = frame["level"].gather(kept).is_in([round(level, 10) for level in roles.quantile_experts]).to_numpy()
+        kept, places = kept[wanted], np.where(wanted, wanted.cumsum() - 1, -1)[places]
+    return kept, places, copies
