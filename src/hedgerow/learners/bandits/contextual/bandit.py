@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Literal
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.compiled.jit import bind, read_only
-from hedgerow.compiled.pointers import python_address_of, raise_failure
+from hedgerow.compiled.pointers import python_address_of, python_callback_address, raise_failure
 from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase, refuse_unit_loss
 from hedgerow.learners.bandits.contextual import kernels
 from hedgerow.learners.bandits.contextual import model as models
@@ -60,20 +59,21 @@ class ContextualBandit(BanditBase):
     >>> bandit.update(decision.id, reward=1.0)
     """
 
-    __slots__ = ("_choose", "_features", "_learn", "_positions", "_queue", "_serials", "_widest", "_width")
+    __slots__ = ("_choose", "_features", "_learn", "_positions", "_queue", "_serials", "_state", "_widest", "_width")
     _saved: ClassVar[Fields] = {
         "features": "_features",
         "potential": "_potential",
         "serials": "_serials",
         "era": "_era",
-        "book": Record("_book", kernels.BOOK),
+        "book": Record("_book", kernels.BOOK, skip=("next_uniform", "generator")),
         "watches": Records("_watches", WATCH),
         "model": Packed("_model", models.pack_model, models.unpack_model),
         "queue": Packed("_queue", pack, lambda saved: collections.OrderedDict(unpack(saved))),
         "queued": "_queued",
     }
     _transient = (
-        "_policy", "_scratch", "_solvers", "_positions", "_width", "_widest", "_choose", "_learn",
+        "_policy", "_scratch", "_solvers", "_positions", "_width", "_widest",
+        "_state", "_pinned", "_choose", "_learn",
     )  # fmt: skip
 
     def __init__(
@@ -106,19 +106,19 @@ class ContextualBandit(BanditBase):
         self._bind()
 
     def _bind(self) -> None:
-        arms, model = len(self._arms), self._model
+        arms = len(self._arms)
+        model = self._model = models.aligned(self._model)
+        interface, book = self._generator.bit_generator.ctypes, self._book[0]
+        book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
         self._positions = {serial: position for position, serial in enumerate(self._serials)}
         self._width, self._widest = self._features.width, models.most_columns(arms)
         self._scratch = models.new_scratch(model)
-        self._policy = kernels.Policy(
-            self._book, self._watches, solvers=np.zeros((arms + 1, 2), np.int64), allowed=np.zeros(arms, np.int64),
-            room=np.zeros((3, max(arms, 2))),
-        )  # fmt: skip
+        self._policy = kernels.new_policy(self._book, self._watches)
         self._solvers: dict[int, Solver] = {}
         self._prepare_solver(arms)
-        state, floats = (self._policy, model, self._scratch), np.zeros(2)
-        self._choose = functools.partial(bind(kernels.choose, *state, floats, EVERY_ARM, 0.0, floats), *state)
-        self._learn = functools.partial(bind(kernels.learn, *state, 0, 0, floats, 0.0), *state)
+        (self._state, self._pinned), floats = kernels.STATE.pin((self._policy, model, self._scratch)), np.zeros(2)
+        self._choose = bind(kernels.choose_pinned, self._state, floats, EVERY_ARM, floats)
+        self._learn = bind(kernels.learn_pinned, self._state, 0, 0, floats, 0.0)
 
     def _prepare_solver(self, count: int) -> None:
         if count not in self._solvers:
@@ -232,7 +232,7 @@ class ContextualBandit(BanditBase):
         if flags is not EVERY_ARM:
             self._prepare_solver(flags.tobytes().count(1))
         notes = np.empty(NOTED_POINT + 1 + self._width)
-        arm, probability, play = self._choose(row, flags, self._generator.random(), notes)
+        arm, probability, play = self._choose(self._state, row, flags, notes)
         if arm < 0:
             self._fail()
         place = _PROMPT
@@ -250,11 +250,11 @@ class ContextualBandit(BanditBase):
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
         serial, probability, place, play, notes = ticket
-        if place in self._queue:
+        if place != _PROMPT and place in self._queue:
             self._queue[place] = (serial, probability, float(unit_loss), play, notes)
             self._learn_in_order()
         else:
-            self._learn(self._positions.get(serial, -1), play, notes, unit_loss)
+            self._learn(self._state, self._positions.get(serial, -1), play, notes, unit_loss)
 
     def drop(self, ticket: Ticket) -> None:
         """Give up on a ticket's feedback."""
@@ -264,7 +264,7 @@ class ContextualBandit(BanditBase):
     def _learn_in_order(self) -> None:
         while self._queue and next(iter(self._queue.values()))[2] != _UNHEARD:
             serial, _, unit_loss, play, notes = self._queue.popitem(last=False)[1]
-            self._learn(self._positions.get(serial, -1), play, notes, unit_loss)
+            self._learn(self._state, self._positions.get(serial, -1), play, notes, unit_loss)
 
     def _most_pending(self) -> int:
         return min(MOST_PENDING, max(1000, 100 * MOST_PENDING // self._width))
@@ -288,8 +288,8 @@ class ContextualBandit(BanditBase):
                 for count in np.unique(flags.sum(axis=1)).tolist():
                     self._prepare_solver(count or len(self._arms))
                 state = (self._policy, self._model, self._scratch)
-                uniforms, notes = self._generator.random(len(rows)), np.empty(NOTED_POINT + 1 + self._width)
-                if not kernels.play_rounds(*state, rows, uniforms, notes, flags, *rest):
+                notes = np.empty(NOTED_POINT + 1 + self._width)
+                if not kernels.play_rounds(*state, rows, notes, flags, *rest):
                     self._fail()
 
             return self._run(play, table, flags, max(2048, 64 * self._width, self._potential.effort))

@@ -43,7 +43,9 @@ class Features(Storable):
     A row may stop short, and then the rest is 0.
     """
 
+    __slots__ = ("_indicators", "_roster", "_shape", "width")
     _saved: ClassVar[Fields] = {"roster": "_roster", "indicators": "_indicators", "width": "width"}
+    _transient = ("_shape",)
 
     def __init__(self, features: Members) -> None:
         self._roster = Roster(features, "feature")
@@ -51,6 +53,10 @@ class Features(Storable):
         self.width = len(self._roster)
         # For each feature, the column of a category, of a gap (None), or of a hash of later categories.
         self._indicators: list[dict[str | int | None, int]] = [{} for _ in self._roster.names]
+        self._restore()
+
+    def _restore(self) -> None:
+        self._shape = (len(self._roster),)
 
     @property
     def names(self) -> list[Any]:
@@ -67,8 +73,8 @@ class Features(Storable):
 
     def row(self, context: Any, widest: int) -> Floats:
         """Check and encode a context. A new category gets a column while there are fewer than `widest`."""
-        if type(context) is np.ndarray and context.dtype is _FLOAT and context.shape == (len(self._indicators),):
-            row = np.ascontiguousarray(context)
+        if type(context) is np.ndarray and context.dtype is _FLOAT and context.shape == self._shape:
+            row = context if context.strides == (8,) else context.copy()
             if _is_complete.call(row):
                 return row
         given = self._in_order(context)

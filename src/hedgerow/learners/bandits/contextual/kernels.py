@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.pinned import Pinned
 from hedgerow.compiled.pointers import address_of
 from hedgerow.compiled.vector_math import greater, least_of, lesser
 from hedgerow.learners.bandits.contextual import regression
-from hedgerow.learners.bandits.contextual.changes import count_play, has_changed
+from hedgerow.learners.bandits.contextual.changes import WATCH, count_play, has_changed
+from hedgerow.learners.bandits.contextual.model import blank_model, new_scratch
 from hedgerow.learners.bandits.contextual.regression import PREDICTED, Model, Scratch, unit
+from hedgerow.learners.bandits.estimators import uniform
 from hedgerow.learners.bandits.sampling import scan
 from hedgerow.potentials.contract import LEVEL, call_solver
 from hedgerow.support.checks import Flags, Floats, Integers
@@ -28,7 +31,7 @@ _FLOATS = (
     "unfaded",  # the discount that has been saved up
     "least_scale", "penalty", "regret", "loss", "squared_error",  # for the certificate, and never discounted
 )  # fmt: skip
-_COUNTS = ("issued", "heard", "restarts")
+_COUNTS = ("issued", "heard", "restarts", "next_uniform", "generator")
 BOOK = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
 
 
@@ -46,6 +49,19 @@ class Policy(NamedTuple):
 
 CHANCES, OPTIMISTIC, MEMO = range(3)
 """The rows of `Policy.room`. The first two are in the order of `allowed`."""
+
+
+def new_policy(book: Any, watches: Any) -> Policy:
+    """With no solver yet."""
+    arms = len(watches)
+    solvers, allowed = np.zeros((arms + 1, 2), np.int64), np.zeros(arms, np.int64)
+    return Policy(book, watches, solvers, allowed, np.zeros((3, max(arms, 2))))
+
+
+_EXAMPLE = blank_model(2, 2)
+STATE = Pinned((new_policy(np.zeros(1, BOOK), np.zeros(2, WATCH)), _EXAMPLE, new_scratch(_EXAMPLE)))
+"""A policy, its model and their scratch."""
+_state_at = STATE.read
 
 
 @inline
@@ -88,14 +104,14 @@ def weigh(policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Fl
 
 @lean_kernel
 def choose(
-    policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Flags, uniform: float, notes: Floats
+    policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Flags, notes: Floats
 ) -> tuple[int, float, int]:
     """The arm, or −1 if the potential failed; its probability; and its number among that arm's plays."""
     count = weigh(policy, model, scratch, row, flags)
     if count == 0:
         return -1, 0.0, 0
     book, chances, scale = policy.book[0], policy.room[CHANCES, :count], scale_of(policy, model, count)
-    drawn = scan(chances, uniform)[0]
+    drawn = scan(chances, uniform(book))[0]
     arm, best, expected = policy.allowed[drawn], 1.0, 0.0
     for k in range(count):
         best = lesser(best, unit(scratch.forecasts[k].loss))
@@ -128,14 +144,28 @@ def learn(policy: Policy, model: Model, scratch: Scratch, arm: int, play: int, n
 
 
 @lean_kernel
+def choose_pinned(state: int, row: Floats, flags: Flags, notes: Floats) -> tuple[int, float, int]:
+    """`choose`, given the address of a `STATE`."""
+    policy, model, scratch = _state_at(state)
+    return choose(policy, model, scratch, row, flags, notes)
+
+
+@lean_kernel
+def learn_pinned(state: int, arm: int, play: int, notes: Floats, loss: float) -> None:
+    """`learn`, given the address of a `STATE`."""
+    policy, model, scratch = _state_at(state)
+    learn(policy, model, scratch, arm, play, notes, loss)
+
+
+@lean_kernel
 def play_rounds(
-    policy: Policy, model: Model, scratch: Scratch, rows: Floats, uniforms: Floats, notes: Floats, flags: Flags,
+    policy: Policy, model: Model, scratch: Scratch, rows: Floats, notes: Floats, flags: Flags,
     losses: Floats, low: float, width: float, choices: Integers, chances: Floats, suffered: Floats,
 ) -> bool:  # fmt: skip
     """`flags` has a row for each round, or one for all. False if the potential failed."""
     for t in range(len(rows)):
         allowed = flags[t if len(flags) > 1 else 0]
-        arm, chances[t], play = choose(policy, model, scratch, rows[t], allowed, uniforms[t], notes)
+        arm, chances[t], play = choose(policy, model, scratch, rows[t], allowed, notes)
         if arm < 0:
             return False
         choices[t], suffered[t] = arm, losses[t, arm]

@@ -37,11 +37,16 @@ def check_size(arms: int, columns: int) -> None:
         raise ValueError(f"a model of {arms:,} arms and {columns:,} columns would pass the limit of 2 GiB")
 
 
+def blank_model(arms: int, columns: int) -> Model:
+    """Zeros in a model's shape."""
+    types: dict[str, Any] = {"totals": regression.TOTALS, "arms": regression.ARM, "cells": np.float32}
+    return Model(**{name: np.zeros(shape, types.get(name)) for name, shape in _shapes(arms, columns).items()})
+
+
 def new_model(arms: int, columns: int) -> Model:
     """A model that has learnt nothing."""
     check_size(arms, columns)
-    types: dict[str, Any] = {"totals": regression.TOTALS, "arms": regression.ARM, "cells": np.float32}
-    model = Model(**{name: np.zeros(shape, types.get(name)) for name, shape in _shapes(arms, columns).items()})
+    model = blank_model(arms, columns)
     model.totals["blend"] = regression.FIRST_BLEND
     model.totals["blend_covariance"] = regression.BLEND_VARIANCE * np.eye(INPUTS)
     for arm in range(arms):
@@ -49,11 +54,27 @@ def new_model(arms: int, columns: int) -> Model:
     return model
 
 
+def _aligned(array: Any) -> Any:
+    """The array, or a copy that starts on a line of the cache."""
+    if array.ctypes.data % 64 == 0:
+        return array
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
+def aligned(model: Model) -> Model:
+    """The same model, laid out for the widest vector instructions."""
+    return model._replace(cells=_aligned(model.cells))
+
+
 def new_scratch(model: Model) -> Scratch:
     """Room for the kernels to work on this model."""
     return Scratch(
         point=np.zeros(model.weights.shape[1]), products=np.zeros(max(model.covariances.shape[1], INPUTS)),
-        distances=np.zeros(CELLS, np.float32), forecasts=np.zeros(len(model.arms), regression.FORECAST),
+        distances=_aligned(np.zeros(CELLS, np.float32)),
+        forecasts=np.zeros(len(model.arms), regression.FORECAST),
     )  # fmt: skip
 
 

@@ -237,10 +237,11 @@ def _remember(model: Model, arm: int, point: Floats, loss: float, distances: NDA
         model.arms[arm].cells += 1
     else:
         _measure(model, arm, point, distances)
-        cell, least = 0, distances[0]
+        # Positive floats are in the order of their bits, and a minimum of whole numbers can be vectorised.
+        nearest = np.iinfo(np.int64).max
         for other in range(CELLS):
-            if distances[other] < least:
-                cell, least = other, distances[other]
+            nearest = min(nearest, np.int64(np.float32(distances[other]).view(np.int32)) * CELLS + other)
+        cell = nearest % CELLS
     cells[CELL_COUNT, cell] += 1
     rate = 1 / cells[CELL_COUNT, cell]
     cells[CELL_LOSS, cell] += rate * (loss - cells[CELL_LOSS, cell])
