@@ -59,8 +59,9 @@ class SlowTwin:
     def ridge(self, arm, heard):
         own = [it for it in heard if it["arm"] == arm]
         points, losses = np.array([it["point"] for it in own]).reshape(-1, 5), np.array([it["loss"] for it in own])
-        covariance = np.linalg.inv(np.diag([1.0, 3, 3, 3, 3]) + points.T @ points)
-        return points, losses, covariance, covariance @ points.T @ (losses - 0.5)
+        weighted = points.T * np.sqrt(1 + np.arange(1, len(own) + 1) / 100)
+        covariance = np.linalg.inv(np.diag([1.0, 3, 3, 3, 3]) + weighted @ points)
+        return points, losses, covariance, covariance @ weighted @ (losses - 0.5)
 
     def relevance(self):
         heard = self.heard[: (len(self.heard) - 1) // 16 * 16 + 1]
@@ -93,7 +94,7 @@ class SlowTwin:
                 sum((distances[other] ** -6).sum() for other in others) / near * (1 - linear),
             ])  # fmt: skip
             doubt = (1 + 2 * np.log((count + 1) / (len(losses) + 1))) / (len(losses) + 1)
-            doubt += np.clip(blend[0], 0.05, 1) * point @ covariance @ point
+            doubt += np.clip(blend[0], 0.05, 1) * point @ covariance @ point * np.sqrt(1 + len(losses) / 100)
             predicted = mean + blend @ inputs
             yield {
                 "arm": arm, "point": point, "inputs": inputs, "mean": mean, "predicted": predicted,
@@ -125,7 +126,7 @@ def test_a_discount_gives_weighted_ridge_regression():
         points.append(twin.point(context))
         twin.rows.append(context)
     bandit.run(contexts, losses)
-    weighted = np.transpose(points) * 0.75 ** np.arange(50)[::-1]
+    weighted = np.transpose(points) * 0.75 ** np.arange(50)[::-1] * np.sqrt(1 + np.cumsum(0.75 ** np.arange(50)) / 100)
     expected = np.linalg.solve(np.diag([1.0, 3, 3, 3, 3]) + weighted @ points, weighted @ (losses[:, 0] - 0.5))
     assert bandit._model.weights[0] == pytest.approx(expected)
 

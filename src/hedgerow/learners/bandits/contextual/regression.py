@@ -91,13 +91,23 @@ def noise(model: Model) -> float:
 
 
 @inline
+def _emphasis(plays: float) -> float:
+    """The weight of an arm's latest play in its ridge regression.
+
+    As it grows the ridge gives way, which frees features that differ little from one another, and the first plays
+    fade, which were standardised badly.
+    """
+    return math.sqrt(1 + plays / 100)
+
+
+@inline
 def _standardise(columns: Floats, row: Floats, point: Floats) -> None:
     """A gap counts as the mean, and so does any value of a column that has not varied yet."""
     point[0] = 1.0
     for j in range(columns.shape[1]):
         deviation = (row[j] if j < len(row) else 0.0) - columns[MEAN, j]
-        score = deviation * math.sqrt(columns[COUNT, j] / columns[SQUARES, j])
-        is_known = (columns[SQUARES, j] > 0) & (score == score)
+        score = deviation * math.sqrt(columns[COUNT, j] / greater(columns[SQUARES, j], 1e-280))
+        is_known = (columns[SQUARES, j] > 0) & (deviation == deviation)
         point[1 + j] = lesser(greater(score, -_CUTOFF), _CUTOFF) if is_known else 0.0
 
 
@@ -176,7 +186,8 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
         arm, forecast = arms[k], scratch.forecasts[k]
         forecast.mean = (model.arms[arm].loss + _MEAN_PRIOR * overall) / (model.arms[arm].plays + _MEAN_PRIOR)
         forecast.linear = unit(0.5 + _dot(model.weights[arm], point))
-        forecast.leverage = greater(_dot(model.covariances[arm], scratch.products), 0.0)
+        variance = greater(_dot(model.covariances[arm], scratch.products), 0.0)
+        forecast.leverage = variance * _emphasis(model.arms[arm].plays)
         _measure(model, arm, point, scratch.distances)
         _weigh_cells(model.cells[arm], scratch.distances, forecast)
         near, near_loss, around = near + forecast.near, near_loss + forecast.near_loss, around + forecast.around
@@ -221,11 +232,12 @@ def _apply_gain(weights: Floats, covariances: Floats, gain: Floats, rate: float,
 
 
 @inline
-def _learn_linear(weights: Floats, covariances: Floats, point: Floats, loss: float, gain: Floats) -> None:
+def _learn_linear(model: Model, arm: int, point: Floats, loss: float, gain: Floats) -> None:
+    weights, covariances = model.weights[arm], model.covariances[arm]
     for i in range(len(point)):
         start, stop, at = _block(i, len(point))
         gain[i] = _dot(point[start:stop], covariances[at:])
-    rate = 1 / (1 + greater(_dot(point, gain), 0.0))
+    rate = 1 / (1 / _emphasis(model.arms[arm].plays) + greater(_dot(point, gain), 0.0))
     _apply_gain(weights, covariances, gain, rate, loss - 0.5 - _dot(weights, point), range(len(point)))
 
 
@@ -240,7 +252,7 @@ def _remember(model: Model, arm: int, point: Floats, loss: float, distances: NDA
         # Positive floats are in the order of their bits, and a minimum of whole numbers can be vectorised.
         nearest = np.iinfo(np.int64).max
         for other in range(CELLS):
-            nearest = min(nearest, np.int64(np.float32(distances[other]).view(np.int32)) * CELLS + other)
+            nearest = min(nearest, int(np.float32(distances[other]).view(np.int32)) * CELLS + other)
         cell = nearest % CELLS
     cells[CELL_COUNT, cell] += 1
     rate = 1 / cells[CELL_COUNT, cell]
@@ -290,7 +302,7 @@ def learn(model: Model, scratch: Scratch, arm: int, notes: Floats, loss: float) 
     model.arms[arm].plays += 1
     model.arms[arm].loss += loss
     _learn_blend(totals, notes[NOTED_INPUTS:NOTED_POINT], loss - notes[BASE], noise(model) ** 2, gain)
-    _learn_linear(model.weights[arm], model.covariances[arm], point, loss, gain)
+    _learn_linear(model, arm, point, loss, gain)
     _remember(model, arm, point, loss, scratch.distances)
     if totals.updates % max(16, len(model.arms)) == 0:
         _weigh_columns(model)
