@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,16 @@ import polars as pl
 from hedgerow.tables.cells import CellError, is_text, to_numbers
 
 CONTEXT = "context"
+_NESTED = frozenset({dict, list})
 
 
 def parse_literal(text: str) -> Any:
     """JSON, or a list or a dict as pandas writes one to CSV. `None` if it is neither."""
     for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        try:
             return parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
     return None
 
 
@@ -64,11 +66,17 @@ def each_context(columns: pl.DataFrame) -> list[Any]:
     return [parse_literal(cell) if isinstance(cell, str) else cell for cell in cells.to_list()]
 
 
-def flattened(context: Any, prefix: str = "", depth: int = 4) -> Iterator[tuple[str, Any]]:
-    """The names and values of the features in a context of any shape."""
-    if isinstance(context, Mapping | list):
-        for name, value in context.items() if isinstance(context, Mapping) else enumerate(context):
-            if isinstance(value, Mapping | list):
-                yield from flattened(value, f"{prefix}{name}.", depth - 1) if depth else ()
-            else:
-                yield f"{prefix}{name}", value
+def flattened(context: Any, depth: int = 4) -> dict[str, Any]:
+    """The features in a context of any shape, by names such as "user.age" and "0"."""
+    if not isinstance(context, dict | list):
+        return {}
+    named = {str(name): value for name, value in (context.items() if isinstance(context, dict) else enumerate(context))}
+    if _NESTED.isdisjoint(map(type, named.values())):
+        return named
+    features = {}
+    for name, value in named.items():
+        if type(value) not in _NESTED:
+            features[name] = value
+        elif depth:
+            features |= {f"{name}.{inner}": cell for inner, cell in flattened(value, depth - 1).items()}
+    return features

@@ -42,7 +42,7 @@ def feature_names(log: Log) -> list[str]:
     for rows in log:
         if rows.contexts is not None and wanted > 0:
             for context in each_context(rows.contexts.head(wanted)):
-                names.update((name, None) for name, _ in flattened(context))
+                names |= dict.fromkeys(flattened(context))
             wanted -= len(rows.arms)
     return list(names)
 
@@ -51,7 +51,7 @@ def _usable(value: Any) -> Any:
     """Any model leaves the estimate unbiased, so a value that is no feature can be a gap."""
     if isinstance(value, str):
         return value[:LONGEST_TEXT]
-    return value if isinstance(value, int | float) and abs(value) <= LARGEST else None
+    return value if isinstance(value, (float, int)) and abs(value) <= LARGEST else None
 
 
 class OutcomeModel:
@@ -86,5 +86,5 @@ class OutcomeModel:
         if frame.columns == self._names and all(dtype.is_numeric() for dtype in frame.dtypes):
             matrix = frame.cast(pl.Float64).to_numpy()
             return np.where(np.abs(matrix) <= LARGEST, matrix, np.nan)
-        contexts = (dict(flattened(context)) for context in each_context(frame))
-        return [[_usable(context.get(name)) for name in self._names] for context in contexts]
+        contexts = map(flattened, each_context(frame))
+        return [list(map(_usable, map(context.get, self._names))) for context in contexts]

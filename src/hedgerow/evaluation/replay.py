@@ -104,7 +104,7 @@ def _contexts(log: Log, rows: Rows, offered: Flags, player: ContextualBandit) ->
     for place, context in zip(np.flatnonzero(offered), each_context(rows.contexts.filter(offered)), strict=True):
         try:
             if isinstance(context, dict):
-                named = dict(flattened(context))
+                named = flattened(context)
                 if is_counted and rows.contexts.columns == list(context) != features:
                     context = list(context.values())
                 elif named and named.keys().isdisjoint(features):

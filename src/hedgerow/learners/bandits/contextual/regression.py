@@ -36,7 +36,7 @@ TOTALS = np.dtype((np.record, [
 ]))  # fmt: skip
 ARM = np.dtype((np.record, [("plays", "f8"), ("loss", "f8"), ("cells", "i8")]))
 _FORECAST_FIELDS = (
-    "mean", "linear", "leverage",
+    "average", "linear", "leverage",
     "near", "near_loss", "around", "around_loss",  # the cells' weights and weighted losses, at two ranges
     "loss", "optimistic",
 )  # fmt: skip
@@ -184,7 +184,7 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
     near, near_loss, around = 0.0, 0.0, 0.0
     for k in range(len(arms)):
         arm, forecast = arms[k], scratch.forecasts[k]
-        forecast.mean = (model.arms[arm].loss + _MEAN_PRIOR * overall) / (model.arms[arm].plays + _MEAN_PRIOR)
+        forecast.average = (model.arms[arm].loss + _MEAN_PRIOR * overall) / (model.arms[arm].plays + _MEAN_PRIOR)
         forecast.linear = unit(0.5 + _dot(model.weights[arm], point))
         variance = greater(_dot(model.covariances[arm], scratch.products), 0.0)
         forecast.leverage = variance * _emphasis(model.arms[arm].plays)
@@ -197,13 +197,13 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
     for k in range(len(arms)):
         forecast, plays = scratch.forecasts[k], model.arms[arms[k]].plays
         inputs, linear, others = forecast.inputs, forecast.linear, near - forecast.near
-        inputs[0] = linear - forecast.mean
+        inputs[0] = linear - forecast.average
         inputs[1] = (forecast.near_loss - forecast.near * linear) / (forecast.near + _SPARSE * all_near)
         inputs[2] = (forecast.around_loss - forecast.around * linear) / (forecast.around + _SPARSE * all_around)
         # What the other arms lost nearby: it may be good news or bad for this one, and the blend learns which.
         inputs[3] = (near_loss - forecast.near_loss - others * linear) / all_near
         inputs[4] = others / all_near * (1 - linear)
-        forecast.loss = forecast.mean + _dot(totals.blend, inputs)
+        forecast.loss = forecast.average + _dot(totals.blend, inputs)
         # The logarithm brings back an arm that had bad luck in its first few plays.
         neglect = 1 + 2 * fast_log(greater((totals.plays + 1) / (plays + 1), 1.0))
         forecast.optimistic = forecast.loss - reach * math.sqrt(neglect / (plays + 1) + trust * forecast.leverage)
@@ -283,7 +283,7 @@ PREDICTED, BASE, NOTED_INPUTS, NOTED_POINT = 0, 1, 2, 2 + INPUTS
 def take_notes(scratch: Scratch, k: int, notes: Floats) -> None:
     """What `learn` will need of the k-th forecast. So the blend learns only from forecasts made before the outcome."""
     forecast = scratch.forecasts[k]
-    notes[PREDICTED], notes[BASE] = unit(forecast.loss), forecast.mean
+    notes[PREDICTED], notes[BASE] = unit(forecast.loss), forecast.average
     for i in range(INPUTS):
         notes[NOTED_INPUTS + i] = forecast.inputs[i]
     for i in range(len(scratch.point)):
