@@ -193,7 +193,7 @@ def left_out(
         found |= _beside_a_model(free.columns, sample, as_quantiles)
         if not models:
             open_ = [at for at, name in enumerate(free.columns) if name not in found]
-            found |= _by_values(free[:, open_], first[:, open_], firsts_outcomes, sample[:, open_])
+            found |= _by_values(free.drop(*found, strict=False), first[:, open_], firsts_outcomes, sample[:, open_])
     return found
 
 

@@ -58,6 +58,8 @@ class Given:
             asked = dataclasses.replace(asked, output_type=output_type, quantiles=quantiles)
         if self._hub and output_type:
             asked, actuals = self._hub.asked_for(output_type, asked), actuals or self._hub.actuals(output_type)
+            if output_type == "pmf" and actuals and "output_type_id" not in actuals.frame.columns:
+                actuals = self._hub.actuals(output_type)  # a table of numbers says nothing of classes
             named = {*(asked.experts or ()), *asked.benchmark}
             if not (self._asked.experts or self._asked.ignore):
                 table = table.drop(name for name in self._hub.models if name not in named)

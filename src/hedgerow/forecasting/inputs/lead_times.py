@@ -170,19 +170,25 @@ def shape_of_label(
         return "fold" if is_called(column.name, "fold") else "horizon"
     if is_called(column.name, "label", "series") or (counts := _counts(column)) is None:
         return None
-    if not share_outcomes([*keys, *others], outcomes):
+    if "cutoff" in keys.columns or not share_outcomes([*keys, *others], outcomes):
         return None
     rest = row_hashes([*keys.drop("time"), *others, pl.repeat(0, len(column), eager=True)])
     rows = pl.DataFrame({"count": counts, "time": keys["time"]}).filter(rest == rest[0])
     rows = rows.with_columns(pl.col("time").rank("dense").cast(pl.Int64))
-    spans = rows.group_by("count").agg(first=pl.min("time"), length=pl.len()).sort("count")
-    shifts, length = np.abs(np.diff(spans["first"])), spans["length"].to_numpy().max()
-    if counts.min() in (0, 1) and len(shifts) and shifts.min() > 1:
-        return "fold"
-    # With windows one step apart, numbering the steps and numbering the windows give tables of the same form.
-    if len(shifts) and (not shifts.any() or _cycles(rows["count"].to_numpy()) or length >= max(30, 4 * spans.height)):
-        if counts.min() <= counts.max() - counts.min() or counts.min() == 1:  # type: ignore[operator]
-            return "horizon"
-    elif spans.height >= max(30, 4 * length):
-        return "fold"
+    spans = rows.group_by("count").agg(first=pl.min("time"), last=pl.max("time"), length=pl.len()).sort("count")
+    numbers, firsts, lasts, lengths = (part.to_numpy() for part in spans)
+    shifts = np.abs(np.diff(firsts))
+    unbroken = (lasts - firsts < 1.25 * lengths).all()
+    could_be_folds = unbroken and numbers[0] in (0, 1) and shifts.all()
+    could_be_steps = numbers[0] <= max(1, numbers[-1] - numbers[0]) and (
+        not could_be_folds or shifts.max(initial=0) == 1
+    )
+    if could_be_folds and could_be_steps:
+        # With windows one step apart, numbering the steps and numbering the windows give tables of the same form.
+        climbs = np.diff(rows["count"]) > 0
+        window_by_window = _cycles(rows["count"].to_numpy()) and (np.diff(rows["time"])[climbs] > 0).all()
+        could_be_folds = not (window_by_window or lengths.max() >= max(30, 4 * len(numbers)))
+        could_be_steps = window_by_window or len(numbers) < max(30, 4 * lengths.max())
+    if could_be_folds != could_be_steps:
+        return "fold" if could_be_folds else "horizon"
     _two_ways(column.name, "the steps ahead, the number of a fold, or a series", "--horizon, --fold or --series")

@@ -1,0 +1,240 @@
+"""However a table states its schedule, no forecast uses an outcome that was not yet known."""
+
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from forecast_tables import combined, prepared
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hedgerow as hr
+
+DAY, START = timedelta(days=1), datetime(2024, 1, 4)
+
+
+def with_values(rows, seed=0):
+    """Outcomes that wander, so that the latest is worth much, and two biased models."""
+    generator, moments = np.random.default_rng(seed), rows.select(pl.struct("shop", "ds").rank("dense")).to_series()
+    y = 100 + np.cumsum(generator.normal(size=moments.max() + 1))[moments]
+    return rows.with_columns(y=y, a=y + generator.normal(2, 1, len(y)), b=y + generator.normal(-1, 2, len(y)))
+
+
+def backtest(steps=5, stride=5, windows=8, shops=1, seed=0):
+    """Every way to state the schedule is a column of this table."""
+    rows = [
+        (f"shop {shop}", START + (stride * k + h) * DAY, START + stride * k * DAY, h, k)
+        for shop in range(shops)
+        for k in range(windows)
+        for h in range(1, steps + 1)
+    ]
+    return with_values(pl.DataFrame(rows, ["shop", "ds", "cutoff", "h", "k"], orient="row"), seed)
+
+
+def stated(table, **columns):
+    return table.drop("cutoff", "h", "k").with_columns(table.select(**columns))
+
+
+def regular(step, rows, zone=None, start=datetime(2026, 10, 10)):
+    times = pl.select(pl.lit(start).dt.offset_by(pl.format("{}" + step, pl.int_range(rows)))).to_series()
+    return with_values(pl.DataFrame({"ds": times.dt.replace_time_zone(zone), "shop": "only"}))
+
+
+H, TIME, CUTOFF = pl.col("h"), pl.col("ds"), pl.col("cutoff")
+COLUMNS = {
+    "cutoff": CUTOFF,
+    "forecast_date": CUTOFF,
+    "erstellt": CUTOFF.dt.to_string("%d.%m.%Y"),
+    "horizon": H,
+    "step": H,
+    "fh": H - 1,
+    "échéance": H,
+    "lead_hours": 24 * H,
+    "lead": pl.duration(days=H),
+    "vorlauf": pl.format("t+{}", H),
+    "fold": pl.col("k"),
+    "Durchlauf": pl.col("k") + 1,
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("stride", [5, 2])
+@pytest.mark.parametrize("shops", [1, 3])
+def test_every_column_of_the_schedule_gives_the_result_of_cutoffs(name, stride, shops):
+    table = backtest(stride=stride, shops=shops)
+    result = hr.combine(stated(table, **{name: COLUMNS[name]}))
+    np.testing.assert_allclose(combined(result), combined(hr.combine(table.drop("h", "k"))), rtol=1e-12)
+    assert result.roles.experts == ("a", "b")
+    assert repr(name) in str(result)
+
+
+@st.composite
+def schedules(draw):
+    """A table, the options that go with it, when each forecast was made, and when each outcome was known."""
+    way = draw(st.sampled_from([*COLUMNS, "index", "round", "as of", "day-ahead", "unfinished", "delay", "local days"]))
+    sizes = {"steps": st.integers(3, 6), "stride": st.integers(2, 6), "shops": st.integers(1, 3)}
+    table = backtest(**{name: draw(size) for name, size in sizes.items()}, seed=draw(st.integers(0, 99)))
+    made, known, options = CUTOFF, TIME, {}
+    if way == "day-ahead":
+        table, made = regular("h", 120), TIME.dt.truncate("1d") - timedelta(hours=12)
+    elif way == "unfinished":
+        table = regular("mo", 30, start=datetime(2020, 1, 1)).with_columns(stand=TIME - draw(st.integers(1, 27)) * DAY)
+        made, known = pl.col("stand"), TIME.dt.offset_by("1mo")
+    elif way == "delay":
+        table, options = regular("d", 40), {"delay": draw(st.sampled_from([2, "2d", "48h"]))}
+        made = TIME - 3 * DAY
+    elif way == "local days":
+        table, options, made = regular("d", 30, "Europe/Berlin"), {"delay": "1d"}, TIME.dt.offset_by("-2d")
+    elif way == "round":
+        table = table.with_columns(CUTOFF + 2 * DAY)
+        made = pl.min_horizontal(CUTOFF, TIME) - DAY
+    elif way == "as of":
+        known = TIME + 3 * DAY
+    made, known = table.select(made=made, known=known)
+    if "k" in table.columns:
+        name = {"index": "origin", "round": "reference_date", "as of": "cutoff"}.get(way, way)
+        table = stated(table, **{name: COLUMNS.get(name, CUTOFF)})
+    order = np.random.default_rng(draw(st.integers(0, 99))).permutation(table.height)
+    return way, table[order], options, made[order], known[order]
+
+
+def forecasts_of(way, table, known, options):
+    if way == "index":
+        return hr.combine(table.to_pandas().set_index(["shop", "origin", "ds"])).frame["combined"].to_numpy()
+    if way == "as of":
+        return combined(hr.combine(table.drop("y"), actuals=table.select("shop", "ds", "y", as_of=known)))
+    return combined(hr.combine(table, **options))
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(schedules(), st.floats(0.2, 0.7), st.sampled_from([-20, 5, 1000]))
+def test_changing_an_outcome_changes_no_forecast_made_before_it_was_known(case, share, change):
+    way, table, options, made, known = case
+    moment = known.sort()[int(share * len(known))]
+    changed = table.with_columns(pl.col("y") + change * (known == moment).cast(int))
+    before, after = (forecasts_of(way, rows, known, options) for rows in (table, changed))
+    earlier = (made < moment).to_numpy()
+    np.testing.assert_array_equal(after[earlier], before[earlier])
+    assert earlier.all() or not np.array_equal(after, before)
+
+
+def test_hourly_rows_are_day_ahead_unless_told_and_rows_with_no_outcome_use_all_that_is_known():
+    table = regular("h", 120)
+    noon = TIME.dt.truncate("1d") - timedelta(hours=12)
+    result = hr.combine(table)
+    np.testing.assert_array_equal(combined(result), combined(hr.combine(table.with_columns(cutoff=noon))))
+    assert "day-ahead" in str(result).splitlines()[1] and "delay=0" in str(result)
+    one_step = combined(hr.combine(table, delay=0))
+    np.testing.assert_array_equal(one_step, combined(hr.combine(table.with_columns(cutoff=TIME - timedelta(hours=1)))))
+    waiting = table.with_columns(table["y"].clone().scatter([110, 119], None))
+    assert combined(hr.combine(waiting))[110] == combined(result)[110]
+    last = table.with_columns(table["y"].clone().scatter(119, None))
+    assert prepared(last).keys["known"][119] == table["ds"][118]
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata"])
+def test_the_day_before_is_the_local_one_even_if_the_times_have_bare_offsets(zone):
+    table = regular("h", 24 * 4, zone)
+    text = table.with_columns(TIME.dt.to_string("%Y-%m-%dT%H:%M:%S%:z"))
+    assert prepared(text).keys["known"].dt.convert_time_zone(zone).dt.hour().unique().to_list() == [12]
+
+
+def test_the_start_and_end_of_each_hour_are_no_schedule():
+    table = regular("h", 72).select("y", "a", "b", von=TIME, bis=TIME + timedelta(hours=1))
+    roles = prepared(table).roles
+    assert (roles.time, roles.cutoff, roles.ignored) == ("von", None, {"bis": "dates"})
+    assert "day-ahead" in roles.schedule
+
+
+def test_a_cutoff_inside_a_month_waits_for_its_end_unless_months_are_dated_by_their_ends():
+    months = regular("mo", 40, start=datetime(2020, 1, 1))
+    table = months.with_columns(as_of=TIME.dt.offset_by("-1mo") + 14 * DAY)
+    expected = combined(hr.combine(months, delay=1))
+    for options in ({}, {"delay": "1mo"}):
+        np.testing.assert_array_equal(combined(hr.combine(table, **options)), expected)
+    ends = months.with_columns(ds=TIME.dt.month_end(), as_of=TIME + 14 * DAY)
+    np.testing.assert_array_equal(combined(hr.combine(ends)), combined(hr.combine(months)))
+
+
+def test_a_delay_in_months_treats_month_ends_as_it_does_month_starts():
+    starts = regular("mo", 40, start=datetime(2020, 1, 1)).with_columns(cutoff=TIME.dt.offset_by("-1mo"))
+    ends = starts.with_columns(pl.col("ds", "cutoff").dt.month_end())
+    np.testing.assert_array_equal(combined(hr.combine(ends, delay="1mo")), combined(hr.combine(starts, delay="1mo")))
+
+
+def test_a_horizon_counts_the_tables_own_days_across_weekends_and_holidays():
+    days = [day for day in pl.date_range(date(2024, 1, 1), date(2024, 4, 30), eager=True) if day.weekday() < 5]
+    del days[30]
+    table = with_values(pl.DataFrame({"ds": days[3:], "cutoff": days[:-3], "shop": "only"}))
+    result = hr.combine(table.drop("cutoff").with_columns(horizon=3))
+    np.testing.assert_array_equal(combined(result), combined(hr.combine(table)))
+
+
+def test_weekdays_hours_and_months_are_no_horizons():
+    for step, part in (("d", TIME.dt.weekday()), ("d", TIME.dt.weekday() % 7), ("mo", TIME.dt.month())):
+        roles = prepared(regular(step, 60).with_columns(x=part)).roles
+        assert (roles.horizon, roles.experts) == (None, ("a", "b"))
+
+
+def test_times_may_be_given_as_an_origin_and_a_horizon():
+    table = backtest(stride=1, windows=30)
+    expected = combined(hr.combine(table.drop("h", "k")))
+    origins = table.drop("ds", "k").rename({"cutoff": "forecast_date"})
+    np.testing.assert_array_equal(combined(hr.combine(origins)), expected)
+    with pytest.raises(ValueError, match="when the forecasts were made; pass cutoff='date'"):
+        hr.combine(origins.rename({"forecast_date": "date"}))
+    np.testing.assert_array_equal(
+        combined(hr.combine(origins.rename({"forecast_date": "date"}), cutoff="date")), expected
+    )
+
+
+def test_origins_that_are_numbers():
+    table = backtest().drop("h", "k").with_columns(pl.col("ds", "cutoff").dt.ordinal_day())
+    np.testing.assert_array_equal(combined(hr.combine(table.rename({"cutoff": "x"}))), combined(hr.combine(table)))
+
+
+def test_what_can_be_read_in_two_ways_names_the_flag():
+    table = backtest(stride=1, windows=4)
+    expected, unclear = combined(hr.combine(table.drop("h", "k"))), stated(table, n=pl.col("k") + 1)
+    with pytest.raises(ValueError, match=r"'n'.*horizon=, fold= or series="):
+        hr.combine(unclear)
+    np.testing.assert_array_equal(combined(hr.combine(unclear, fold="n")), expected)
+    np.testing.assert_array_equal(combined(hr.combine(stated(table, n=H), horizon="n")), expected)
+    with pytest.raises(ValueError, match=r"both 'p' and 'q' could be the cutoff"):
+        hr.combine(stated(table, p=CUTOFF, q=CUTOFF - DAY))
+
+
+def test_a_copy_counts_once_and_a_conflict_is_refused():
+    table = backtest().drop("h", "k")
+    once, twice = hr.combine(table), hr.combine(pl.concat([table, table[3:9]]))
+    np.testing.assert_array_equal(combined(twice), np.append(combined(once), combined(once)[3:9]))
+    assert twice.certificate == once.certificate
+    assert "counted once: 6 rows" in str(twice)
+    with pytest.raises(ValueError, match=r"row 40 .*same time and cutoff"):
+        hr.combine(pl.concat([table, table[3].with_columns(pl.col("y") + 1)]))
+
+
+def test_the_hour_that_autumn_repeats_is_neither_a_copy_nor_a_conflict():
+    table = regular("h", 72, "UTC", datetime(2026, 10, 24))
+    table = table.with_columns(TIME.dt.convert_time_zone("Europe/Berlin").dt.replace_time_zone(None))
+    result = hr.combine(table.with_columns(cutoff=TIME.dt.truncate("1d") - timedelta(hours=12)))
+    assert result.scores.combined.rows == 72
+
+
+@pytest.mark.parametrize("name", ["erstellt", "échéance", "fh", "Durchlauf"])
+def test_a_state_keeps_the_schedule_and_the_series_that_a_few_rows_cannot_show(tmp_path, name):
+    table = backtest(shops=2)
+    rows = stated(table, **{name: COLUMNS[name]}).with_columns(nr=pl.col("shop").str.slice(-1).cast(int)).drop("shop")
+    hr.combine(rows.filter(table["k"] < 7), state=tmp_path / "state")
+    last = rows.filter(table["k"] == 7).head(2)
+    result = hr.combine(last, state=tmp_path / "state")
+    np.testing.assert_allclose(combined(result), combined(hr.combine(rows))[35:37], rtol=1e-10)
+
+
+def test_a_state_that_began_a_day_ahead_stays_so(tmp_path):
+    table = regular("h", 100)
+    hr.combine(table[:99], state=tmp_path / "state")
+    with pytest.raises(ValueError, match="began with day-ahead"):
+        hr.combine(table[99], state=tmp_path / "state", delay=0)
+    assert combined(hr.combine(table[99], state=tmp_path / "state")) == pytest.approx(combined(hr.combine(table))[99])
