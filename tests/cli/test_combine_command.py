@@ -336,3 +336,24 @@ def test_a_file_of_forecasts_alone_continues_a_state(run):
     assert pl.read_csv("out.csv")["combined"][0] == pytest.approx(hr.combine(TABLE[1:]).frame["combined"][-1])
     with pytest.raises(Refused, match="--target"):
         run("today.csv")
+
+
+def test_labels_stay_as_typed_in_groups_output_and_state(run):
+    versions = pl.Series(["1.1", "1.10"] * 30)
+    TABLE.with_columns(version=versions, unique_id=pl.lit("-north"), zip=pl.lit("02134")).write_csv("in.csv")
+    summary = json.loads(run("in.csv", "--by", "version", "--json", "--out", "out.csv", "--state", "state"))
+    assert [weights["group"]["version"] for weights in summary["weights"]] == ["1.1", "1.10"]
+    assert pl.read_csv("out.csv", infer_schema=False).select("version", "zip").row(1) == ("1.10", "02134")
+    assert "0 forecasts issued" in run("out.csv", "--by", "version", "--state", "state")
+
+
+def test_a_long_table_with_its_outcomes_in_a_second_file(run):
+    TABLE.drop("y").unpivot(index="time", variable_name="who", value_name="what").write_csv("in.csv")
+    TABLE.select("time", sst="y").write_csv("actuals.csv", null_value="n.d.")
+    flags = ("--model", "who", "--actuals", "actuals.csv", "--benchmark", "trend", "--report", "report.html")
+    with pytest.raises(Refused, match=r"actuals\.csv, line 61, column 'sst': 'n\.d\.'"):
+        run("in.csv", *flags)
+    with pytest.raises(Refused, match="overwrite the input"):
+        run("in.csv", *flags, "--out", "actuals.csv")
+    assert re.search("benchmarks +trend", run("in.csv", *flags, "--na", "n.d.", "--out", "out.csv"))
+    assert pl.read_csv("out.csv")["combined"].equals(hr.combine(TABLE, ignore="trend").frame["combined"])

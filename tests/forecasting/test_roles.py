@@ -1,3 +1,4 @@
+import json
 import pickle
 from datetime import date, datetime
 
@@ -180,3 +181,74 @@ def test_statistics_units_and_repeated_headers_are_skipped():
     frame = below(text.clear(), [None, "MW", "MW", "MW"], *text.rows(), text.columns, ["RMSE", None, "1", "2"])
     frame = below(frame, ["30 rows selected", None, None, None])
     assert skipped(frame) == [0, ROWS + 1, ROWS + 2, ROWS + 3]
+
+
+A, OUTCOME = pl.col("a"), pl.col("y")
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        OUTCOME,
+        OUTCOME.round(1),
+        OUTCOME - A,
+        (A - OUTCOME).abs().round(3),
+        (OUTCOME - A) ** 2,
+        100 * (A / OUTCOME - 1),
+        OUTCOME.log(),
+    ],
+    ids=str,
+)
+def test_what_is_computed_from_the_rows_outcome_is_left_out_under_any_name(leak):
+    for frame in (TABLE.with_columns(x=leak), TABLE.select(leak.alias("x"), pl.all())):
+        roles = prepared(frame).roles
+        assert (roles.experts, list(roles.ignored)) == (("a", "b"), ["x"])
+
+
+def test_covariates_are_left_out_and_poor_models_are_not():
+    noise = np.random.default_rng(1).normal(size=(4, ROWS))
+    covariates = {"Preis": 9 + noise[0], "Aktion": (noise[1] > 0).astype(int), "temperature": Y - 480 + 9 * noise[2]}
+    poor = {"biased": A + 2000, "in_kw": 1000 * A, "flat": 0.0, "wild": 500 + 900 * noise[3], "high": 700 + noise[0]}
+    roles = prepared(TABLE.with_columns(**covariates, **poor)).roles
+    assert (list(roles.ignored), roles.experts) == (list(covariates), ("a", "b", *poor))
+    assert "left out: Preis, Aktion (a covariate" in roles.left_out()[0]
+
+
+@pytest.mark.parametrize("name", ["yr", "met_no", "hr", "price", "store", "lower", "model", "class", "quantile_rf"])
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_model_may_have_any_name(name, whole):
+    forecasts = (Y + 3 * RNG.normal(size=ROWS)) / 50
+    frame = TABLE.with_columns(pl.col("y", "a", "b") / 50, **{name: forecasts.round(0 if whole else 2)})
+    assert prepared(frame.with_columns(pl.col("a", "b") + 0.3)).roles.experts == ("a", "b", name)
+
+
+@pytest.mark.parametrize("labels", [["A", "B"], [101, 102], [1, 2], ["01", "1"], [True, False]], ids=str)
+def test_the_labels_that_tell_rows_apart_are_the_series(labels):
+    parts = [TABLE.with_columns(pl.col("y", "a", "b") + 9 * at, x=pl.lit(label)) for at, label in enumerate(labels)]
+    found = prepared(pl.concat(parts).with_columns(promo=np.arange(2 * ROWS) % 7 == 0))
+    assert (found.roles.series, found.roles.experts) == ("x", ("a", "b"))
+    assert found.keys["series"].unique(maintain_order=True).to_list() == labels
+
+
+def test_a_state_knows_a_label_in_another_spelling_unless_that_is_in_doubt():
+    def series(first, then):
+        record = prepared(pl.concat(TABLE.with_columns(unique_id=pl.lit(label)) for label in first), earlier={}).record
+        return prepared(TABLE.with_columns(unique_id=pl.lit(then)), earlier=json.loads(json.dumps(record))).keys[
+            "series"
+        ][0]
+
+    assert [series(["01"], 1), series([1], "1.0"), series(["1"], "01"), series(["1.10"], 1.1)] == [
+        "01",
+        "1",
+        "1",
+        "1.10",
+    ]
+    assert series(["01", "1"], "1") == "1"
+    for first, then in ((["01", "001"], 1), (["1.1"], "1.10")):
+        with pytest.raises(CellError, match="may or may not be the label"):
+            series(first, then)
+
+
+def test_words_and_numbers_for_no_value():
+    frame = TABLE.with_columns(TABLE["a"].clone().scatter(0, -999), TABLE["b"].cast(str).scatter(1, "k.A."))
+    assert prepared(frame, na=[-999, "k.a."]).forecasts.null_count().row(0) == (1, 1)

@@ -1,5 +1,6 @@
 """A table saved in any usual way reads as the clean one, or is refused with the cause."""
 
+import errno
 import gzip
 import io
 import sys
@@ -12,9 +13,11 @@ from table_files import read_table
 
 from hedgerow import evaluate
 from hedgerow.tables.cells import CellError, to_numbers
+from hedgerow.tables.columnar import scan_parquet
 from hedgerow.tables.formulas import inert
 from hedgerow.tables.reading import open_table
 from hedgerow.tables.times import to_times
+from hedgerow.tables.writing import writer_for
 
 CLEAN = "town,y,a\nZürich,1234.5,-2\nNA,0.25,\nBern,,7\n"
 ROWS = [("Zürich", 1234.5, -2), ("NA", 0.25, None), ("Bern", None, 7)]
@@ -339,3 +342,76 @@ def test_a_workbook_whose_text_could_have_thousands_points_needs_the_flag(tmp_pa
     assert read_table(path, decimal=",").rows() == [(2214, 1995), (2160, 1985)]
     stored = workbook(tmp_path / "book.xlsx", {"Data": [["Title"], ["y", "a"], [2.214, 1], ["#N/A", 2], [2.161, 3]]})
     assert read_table(stored)["y"].to_list() == [2.214, None, 2.161]
+
+
+def test_labels_that_look_like_numbers_keep_their_spelling_unasked(saved):
+    frame = read_table(saved("zip,version,y\n" + "90210,1.1,1\n" * 100 + "02134,1.10,2\n"))
+    assert frame.row(-1) == ("02134", "1.10", 2)
+
+
+def test_the_guard_against_formulas_is_undone_on_reading(saved):
+    typed = pl.DataFrame({"name": ["-north", "'=a", "'plain", "+1"], "y": 1})
+    assert read_table(saved(typed.with_columns(inert(pl.col("name"))).write_csv())).rows() == typed.rows()
+
+
+def test_more_words_for_no_value(saved):
+    frame = read_table(saved("y;a\n1,5;k.A.\n-;2,5\n"), na=["K.A."], decimal="comma")
+    assert frame.rows() == [(1.5, None), (None, 2.5)]
+    with pytest.raises(ValueError, match="'point' or 'comma'"):
+        read_table(saved(CLEAN), decimal="dot")
+
+
+def test_a_span_is_its_start_and_a_53rd_week_keeps_its_place():
+    spans = pl.Series(["13.01.2019 00:00 - 13.01.2019 01:00 (CET)", "2024-01-01/2024-01-07"])
+    assert [to_times(spans[at : at + 1])[0] for at in range(2)] == [datetime(2019, 1, 13), datetime(2024, 1, 1)]
+    weeks = to_times(pl.Series(["2025-51", "2025-52", "2025-53", "2026-01"]))
+    assert weeks.is_sorted() and weeks.n_unique() == 4
+    with pytest.raises(CellError, match="'2025-54'"):
+        to_times(pl.Series("week", ["2025-52", "2025-54"]))
+
+
+def test_a_folder_may_hold_a_writers_notes_partitions_and_a_later_column(tmp_path):
+    for store, columns in (("01", {"y": [1.0]}), ("02", {"y": [2.0], "new": [3.0]})):
+        (tmp_path / f"store={store}").mkdir()
+        pl.DataFrame(columns).write_parquet(tmp_path / f"store={store}" / "0.parquet")
+    for name in ("_common_metadata", "_SUCCESS", "store=01/.0.parquet.crc"):
+        (tmp_path / name).write_text("notes")
+    assert read_table(tmp_path).select("store", "y", "new").rows() == [("01", 1, None), ("02", 2, 3)]
+
+
+def test_an_existing_file_wins_over_a_pattern(tmp_path):
+    for name in ("run[1].parquet", "run1.parquet"):
+        pl.DataFrame({"name": [name]}).write_parquet(tmp_path / name)
+    assert scan_parquet(tmp_path / "run[1].parquet").collect().item() == "run[1].parquet"
+    assert scan_parquet(str(tmp_path / "run?.parquet")).collect().item() == "run1.parquet"
+
+
+def test_what_would_fill_the_memory_is_refused(saved, tmp_path, monkeypatch):
+    with xlsxwriter.Workbook(tmp_path / "stray.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["y", "a"])
+        sheet.write_row(1, 0, [1, 2])
+        sheet.write(1_000_000, 16_000, "x")
+    with pytest.raises(ValueError, match="stray cells.*row 1000001"):
+        read_table(tmp_path / "stray.xlsx")
+    monkeypatch.setattr("hedgerow.tables.sources.ANY_GROWTH_BYTES", 2**20)
+    with pytest.raises(ValueError, match="unpacks to more than"):
+        read_table(saved(gzip.compress(b"y,a\n" + b"1,2\n" * 2**20)))
+
+
+def test_a_workbook_loses_nothing(tmp_path):
+    def write(frame, file):
+        writer_for(tmp_path / "out.xlsx")(frame.lazy(), file)
+
+    with (tmp_path / "out.xlsx").open("wb") as file:
+        write(pl.DataFrame({"a": [float("nan"), 1.0], "b": [float("inf"), 2.0], "c": [3, 4]}), file)
+    assert read_table(tmp_path / "out.xlsx", text=["b"]).rows() == [(None, "inf", 3), (1, "2", 4)]
+    with pytest.raises(ValueError, match="'note' has a cell of over 32,767"):
+        write(pl.DataFrame({"note": ["x" * 40_000], "a": 1}), io.BytesIO())
+
+    class Full(io.BytesIO):
+        def write(self, content):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match=r"No space.*out\.xlsx"):
+        write(pl.DataFrame({"a": [1]}), Full())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -50,6 +51,7 @@ def renumbered(rows: pl.Series) -> Iterator[None]:
         raise
 
 
+@functools.lru_cache(2**16)
 def name_key(name: str) -> str:
     """A column's name without what typing varies: letter case, spacing and Unicode form."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())

@@ -47,12 +47,11 @@ def collected(rows: pl.LazyFrame) -> pl.DataFrame:
 
 def data_files(folder: Path) -> list[Path]:
     """Those that are not hidden, and no writer's notes such as `_SUCCESS`."""
-    files = (file for file in folder.rglob("*") if file.is_file() and file.stat().st_size)
-    return sorted(
-        file
-        for file in files
-        if not any(part[0] in "._" and "=" not in part for part in file.relative_to(folder).parts)
-    )
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        files += [Path(parent, name) for name in names if name[0] not in "._"]
+    return sorted(file for file in files if file.is_file() and file.stat().st_size)
 
 
 def scan_parquet(source: str | Path) -> pl.LazyFrame:

@@ -118,17 +118,21 @@ def _are_measured(body: Sequence[list[str]], at: int) -> bool:
 
 def _parse(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | None:
     """One pass, which never holds the measurements as text. `None` if the rows are irregular."""
-    numbers = pl.col(measured).cast(pl.Float64, strict=False)
-    others = pl.when(numbers.is_null()).then(pl.col(measured)).cast(pl.Categorical).name.prefix("\0")
+    if measured:
+        cells = cells.with_columns(pl.col(measured).cast(pl.Float64, strict=False), pl.col(measured).name.prefix("\0"))
+        words = (pl.when(pl.col(name).is_null()).then(pl.col(f"\0{name}")).cast(pl.Categorical) for name in measured)
+        cells = cells.with_columns(words)
     try:
-        frame = (cells.with_columns(numbers.fill_nan(None), others) if measured else cells).collect(engine="streaming")
+        frame = cells.collect(engine="streaming")
     except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
         return None
     columns = frame.to_dict()
     for name in measured:
-        words = columns.pop(f"\0{name}")
-        if words.count() and filled_text(words.drop_nulls().unique()).count():
-            columns[name] = columns[name].cast(pl.String).fill_null(words.cast(pl.String))
+        numbers, others = columns[name], columns.pop(f"\0{name}")
+        if others.count() and filled_text(others.drop_nulls().unique()).count():
+            columns[name] = numbers.cast(pl.String).fill_null(others.cast(pl.String))
+        elif numbers.is_nan().any():
+            columns[name] = numbers.fill_nan(None)
     quoted = any(_kept_quotes(column) for column in columns.values() if column.dtype == pl.String)
     return None if quoted else pl.DataFrame(columns)
 

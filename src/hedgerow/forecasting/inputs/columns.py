@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.names import calendar_unit, is_called
+from hedgerow.forecasting.inputs.names import is_called
+from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import filled_text, is_text
 from hedgerow.tables.times import SPAN, parse_time
 
@@ -21,6 +23,12 @@ def _first_cells(column: pl.Series) -> pl.Series:
     return filled_text(column.drop_nulls().head(40)).drop_nulls()
 
 
+def _starts(numbers: pl.Series) -> Floats:
+    """The first few, which settle most questions quickly."""
+    values = numbers.head(40).to_numpy().astype(np.float64)
+    return values[np.isfinite(values)]
+
+
 def _mostly(cells: pl.Series, pattern: str) -> bool:
     return 2 * cells.str.contains(pattern).sum() > len(cells)
 
@@ -31,10 +39,15 @@ def holds_clocks(column: pl.Series) -> bool:
 
 def holds_dates(column: pl.Series) -> bool:
     """Dates in any spelling; or, under a name such as `month` or `week`, codes such as 202401."""
-    if not (is_text(column) or column.dtype.is_integer() or calendar_unit(column.name)):
-        return column.dtype in (pl.Date, pl.Datetime)
-    if column.dtype in (pl.Date, pl.Datetime):
-        return True
+    dtype = column.dtype
+    if dtype.is_numeric():
+        may_be_coded = is_called(column.name, "calendar") or (
+            dtype.is_integer() and _starts(column).max(initial=0) > 19e6
+        )
+        if not may_be_coded:
+            return False
+    elif not is_text(column):
+        return dtype in (pl.Date, pl.Datetime)
     cells = _first_cells(column)
     if is_called(column.name, "calendar") and _mostly(cells, _PERIOD_CODE):
         return True
@@ -62,11 +75,15 @@ def holds_numbers(column: pl.Series) -> bool:
 
 def rough_numbers(column: pl.Series) -> pl.Series:
     """For judging a column: null for whatever is no finite number."""
+    if column.dtype.is_integer():
+        return column.cast(pl.Float64)
     numbers = (filled_text(column) if is_text(column) else column).cast(pl.Float64, strict=False)
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
 def holds_whole_numbers(column: pl.Series) -> bool:
-    if not column.dtype.is_float() and not is_text(column):
-        return column.dtype.is_integer()
-    return all((rough_numbers(cells) % 1 == 0).all() for cells in (column.head(50), column)) and holds_numbers(column)
+    if column.dtype.is_float():
+        return not (_starts(column) % 1).any() and (rough_numbers(column) % 1 == 0).all()
+    if is_text(column):
+        return holds_numbers(column) and (rough_numbers(column.unique()) % 1 == 0).all()
+    return column.dtype.is_integer()

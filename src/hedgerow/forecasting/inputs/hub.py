@@ -173,33 +173,43 @@ def _header(file: Path) -> tuple[str, ...] | None:
     return names if {_TYPE, _ID, _VALUE} <= set(names) and len(set(names)) == len(names) else None
 
 
-def _read_any(file: Path, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
+def _read_any(file: Path) -> pl.DataFrame:
     table = open_table(file, key=_TYPE)
     with table.naming_errors():
         if absent := [name for name in (_TYPE, _ID, _VALUE) if name not in table.frame.columns]:
             raise CellError(f"it has no column {absent[0]!r}")
-        return pl.DataFrame(
-            [to_numbers(c) if c.name == _VALUE else labels_as_text(c).cast(dtypes[c.name]) for c in table.frame]
-        )
+        return pl.DataFrame([to_numbers(c) if c.name == _VALUE else labels_as_text(c) for c in table.frame])
 
 
-def _read_files(files: Sequence[Path], dtypes: Mapping[str, pl.DataType]) -> Iterator[pl.DataFrame]:
-    """Plain CSV files with one header are read together. Others go to the reader that explains their faults."""
+def _read_plain(files: Sequence[Path], header: Sequence[str]) -> pl.DataFrame | None:
+    """Many files at once. `None` if any is irregular or has a bad value."""
+    schema = {name: pl.Float64 if name == _VALUE else pl.String for name in header}
+    try:
+        rows = pl.scan_csv(
+            list(map(Path.absolute, files)), schema=schema, null_values={_VALUE: "NA"}, glob=False
+        ).collect()
+        return rows.with_columns(to_numbers(rows[_VALUE]))
+    except (pl.exceptions.PolarsError, CellError):
+        return None
+
+
+def _read_files(files: Sequence[Path]) -> Iterator[pl.DataFrame]:
     by_header = defaultdict(list)
     for file in files:
         by_header[_header(file)].append(file)
     for header, alike in by_header.items():
-        if header:
-            schema = {name: dtypes[name] for name in header}
-            try:
-                rows = pl.scan_csv(
-                    [file.absolute() for file in alike], schema=schema, null_values={_VALUE: "NA"}, glob=False
-                ).collect()
-                yield rows.with_columns(to_numbers(rows[_VALUE]))
-                continue
-            except (pl.exceptions.PolarsError, CellError):
-                pass
-        yield from (_read_any(file, dtypes) for file in alike)
+        rows = _read_plain(alike, header) if header else None
+        yield from map(_read_any, alike) if rows is None else [rows]
+
+
+def _coded(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Most of a task's cells repeat the one above, and comparing is quicker than looking up."""
+    if cells.dtype != pl.String or 4 * len(cells.head(400).rle()) > 400:
+        return cells.cast(dtype)
+    lengths, values = cells.rle().struct.unnest()
+    return (
+        values.cast(dtype).gather(np.arange(len(values), dtype=np.uint32).repeat(lengths.to_numpy())).alias(cells.name)
+    )
 
 
 def _one_spelling(cells: pl.Series, official: Sequence[str]) -> pl.Series:
@@ -288,9 +298,11 @@ def read_hub(path: PathLike) -> Hub:
     dtypes: dict[str, pl.DataType] = defaultdict(lambda: pl.Categorical(pl.Categories.random()), {_VALUE: pl.Float64()})
     models = pl.Enum(list(files))
     frames = [
-        rows.drop(_MODEL, strict=False).with_columns(pl.lit(model, models).alias(_MODEL))
+        pl.DataFrame([_coded(cells, dtypes[cells.name]) for cells in rows if cells.name != _MODEL]).with_columns(
+            pl.lit(model, models).alias(_MODEL)
+        )
         for model, own in files.items()
-        for rows in _read_files(own, dtypes)
+        for rows in _read_files(own)
     ]
     with naming_file(str(root)):
         rows = pl.concat(frames, how="diagonal")

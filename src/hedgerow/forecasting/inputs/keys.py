@@ -26,10 +26,10 @@ from hedgerow.forecasting.inputs.labels import (
     telling_apart,
     tidy,
 )
-from hedgerow.forecasting.inputs.lead_times import shape_of, shape_of_label
+from hedgerow.forecasting.inputs.lead_times import shape_of_label, shapes_of
 from hedgerow.forecasting.inputs.long import places_of
 from hedgerow.forecasting.inputs.names import called, is_called
-from hedgerow.forecasting.inputs.periods import DAY, Period, period_of, some_series
+from hedgerow.forecasting.inputs.periods import DAY, Period, period_of
 from hedgerow.forecasting.inputs.roles import Asked, Earlier, Named, Roles, found_columns
 from hedgerow.forecasting.inputs.schedules import Kind, Schedule, named_unit, scheduled, step_counts, with_horizon
 from hedgerow.support.checks import Integers
@@ -247,12 +247,8 @@ class Keys:
         names = [c.name for c in free if not c.dtype.is_float() or may_label(c)]
         if not names or not self.table.height:
             return
-        sample = some_series(self.frame["series"]) if "series" in self.frame.columns else pl.lit(True)
-        keys, is_open = (
-            self.frame.filter(sample),
-            not ({"cutoff", "horizon", "fold"} & roles.keys() or self.earlier.columns),
-        )
-        shapes = {column.name: shape_of(column, keys) for column in free.select(names).filter(sample)}
+        is_open = not ({"cutoff", "horizon", "fold"} & roles.keys() or self.earlier.columns)
+        shapes = shapes_of(free.select(names), self.frame)
         self.of_schedule = {name: CALENDAR for name, shape in shapes.items() if shape and name != roles.get("by")}
         for role in ("horizon", "fold") if is_open else ():
             found = [name for name, shape in shapes.items() if shape == role]

@@ -13,7 +13,7 @@ from hedgerow.forecasting.inputs.chronology import as_dates
 from hedgerow.forecasting.inputs.columns import holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.labels import row_hashes, share_outcomes
 from hedgerow.forecasting.inputs.names import called, is_called
-from hedgerow.forecasting.inputs.periods import DAY, local, period_of
+from hedgerow.forecasting.inputs.periods import DAY, local, period_of, some_series
 from hedgerow.forecasting.inputs.schedules import STEP_LABEL
 from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import CellError, is_text
@@ -132,34 +132,38 @@ def _counts(column: pl.Series) -> pl.Series | None:
     return rough_numbers(column) if holds_whole_numbers(column) and column.count() else None
 
 
-def shape_of(column: pl.Series, keys: pl.DataFrame) -> Shape | None:
-    """What a column is, if it is not needed to tell rows apart. `keys` holds "time", and any "cutoff" and "series"."""
-    if column.dtype == pl.Duration or ((counts := _counts(column)) is None and is_text(column)):
-        return (
-            "fold"
-            if is_called(column.name, "fold")
-            else "horizon"
-            if is_called(column.name, "horizon") and column.count()
-            else None
-        )
-    if counts is None:
-        return None
+def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame) -> dict[str, Shape | None]:
+    """What each column is, of those not needed to tell rows apart. `keys` has "time", and any "cutoff" and "series"."""
     order = [name for name in ("series", "cutoff", "time") if name in keys.columns]
-    rows = keys.select(*order, count=counts).drop_nulls().unique().sort(*order, "count")
-    offsets = ((rows["count"] - part).unique().to_list() for part in _calendar_parts(rows["time"]))
-    of_calendar = rows["count"].n_unique() > 1 and any(offset in ([0], [1]) for offset in offsets)
-    if is_called(column.name, "horizon") and counts.min() >= -1:  # type: ignore[operator]
-        is_hour = of_calendar and counts.min() == 0 and len(column.name) == 1
-        return "calendar" if is_hour else "horizon"
-    if is_called(column.name, "fold") and counts.n_unique() > 1:
+    rows = keys.select(order).with_row_index()
+    if "series" in order:
+        rows = rows.filter(some_series(rows["series"])).filter(
+            pl.col("series") == pl.col("series").mode().sort().first()
+        )
+    rows = rows.bottom_k(10 * _SAMPLED_ROWS, by="time").unique(order).sort(order)
+    calendar = np.array([part.to_numpy() for part in _calendar_parts(rows["time"])]).reshape(-1, rows.height)
+    return {column.name: _shape(columns[column.name], column, calendar) for column in columns[rows["index"]]}
+
+
+def _shape(column: pl.Series, along_time: pl.Series, calendar: Floats) -> Shape | None:
+    """`along_time` has the column's cells for one series, and `calendar` their weekdays, hours and the like."""
+    name, counts = column.name, _counts(along_time)
+    if is_called(name, "fold") and column.n_unique() > 1 and (is_text(column) or counts is not None):
         return "fold"
-    longest = max(rows.partition_by("series"), key=len) if "series" in order and rows.height else rows
-    values = longest["count"].to_numpy()
-    if is_called(column.name, "step") and (_cycles(values) or len(values) > 1 == len(set(values))):
+    if counts is None:
+        return "horizon" if is_called(name, "horizon") and column.count() and not column.dtype.is_numeric() else None
+    values = counts.to_numpy()
+    offsets, values = (values - calendar)[:, ~np.isnan(values)], values[~np.isnan(values)]
+    varies = values.min() < values.max()
+    of_calendar = varies and ((offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)).any()
+    if is_called(name, "horizon") and values.min() >= -1:
+        is_hour = of_calendar and values.min() == 0 and len(name) == 1
+        return "calendar" if is_hour else "horizon"
+    if is_called(name, "step") and (_cycles(values) or (len(values) > 1 and not varies)):
         return "horizon"
-    if of_calendar or is_called(column.name, "calendar"):
+    if of_calendar or is_called(name, "calendar"):
         return "calendar" if of_calendar else None
-    return "horizon" if _cycles(values) else "fold" if len(values) and _comes_in_blocks(values) else None
+    return "horizon" if _cycles(values) else "fold" if _comes_in_blocks(values) else None
 
 
 def shape_of_label(

@@ -64,7 +64,7 @@ PARAMETER = re.compile(
 """Of neuralforecast's distributions."""
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(2**16)
 def _kinds(name: str) -> frozenset[str]:
     words = name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", "_", name.strip()))
     return frozenset(kind for kind, pattern in _NAMES.items() if re.fullmatch(pattern, words))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 MINUTE, HOUR, DAY = 60 * 10**6, 3600 * 10**6, 86_400 * 10**6
-_SAMPLED_SERIES = 32
+_SAMPLED_SERIES, _SAMPLED_ROWS = 32, 20_000
 
 
 class Period(NamedTuple):
@@ -88,6 +88,8 @@ def some_series(series: pl.Series) -> pl.Series:
 
 def period_of(times: pl.Series, series: pl.Series | None = None) -> Period | None:
     """The usual step from one time of a series to the next, if there is any."""
+    if series is None and len(times) > _SAMPLED_ROWS and times.is_sorted() and times[0] != times[_SAMPLED_ROWS // 10]:
+        times = times.head(_SAMPLED_ROWS)
     rows = pl.DataFrame({"time": local(times), "series": 0 if series is None else series})
     rows = (rows if series is None else rows.filter(some_series(series))).drop_nulls().unique().sort("series", "time")
     steps = rows.select(pl.col("time").to_physical().diff().filter(pl.col("series") == pl.col("series").shift()))
