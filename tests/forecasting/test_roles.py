@@ -217,7 +217,7 @@ def test_covariates_are_left_out_and_poor_models_are_not():
 @pytest.mark.parametrize("name", ["yr", "met_no", "hr", "price", "store", "lower", "model", "class", "quantile_rf"])
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_model_may_have_any_name(name, whole):
-    forecasts = (Y + 3 * RNG.normal(size=ROWS)) / 50
+    forecasts = (Y + 18 * np.random.default_rng(2).normal(size=ROWS)) / 50
     frame = TABLE.with_columns(pl.col("y", "a", "b") / 50, **{name: forecasts.round(0 if whole else 2)})
     assert prepared(frame.with_columns(pl.col("a", "b") + 0.3)).roles.experts == ("a", "b", name)
 

@@ -351,7 +351,7 @@ def test_labels_that_look_like_numbers_keep_their_spelling_unasked(saved):
 
 def test_the_guard_against_formulas_is_undone_on_reading(saved):
     typed = pl.DataFrame({"name": ["-north", "'=a", "'plain", "+1"], "y": 1})
-    assert read_table(saved(typed.with_columns(inert(pl.col("name"))).write_csv())).rows() == typed.rows()
+    assert read_table(saved(typed.with_columns(name=inert(pl.col("name"))).write_csv())).rows() == typed.rows()
 
 
 def test_more_words_for_no_value(saved):
@@ -392,7 +392,7 @@ def test_what_would_fill_the_memory_is_refused(saved, tmp_path, monkeypatch):
         sheet.write_row(0, 0, ["y", "a"])
         sheet.write_row(1, 0, [1, 2])
         sheet.write(1_000_000, 16_000, "x")
-    with pytest.raises(ValueError, match="stray cells.*row 1000001"):
+    with pytest.raises(ValueError, match=r"stray cells.*row 1000001"):
         read_table(tmp_path / "stray.xlsx")
     monkeypatch.setattr("hedgerow.tables.sources.ANY_GROWTH_BYTES", 2**20)
     with pytest.raises(ValueError, match="unpacks to more than"):

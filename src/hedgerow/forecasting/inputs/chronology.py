@@ -49,6 +49,8 @@ def finer_parts(time: pl.Series, free: Iterable[pl.Series]) -> dict[str, str]:
     """The columns that complete a date or a year, such as its clock or its month, by unit."""
     unit = "day" if holds_dates(time) else _unit(time)
     found = {found: column.name for column in reversed(list(free)) if (found := _unit(column))}
+    if "hour" in found and unit == "day" and len(time) >= 5 and time.n_unique() == len(time):
+        del found["hour"]  # it orders nothing, and may be a model's name
     parts: dict[str, str] = {}
     if unit == "year" or (unit == "day" and holds_dates(time)):
         while unit := next((finer for finer in _FINER.get(unit, ()) if finer in found), None):

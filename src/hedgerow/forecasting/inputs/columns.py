@@ -26,7 +26,8 @@ def _first_cells(column: pl.Series) -> pl.Series:
 def _starts(numbers: pl.Series) -> Floats:
     """The first few, which settle most questions quickly."""
     values = numbers.head(40).to_numpy().astype(np.float64)
-    return values[np.isfinite(values)]
+    finite: Floats = values[np.isfinite(values)]
+    return finite
 
 
 def _mostly(cells: pl.Series, pattern: str) -> bool:
