@@ -173,6 +173,8 @@ def test_labels_stay_as_typed(tmp_path):
     for unclear in ({"version": 1.1}, {"shop": 7}, {"shop": "007"}):
         with pytest.raises(ValueError, match="it has both"):
             hr.evaluate(path, where=unclear)
+    european = written(tmp_path, path.read_text().replace(",", ";").replace(".", ","))
+    assert [hr.evaluate(european, where={"version": text}).rows for text in ("1.1", "1,10")] == [1, 2]
 
 
 @pytest.mark.parametrize("format", ["text", "dsjson"])

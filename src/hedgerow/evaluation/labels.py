@@ -11,6 +11,7 @@ import polars as pl
 from hedgerow.tables.cells import CellError, is_text
 
 _WHOLE = re.compile(r"(-?)(0*)(\d+)(?:\.0+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
 def as_text(name: Any) -> str:
@@ -59,9 +60,10 @@ class Condition:
     def _wants(self, label: str, column: str) -> bool:
         if self._text.lower() in ("true", "false"):
             return label.lower() == self._text.lower()
-        if self._number is None and unpadded(label) != unpadded(self._text):
+        pointed = label.replace(",", ".") if _DECIMAL_COMMA.fullmatch(label) else label
+        if self._number is None and unpadded(self._text) not in (unpadded(label), pointed):
             return False
-        if self._number is not None and label != self._text and _as_number(label) != self._number:
+        if self._number is not None and label != self._text and _as_number(pointed) != self._number:
             return False
         self._spelling = self._spelling or without_point(label)
         if without_point(label) != self._spelling:
@@ -75,6 +77,6 @@ class Condition:
 
 def _as_number(label: str) -> float | None:
     try:
-        return float(label.replace(",", "."))
+        return float(label)
     except ValueError:
         return None

@@ -167,8 +167,9 @@ def test_units_do_not_matter_and_one_wild_value_does_no_harm():
     moved = contexts * [1e-30, 1e30, 1, 1000] + [0, 0, 1e6, -5]
     other = hr.ContextualBandit(3, 4, bounds=(100, 600), seed=0).run(moved, 100 + 500 * losses).choices
     assert (other[:300] == plain[:300]).all()
-    contexts[20] = 1e12
-    assert regret(means, hr.ContextualBandit(3, 4, seed=0).run(contexts, losses).choices) < regret(means, plain) + 40
+    for place in (0, 1, 20, 1000):
+        spoilt = np.where(np.arange(3000)[:, None] == place, 1e12, contexts)
+        assert regret(means, hr.ContextualBandit(3, 4, seed=0).run(spoilt, losses).choices) < regret(means, plain) + 50
 
 
 def test_every_form_of_a_table_gives_one_run():

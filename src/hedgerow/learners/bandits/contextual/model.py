@@ -18,7 +18,7 @@ _BY_ARM = ("arms", "weights", "covariances", "cells")
 def _shapes(arms: int, columns: int) -> dict[str, tuple[int, ...]]:
     entries = columns + 1
     return {
-        "totals": (1,), "columns": (4, columns), "arms": (arms,), "weights": (arms, entries),
+        "totals": (1,), "columns": (6, columns), "arms": (arms,), "weights": (arms, entries),
         "covariances": (arms, entries * min(entries, BLOCK)), "cells": (arms, CENTRE + columns, CELLS),
     }  # fmt: skip
 
@@ -114,9 +114,10 @@ _LAID_OUT: dict[str, Field] = {
     "totals": Record("totals", regression.TOTALS),
     "arms": Records("arms", regression.ARM),
     "columns": Rows(
-        "columns", 4, count=COUNT, mean=regression.MEAN, squares=regression.SQUARES, relevance=regression.RELEVANCE
+        "columns", 6, count=COUNT, mean=regression.MEAN, squares=regression.SQUARES, recent_mean=regression.RECENT_MEAN,
+        recent_squares=regression.RECENT_SQUARES, relevance=regression.RELEVANCE,
     ),
-}
+}  # fmt: skip
 
 
 def pack_model(model: Model) -> dict[str, Any]:

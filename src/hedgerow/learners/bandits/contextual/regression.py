@@ -26,9 +26,10 @@ RIDGE, INTERCEPT_RIDGE = 3.0, 1.0
 _MEAN_PRIOR = 10.0  # an arm's mean starts as this many plays at the mean of all arms
 _OPTIMISM = 0.7  # standard errors
 _CUTOFF, _OUTLIER = 4.0, 10.0  # standard deviations: of an input, and of a value's effect on later standardising
+_STRETCH, _REVIEWED = 32, 512  # a column's first values are reviewed in stretches
 _NEAREST, _SPARSE = 0.01, 0.05  # added to each squared distance; an arm's share of neighbours that earns half the trust
 
-COUNT, MEAN, SQUARES, RELEVANCE = range(4)
+COUNT, MEAN, SQUARES, RECENT_MEAN, RECENT_SQUARES, RELEVANCE = range(6)
 """The rows of `Model.columns`."""
 TOTALS = np.dtype((np.record, [
     ("contexts", "i8"), ("updates", "i8"), ("plays", "f8"), ("loss", "f8"), ("squared_error", "f8"),
@@ -112,13 +113,28 @@ def _standardise(columns: Floats, row: Floats, point: Floats) -> None:
 
 
 @inline
+def _review(columns: Floats, j: int, value: float) -> None:
+    """A wild value that comes first has no spread to be judged by. Start afresh if later ones vary far less."""
+    count = (int(columns[COUNT, j]) - 1) % _STRETCH + 1
+    deviation = value - columns[RECENT_MEAN, j]
+    columns[RECENT_MEAN, j] += deviation / count
+    columns[RECENT_SQUARES, j] += deviation * deviation * (count - 1) / count
+    if count == _STRETCH:
+        squares = columns[RECENT_SQUARES, j] / _STRETCH * columns[COUNT, j]
+        if 0 < _OUTLIER**3 * squares < columns[SQUARES, j]:
+            columns[MEAN, j], columns[SQUARES, j] = columns[RECENT_MEAN, j], squares
+        columns[RECENT_MEAN, j] = columns[RECENT_SQUARES, j] = 0.0
+
+
+@inline
 def observe(model: Model, row: Floats) -> None:
     """Add a row to the columns' means and spreads."""
     columns = model.columns
     model.totals[0].contexts += 1
     for j in range(columns.shape[1]):
-        deviation = (row[j] if j < len(row) else 0.0) - columns[MEAN, j]
-        if deviation == deviation:
+        value = row[j] if j < len(row) else 0.0
+        deviation = value - columns[MEAN, j]
+        if value == value:
             count, squares = columns[COUNT, j], columns[SQUARES, j]
             if deviation * deviation * count > _OUTLIER**2 * squares > 0:
                 deviation = math.copysign(_OUTLIER * math.sqrt(squares / count), deviation)
@@ -126,6 +142,8 @@ def observe(model: Model, row: Floats) -> None:
             columns[COUNT, j] += 1
             columns[MEAN, j] += step
             columns[SQUARES, j] += deviation * step * count
+            if count < _REVIEWED:
+                _review(columns, j, value)
 
 
 @inline
