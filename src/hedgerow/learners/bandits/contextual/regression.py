@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import fast_log, greater, lesser
+from hedgerow.domains.geometry import dot
 from hedgerow.support.checks import Floats, Integers
 
 BLOCK = 256
@@ -68,14 +69,6 @@ class Scratch(NamedTuple):
 
 
 CELL_COUNT, CELL_LOSS, CENTRE = range(3)
-
-
-@inline
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
 
 
 @inline
@@ -203,8 +196,8 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
     for k in range(len(arms)):
         arm, forecast = arms[k], scratch.forecasts[k]
         forecast.average = (model.arms[arm].loss + _MEAN_PRIOR * overall) / (model.arms[arm].plays + _MEAN_PRIOR)
-        forecast.linear = unit(0.5 + _dot(model.weights[arm], point))
-        variance = greater(_dot(model.covariances[arm], scratch.products), 0.0)
+        forecast.linear = unit(0.5 + dot(model.weights[arm], point))
+        variance = greater(dot(model.covariances[arm], scratch.products), 0.0)
         forecast.leverage = variance * _emphasis(model.arms[arm].plays)
         _measure(model, arm, point, scratch.distances)
         _weigh_cells(model.cells[arm], scratch.distances, forecast)
@@ -221,7 +214,7 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
         # What the other arms lost nearby: it may be good news or bad for this one, and the blend learns which.
         inputs[3] = (near_loss - forecast.near_loss - others * linear) / all_near
         inputs[4] = others / all_near * (1 - linear)
-        forecast.loss = forecast.average + _dot(totals.blend, inputs)
+        forecast.loss = forecast.average + dot(totals.blend, inputs)
         # The logarithm brings back an arm that had bad luck in its first few plays.
         neglect = 1 + 2 * fast_log(greater((totals.plays + 1) / (plays + 1), 1.0))
         forecast.optimistic = forecast.loss - reach * math.sqrt(neglect / (plays + 1) + trust * forecast.leverage)
@@ -230,8 +223,8 @@ def predict(model: Model, scratch: Scratch, row: Floats, arms: Integers) -> None
 @inline
 def _learn_blend(totals: Any, inputs: Floats, target: float, variance: float, gain: Floats) -> None:
     for i in range(INPUTS):
-        gain[i] = _dot(totals.blend_covariance[i], inputs)
-    rate, error = 1 / (variance + greater(_dot(inputs, gain), 0.0)), target - _dot(totals.blend, inputs)
+        gain[i] = dot(totals.blend_covariance[i], inputs)
+    rate, error = 1 / (variance + greater(dot(inputs, gain), 0.0)), target - dot(totals.blend, inputs)
     for i in range(INPUTS):
         totals.blend[i] += gain[i] * rate * error
         for j in range(INPUTS):
@@ -254,9 +247,9 @@ def _learn_linear(model: Model, arm: int, point: Floats, loss: float, gain: Floa
     weights, covariances = model.weights[arm], model.covariances[arm]
     for i in range(len(point)):
         start, stop, at = _block(i, len(point))
-        gain[i] = _dot(point[start:stop], covariances[at:])
-    rate = 1 / (1 / _emphasis(model.arms[arm].plays) + greater(_dot(point, gain), 0.0))
-    _apply_gain(weights, covariances, gain, rate, loss - 0.5 - _dot(weights, point), range(len(point)))
+        gain[i] = dot(point[start:stop], covariances[at:])
+    rate = 1 / (1 / _emphasis(model.arms[arm].plays) + greater(dot(point, gain), 0.0))
+    _apply_gain(weights, covariances, gain, rate, loss - 0.5 - dot(weights, point), range(len(point)))
 
 
 @inline
