@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / "python"
-EXTRAS = {"test": "[test]", "check": "[test,lint,docs]", "serve": "[serve]"}
+EXTRAS = {"test": "[test]", "check": "[test,lint,docs]", "serve": "[postgres,serve]", "store": "[postgres]"}
 
 
 def call(*command: object, folder: Path | None = ROOT) -> None:

@@ -1,7 +1,7 @@
 """The store, the service and evaluation under load and faults. It uses a temporary folder and loopback only.
 
     python benchmarks/run.py live
-    python benchmarks/suite_live.py [kills fairness commits service evaluation]
+    python benchmarks/suite_live.py [kills fairness commits backlog service evaluation]
 
 HEDGEROW_LIVE_SCALE=0.05 shrinks every part. TMPDIR chooses the disk. A fault that loses or repeats a call raises.
 """
@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Row, race
@@ -52,7 +53,7 @@ def all_cores():
         os.sched_setaffinity(0, before)
 
 
-def new_router(path: Path, **options):
+def new_router(path: Path | str, **options):
     import hedgerow as hr
 
     return hr.Store(path).create("router", hr.Bandit(ARMS, seed=0, **options))
@@ -84,11 +85,11 @@ def work_until_killed(router, receipts: Path, count: int) -> None:
             file.write(json.dumps(["heard", request, reward]).encode() + b"\n")
 
 
-def kills(folder: Path):
+def kills(folder: Path, url: str | None = None, each: int = scaled(5000)):
     import hedgerow as hr
     from hedgerow.saving.archive import to_bytes
 
-    router, each, chance = new_router(folder / "kills.db"), scaled(5000), random.Random(0)
+    router, chance = new_router(url or folder / "kills.db"), random.Random(0)
     jobs = [(router, folder / f"worker{number}", each) for number in range(4)]
     router.probabilities()
 
@@ -195,6 +196,27 @@ def commits(folder: Path):
     yield Row(f"the same with {waiting:,} pending", lots, "with none", none, 1 / 1.5)
 
 
+def backlog(folder: Path):
+    import hedgerow as hr
+
+    overdue, quick = scaled(30_000), new_router(folder / "backlog.db")
+    slow = quick.store.create("slow", hr.Bandit(ARMS, wait=86_400, missing=0))
+    fill(slow, overdue, heard=False)
+    slow.configure(wait=0)
+    play(quick)
+    waits = []
+    with ThreadPoolExecutor(1) as pool:
+        status = pool.submit(slow.describe)
+        while not waits or not status.done():
+            before = time.perf_counter()
+            quick.choose()
+            waits.append(time.perf_counter() - before)
+    require(status.result()["expired"] == overdue, "the backlog was not settled")
+    yield Row(
+        f"longest choose while another learner settles {overdue:,} overdue decisions", 1e3 * max(waits), unit="ms"
+    )
+
+
 EMPTY_SERVICE = """
 import socket, fastapi, uvicorn
 app = fastapi.FastAPI()
@@ -213,7 +235,7 @@ def serving(*arguments: str):
     environment = {name: value for name, value in os.environ.items() if name != "HEDGEROW_TOKEN"}
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
-            yield int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
+            yield int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
         finally:
             server.kill()
 
@@ -301,7 +323,7 @@ def evaluation(folder: Path):
     yield Row(f"{work}, peak memory", long[1], peer, theirs[1], unit="MB")
 
 
-PARTS = {part.__name__: part for part in (kills, fairness, commits, service, evaluation)}
+PARTS = {part.__name__: part for part in (kills, fairness, commits, backlog, service, evaluation)}
 
 
 def rows(names=PARTS):

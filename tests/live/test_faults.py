@@ -11,7 +11,10 @@ import hedgerow as hr
 
 SUITE = Path(__file__).parents[2] / "benchmarks" / "suite_live.py"
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the workers are forked")
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="the workers are forked"),
+    pytest.mark.on("sqlite", "postgres"),
+]
 
 
 def test_killed_and_contending_processes_lose_nothing():
@@ -19,6 +22,13 @@ def test_killed_and_contending_processes_lose_nothing():
     done = subprocess.run([sys.executable, SUITE, "kills", "fairness"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "800 decisions" in done.stdout
+
+
+def test_killed_processes_lose_nothing_on_postgres(cluster):
+    command = [sys.executable, SUITE.with_name("suite_postgres.py"), "kills"]
+    done = subprocess.run(command, env={**os.environ, "HEDGEROW_LIVE_SCALE": "0.1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "400 decisions" in done.stdout
 
 
 CHILDREN = """
@@ -45,9 +55,9 @@ assert os.wait()[1] == 0
 """
 
 
-def test_forked_workers(tmp_path):
-    subprocess.run([sys.executable, "-c", CHILDREN, tmp_path / "store.db"], check=True, timeout=300)
-    assert hr.Store(tmp_path / "store.db")["one"].decisions == 15
+def test_forked_workers(location):
+    subprocess.run([sys.executable, "-c", CHILDREN, location], check=True, timeout=300)
+    assert hr.Store(location)["one"].decisions == 15
 
 
 INTERRUPTS = """
@@ -75,8 +85,8 @@ assert to_bytes(bandit.copy()) == to_bytes(other.rebuild())
 """
 
 
-def test_ctrl_c_at_any_moment_leaves_no_lock_and_no_half_call(tmp_path):
-    subprocess.run([sys.executable, "-c", INTERRUPTS, tmp_path / "store.db", "200"], check=True, timeout=300)
+def test_ctrl_c_at_any_moment_leaves_no_lock_and_no_half_call(location):
+    subprocess.run([sys.executable, "-c", INTERRUPTS, location, "200"], check=True, timeout=300)
 
 
 LIMITED = """
@@ -107,11 +117,12 @@ import hedgerow as hr
 store = hr.Store(sys.argv[1])
 bandit = store.create("one", hr.Bandit(2))
 with store.batch():
-    store._database.run("PRAGMA cache_size = 1")  # so that the open transaction reaches the shared log
+    if hasattr(store, "path"):
+        store._database.run("PRAGMA cache_size = 1")  # so that the open transaction reaches the shared log
     for _ in range(300):
         bandit.choose()
     if not os.fork():
-        for call in (bandit.choose, lambda: list(store), lambda: hr.Store(store.path)):
+        for call in (bandit.choose, lambda: list(store), lambda: hr.Store(sys.argv[1])):
             try:
                 call()
             except hr.StoreError as error:
@@ -122,11 +133,11 @@ with store.batch():
 """
 
 
-def test_a_child_forked_within_a_batch_is_refused_and_harms_nothing(tmp_path):
+def test_a_child_forked_within_a_batch_is_refused_and_harms_nothing(location):
     """Its calls would join a transaction that only its parent can commit, and so be acknowledged and lost."""
-    command = [sys.executable, "-c", FORKED_IN_BATCH, tmp_path / "store.db"]
+    command = [sys.executable, "-c", FORKED_IN_BATCH, location]
     assert subprocess.check_output(command, text=True, timeout=300).count("forked within a batch") == 3
-    assert hr.Store(tmp_path / "store.db").log("one")["id"].to_list() == list(range(301))
+    assert hr.Store(location).log("one")["id"].to_list() == list(range(301))
 
 
 def test_a_spawned_worker_is_handed_a_stored_bandit(store):

@@ -3,42 +3,20 @@ import json
 import os
 import re
 import signal
-import sqlite3
-import subprocess
-import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from urllib.parse import quote
 
-import httpx
 import polars as pl
 import pytest
-import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+from stores import client_of, dump, held, serve_command, serving, sql
 
 import hedgerow as hr
 from hedgerow.cli.serve import serve
 from hedgerow.live.service.app import create_app
 
+pytestmark = pytest.mark.on("sqlite", "postgres")
 JSON = {"Content-Type": "application/json"}
-
-
-@contextmanager
-def serving(store, root_path="", **options):
-    app = create_app(store, **options)
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none", root_path=root_path))
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    try:
-        while thread.is_alive() and not server.started:
-            time.sleep(0.01)
-        port = server.servers[0].sockets[0].getsockname()[1]
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client:
-            yield client
-    finally:
-        server.should_exit = True
-        thread.join()
 
 
 @pytest.fixture
@@ -46,11 +24,6 @@ def client(store):
     store.create("one", hr.Bandit(["a", "b"], seed=0)).choose(request_id="first")
     with serving(store) as client:
         yield client
-
-
-def dump(store):
-    with closing(sqlite3.connect(store.path)) as connection:
-        return list(connection.iterdump())
 
 
 def test_from_creation_to_the_log(client, store):
@@ -65,7 +38,9 @@ def test_from_creation_to_the_log(client, store):
     assert client.post(f"{url}/choose").json() == twin.choose()._asdict()
     assert client.post(f"{url}/feedback", json={"id": 0, "reward": 1}).json() == {"counted": 1, "repeated": 0}
     batch = {"feedback": [{"request_id": "r", "reward": 1}, {"id": 1, "loss": 0.75}]}
-    assert client.post(f"{url}/feedback/batch", json=batch).json() == {"counted": 1, "repeated": 1}
+    assert client.post(f"{url}/feedback/batch", json=batch).json() == {
+        "counted": 1, "repeated": 1, "results": ["repeated", "counted"], "refused": [],
+    }  # fmt: skip
     twin.update_many([0, 1], [0, 0.75])
     assert client.get(f"{url}/probabilities").json()["probabilities"] == twin.probabilities().tolist()
     assert client.post(f"{url}/probabilities", json={"allowed": ["=x"]}).json()["probabilities"] == [1, 0]
@@ -95,7 +70,7 @@ def test_experts(client):
 
 def test_refusals_name_the_cause_and_change_nothing(client, store):
     client.post("/learners/one/feedback", json={"id": client.post("/learners/one/choose").json()["id"], "loss": 0})
-    before = dump(store)
+    before, together = dump(store), '{"all_or_nothing": true, "feedback": [{"id": 0, "loss": 1}, %s]}'
     for path, body, status, cause in [
         ("/one/feedback", '{"id": 0, "reward": NaN}', 422, "reward: .*finite"),
         ("/one/feedback", '{"id": 0, "reward": 1e999}', 422, "reward: .*finite"),
@@ -108,7 +83,8 @@ def test_refusals_name_the_cause_and_change_nothing(client, store):
         ("/one/feedback", "[" * 100_000, 400, "parsing the body"),
         ("/one/feedback", " " * (2**20 + 1), 413, "1,048,576 bytes"),
         ("/one/feedback", iter([b" " * 2**19] * 3), 413, "1,048,576 bytes"),
-        ("/one/feedback/batch", '{"feedback": [{"id": 0, "loss": 1}, {"id": 9, "loss": 1}]}', 404, "id 9"),
+        ("/one/feedback/batch", together % '{"id": 9, "loss": 1}', 404, "id 9"),
+        ("/one/feedback/batch", together % '{"id": 0, "loss": "1"}', 422, r"^feedback\.1\.loss: .*number"),
         ("/one/choose", '{"allowed": []}', 422, "allowed is empty"),
         ("/none/choose", "{}", 404, "unknown learner 'none'"),
         ("", '{"name": "..", "arms": 2}', 422, "no URL can spell"),
@@ -191,6 +167,7 @@ def test_every_field_of_the_openapi_schema_survives_odd_values(client, store):
     assert sent > 700
 
 
+@pytest.mark.on("sqlite")
 def test_without_a_token_no_web_page_can_drive_it(client, store):
     """Every request goes to this test's own server. Only its headers differ."""
     before, own = dump(store), str(client.base_url).rstrip("/")
@@ -211,6 +188,7 @@ def test_without_a_token_no_web_page_can_drive_it(client, store):
 
 
 @pytest.mark.parametrize("root_path", ["", "/behind/a/proxy"])
+@pytest.mark.on("sqlite")
 def test_a_token_is_required_once_set(store, root_path):
     with serving(store, root_path, token="s3cret") as client:
         for given in ("", "Bearer", "Bearer s3cre", "Basic s3cret"):
@@ -231,20 +209,18 @@ def test_other_addresses_need_a_token(tmp_path, monkeypatch, host, token):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_held_database_is_a_503_until_it_is_free(store):
+def test_a_held_database_is_a_503_until_it_is_free(store, location):
     store.create("one", hr.Bandit(2))
-    with serving(hr.Store(store.path, timeout=0.05)) as client:
-        with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
-            other.execute("BEGIN IMMEDIATE")
+    with serving(hr.Store(location, timeout=0.05)) as client:
+        with held(location):
             for answer in (client.post("/learners/one/choose"), client.get("/health")):
                 assert answer.status_code == 503
                 assert "held by another program" in answer.json()["detail"]
         assert client.post("/learners/one/choose").json()["id"] == 0
 
 
-def test_a_damaged_log_is_a_503(client, store):
-    with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
-        other.execute("UPDATE decisions SET id = 5")
+def test_a_damaged_log_is_a_503(client, store, location):
+    sql(location, "UPDATE decisions SET id = 5")
     answer = client.get("/learners/one/log")
     assert answer.status_code == 503
     assert "damaged" in answer.json()["detail"]
@@ -270,17 +246,88 @@ def test_a_refusal_does_not_harm_the_requests_that_share_its_commit(client, stor
 @pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C as a signal")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_one_command_starts_it_and_a_signal_stops_it_cleanly(tmp_path, stop):
-    command = [sys.executable, "-m", "hedgerow", "serve", "--port", "0"]
-    environment = {name: value for name, value in os.environ.items() if name != "HEDGEROW_TOKEN"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes) as server:
-        try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
-            with httpx.Client(base_url=address, trust_env=False, timeout=120) as client:
-                client.post("/learners", json={"name": "one", "arms": 2}).raise_for_status()
-            server.send_signal(stop)
-            assert (server.communicate(timeout=30)[1], server.returncode) == ("", 0)
-        finally:
-            server.kill()
+    with serve_command(cwd=tmp_path) as server:
+        with client_of(server.address) as client:
+            client.post("/learners", json={"name": "one", "arms": 2}).raise_for_status()
+        server.send_signal(stop)
+        assert (server.communicate(timeout=30)[1], server.returncode) == ("", 0)
     assert not (tmp_path / "hedgerow.db-wal").exists()
     assert list(hr.Store(tmp_path / "hedgerow.db")) == ["one"]
+
+
+def test_a_batch_learns_its_good_items_and_reports_each_bad_one(client, store, clock):
+    bandit = store.create("two", hr.Bandit(2, wait=10, missing=0))
+    bandit.choose(request_id="late")
+    clock.now += 11
+    for _ in range(3):
+        bandit.choose()
+    items = [
+        {"id": 1, "reward": 1}, {"request_id": "late", "reward": 1}, {"id": 2, "reward": "1"}, {"id": 2, "reward": 5},
+        {"id": 9, "reward": 1}, None, {"id": 1, "reward": 1}, {"id": 1, "reward": 0}, {"id": 3, "loss": 1},
+    ]  # fmt: skip
+    answer = client.post("/learners/two/feedback/batch", json={"feedback": items})
+    receipt = answer.json()
+    assert (answer.status_code, receipt["counted"], receipt["repeated"]) == (200, 2, 1)
+    assert receipt["results"] == ["counted", *["refused"] * 5, "repeated", "refused", "counted"]
+    statuses = {refusal["index"]: refusal["status"] for refusal in receipt["refused"]}
+    assert statuses == {1: 409, 2: 422, 3: 422, 4: 404, 5: 422, 7: 409}
+    assert receipt["refused"][0]["request_id"] == "late"
+    assert "expired after wait=10" in receipt["refused"][0]["detail"]
+    assert store.log("two")["reward"].to_list() == [0, 1, None, 0]
+
+
+def test_options_over_http(client, store):
+    same = client.post("/learners", json={"name": "one", "arms": ["a", "b"], "exist_ok": True})
+    assert (same.status_code, same.json()["differences"]) == (200, [])
+    assert client.patch("/learners/one", json={"floor": 0.25, "wait": 60, "missing": 0}).json()["floor"] == 0.25
+    assert client.patch("/learners/one", json={"wait": None, "missing": None}).json()["floor"] == 0.25
+    assert client.patch("/learners/one", json={"floor": 0.6}).status_code == 422
+    assert [change["new"]["wait"] for change in client.get("/learners/one/changes").json()] == [None, 60]
+    other = client.post("/learners", json={"name": "one", "arms": ["a", "c"], "exist_ok": True}).json()
+    assert other["differences"] == ["arms is ['a', 'b'], not ['a', 'c']", "floor is 0.25, not 0.0"]
+
+
+def test_requests_that_arrive_together_agree_on_a_request_id_and_a_user(client, store):
+    store.create("two", hr.Bandit(50))
+
+    def ask(number):
+        body = {"request_id": number // 2, "user": "u"}
+        return client.post(f"/learners/{'two' if number % 5 else 'none'}/choose", json=body)
+
+    with ThreadPoolExecutor(20) as pool:
+        answers = [answer.json() for answer in pool.map(ask, range(40)) if answer.status_code != 404]
+    assert (len(answers), len({answer["arm"] for answer in answers}), store["two"].decisions) == (32, 1, 20)
+
+
+def samples(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
+@pytest.mark.on("sqlite")
+def test_metrics(client, store):
+    name = 'a"} 1\n\\'
+    store.create(name, hr.Bandit([name]))
+    client.post("/learners/one/choose")
+    client.post("/learners/none/choose")
+    client.get("/nothing")
+    assert samples(client).items() >= {
+        ("hedgerow_store_up",): 1, ("hedgerow_decisions_total", "one"): 2, ("hedgerow_pending", "one"): 2,
+        ("hedgerow_arm_probability", name, name): 1, ("hedgerow_request_seconds_count", "choose", "200"): 1,
+        ("hedgerow_request_seconds_count", "choose", "404"): 1, ("hedgerow_request_seconds_count", "none", "404"): 1,
+    }.items()  # fmt: skip
+
+
+@pytest.mark.on("sqlite")
+@pytest.mark.skipif(os.name != "posix", reason="it stops the service with a signal")
+def test_workers_share_the_store_the_token_and_the_metrics(store):
+    store.create("one", hr.Bandit(2))
+    with serve_command(store.path, "--workers=2", "--token=s3cret") as server, client_of(server.address) as client:
+        assert client.post("/learners/one/choose").status_code == 401
+        client.headers.update({"Authorization": "Bearer s3cret", "Connection": "close"})
+        with ThreadPoolExecutor(8) as pool:
+            ids = pool.map(lambda _: client.post("/learners/one/choose").json()["id"], range(80))
+            assert sorted(ids) == list(range(80))
+        assert samples(client)["hedgerow_request_seconds_count", "choose", "200"] == 80
+        server.terminate()
+        assert (server.communicate(timeout=60)[1], server.returncode) == ("", 0)

@@ -1,46 +1,35 @@
 import pickle
 import shutil
-import sqlite3
 import subprocess
 import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
+from stores import ARMS, held, same, sql
 
 import hedgerow as hr
 from hedgerow.live.store import decision_log, replica
 from hedgerow.live.store.backend import schema
-from hedgerow.saving.archive import to_bytes
 
-ARMS = ["a", "b", "c"]
-
-
-def same(one, other):
-    return to_bytes(one) == to_bytes(other)
-
-
-def sql(path, statement):
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        return connection.execute(statement).fetchall()
+pytestmark = pytest.mark.on("sqlite", "postgres")
 
 
 @pytest.mark.parametrize("experts", [False, True])
-def test_a_stored_bandit_is_the_bandit_in_memory(store, experts, monkeypatch):
+def test_a_stored_bandit_is_the_bandit_in_memory(store, location, experts, monkeypatch):
     """Two connections take turns at masks, changes of arms and late feedback, across snapshots and restarts."""
     monkeypatch.setattr(replica, "SNAPSHOT_EVERY", 37)
     options = {"seed": 1, "floor": 0.01, "bounds": (-1, 3)}
     twin = hr.BanditWithExperts(["x", "y"], ARMS, **options) if experts else hr.Bandit(ARMS, **options)
     store.create("one", twin)
-    random, waiting, handles = np.random.default_rng(0), [], [store["one"], hr.Store(store.path)["one"]]
+    random, waiting, handles = np.random.default_rng(0), [], [store["one"], hr.Store(location)["one"]]
     changes = {40: ("add", "d"), 70: ("remove", "a"), 120: ("add", "a")}
     changes |= {50: ("add_expert", "z"), 90: ("remove_expert", "x")} if experts else {}
     for t in range(200):
         if t % 45 == 0:
-            handles[1] = hr.Store(store.path)["one"]
+            handles[1] = hr.Store(location)["one"]
         stored = handles[t > 60 and random.random() < 0.5]
         if t in changes:
             for learner in (twin, stored):
@@ -59,7 +48,7 @@ def test_a_stored_bandit_is_the_bandit_in_memory(store, experts, monkeypatch):
             assert stored.update(decision, reward=reward)
     assert (stored.certificate(), stored.arms, stored.pending) == (twin.certificate(), twin.arms, twin.pending)
     assert same(stored.rebuild(), stored.copy())
-    assert len(sql(store.path, "SELECT step FROM snapshots")) == 2
+    assert len(sql(location, "SELECT step FROM snapshots")) == 2
 
 
 def test_the_log(store):
@@ -92,12 +81,12 @@ def test_the_log_follows_changes_of_arms_across_pages(store, monkeypatch):
         bandit.add("2")
 
 
-def test_retries_count_once(store):
+def test_retries_count_once(store, location):
     bandit = store.create("one", hr.Bandit(ARMS))
     first = bandit.choose(request_id="r")
     assert bandit.choose(request_id="r") == first
     assert [bandit.update(first.id, reward=0.3), bandit.update(first.id, reward=0.3)] == [True, False]
-    assert hr.Store(store.path)["one"].choose(request_id="r") == first
+    assert hr.Store(location)["one"].choose(request_id="r") == first
     with pytest.raises(hr.UnknownDecision, match=r"already has the reward 0\.3"):
         bandit.update(first.id, reward=0.4)
     assert bandit.update_many([first, bandit.choose().id, 1], rewards=[0.3, 1, 1]) == 1
@@ -159,7 +148,13 @@ def test_a_clock_set_back_delays_only_the_decisions_made_before(store, clock):
         (lambda b: b.store.create("two", hr.Bandit(2, missing=0)), "missing needs wait"),
         (lambda b: b.choose(request_id=True), "must be text"),
         (lambda b: b.store.create("two", "bandit"), "not a str"),
-        (lambda b: b.store.export("one", b.store.path), "the store itself"),
+        (lambda b: b.choose(user=""), "user must be text"),
+        (lambda b: b.choose(context=[1]), "takes no context"),
+        (lambda b: b.configure(floor=0.5), "floor must be"),
+        (lambda b: b.configure(floor=0.1, wait=5), "wait requires missing"),
+        (lambda b: b.configure(missing=0), "missing needs wait"),
+        (lambda b: b.configure(bounds=(0, 2)), "can be changed, not bounds"),
+        (lambda b: b.store.trim(-1), "older_than"),
     ],
 )
 def test_bad_input_changes_nothing(store, call, cause):
@@ -190,20 +185,21 @@ def test_create_takes_a_trained_learner_but_no_pending_decisions_or_code(store):
         store.create("two", hr.Bandit(2, potential=Mine()))
 
 
-def test_a_batch_is_all_or_nothing(store):
+def test_a_batch_is_all_or_nothing(store, location):
     bandit = store.create("one", hr.Bandit(ARMS, seed=0))
     with pytest.raises(KeyboardInterrupt), store.batch():
         first = bandit.choose()
         raise KeyboardInterrupt
-    other = hr.Store(store.path)["one"]
+    other = hr.Store(location)["one"]
     assert other.choose(["a"]).id == first.id == 0
     assert same(bandit.copy(), other.copy())
     with store.batch(), pytest.raises(hr.StoreError, match="another Store"):
+        bandit.choose()
         other.choose()
 
 
-def test_a_learner_made_again_starts_afresh_everywhere(store):
-    other = hr.Store(store.path).create("one", hr.Bandit(["old"]))
+def test_a_learner_made_again_starts_afresh_everywhere(store, location):
+    other = hr.Store(location).create("one", hr.Bandit(["old"]))
     other.choose()
     store.delete("one")
     store.create("one", hr.Bandit(["new"])).choose()
@@ -241,29 +237,30 @@ def test_threads_share_a_store_and_take_turns(store):
     assert same(bandit.rebuild(), bandit.copy())
 
 
-def test_opening_replays_only_the_tail(store):
+def test_opening_replays_only_the_tail(store, location):
     bandit = store.create("one", hr.Bandit(ARMS))
     with store.batch():
         for _ in range(300):
             bandit.update(bandit.choose(), reward=1)
-    sql(store.path, "DELETE FROM events WHERE step <= 500")
-    assert same(hr.Store(store.path)["one"].copy(), bandit.copy())
+    sql(location, "DELETE FROM events WHERE step <= 500")
+    assert same(hr.Store(location)["one"].copy(), bandit.copy())
     with pytest.raises(hr.StoreError, match="is missing"):
         bandit.rebuild()
 
 
-def test_the_log_is_the_authority_when_a_replayed_draw_differs(store, monkeypatch):
+def test_the_log_is_the_authority_when_a_replayed_draw_differs(store, location, monkeypatch):
     bandit = store.create("one", hr.Bandit(ARMS, seed=0))
     made = [bandit.choose(request_id=str(number)) for number in range(10)]
     bandit.update_many(made[:5], rewards=[0] * 5)
     issue = hr.Bandit.issue
     monkeypatch.setattr(hr.Bandit, "issue", lambda self, allowed: issue(self) and ("a", (0, 0.9, 0.9, 3, None)))
-    elsewhere = hr.Store(store.path)["one"]
+    elsewhere = hr.Store(location)["one"]
     assert elsewhere.choose(request_id="7") == made[7]
     elsewhere.update_many(made[5:], rewards=[0] * 5)
     assert same(elsewhere.copy(), bandit.copy())
 
 
+@pytest.mark.on("sqlite")
 def test_a_full_disk_loses_nothing(store):
     bandit = store.create("one", hr.Bandit(ARMS))
     store._database.run("PRAGMA max_page_count = 1")  # SQLite takes this as the present size
@@ -281,17 +278,16 @@ def test_a_full_disk_loses_nothing(store):
     assert same(bandit.rebuild(), bandit.copy())
 
 
-def test_another_programs_lock_is_reported(store):
+def test_another_programs_lock_is_reported(store, location):
     store.create("one", hr.Bandit(ARMS))
-    bandit = hr.Store(store.path, timeout=0.05)["one"]
-    with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        with pytest.raises(hr.StoreError, match="held by another program"):
-            bandit.choose()
+    bandit = hr.Store(location, timeout=0.05)["one"]
+    with held(location), pytest.raises(hr.StoreError, match="held by another program"):
+        bandit.choose()
     assert bandit.choose().id == 0
 
 
 @pytest.mark.parametrize("harm", ["text", "foreign", "newer", "cut", "zeroed", "event", "ticket", "snapshot"])
+@pytest.mark.on("sqlite")
 def test_a_bad_file_is_named_and_left_alone(store, harm):
     store.create("one", hr.Bandit(ARMS)).choose()
     store.close()
@@ -315,6 +311,13 @@ def test_a_bad_file_is_named_and_left_alone(store, harm):
     assert path.read_bytes() == before
 
 
+@pytest.mark.on("sqlite")
+def test_an_export_cannot_replace_the_store(store):
+    store.create("one", hr.Bandit(ARMS))
+    with pytest.raises(ValueError, match="the store itself"):
+        store.export("one", store.path)
+
+
 def test_paths_that_are_no_store(tmp_path):
     for path, options in ((tmp_path / "no" / "x.db", {}), (tmp_path, {}), (tmp_path / "x.db", {"create": False})):
         with pytest.raises(hr.StoreError, match="cannot be opened"):
@@ -324,6 +327,7 @@ def test_paths_that_are_no_store(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.on("sqlite")
 def test_commits_wait_for_the_disk_and_so_do_a_backups(store, tmp_path):
     store.create("one", hr.Bandit(ARMS)).choose()
     store.backup(tmp_path / "copy ?#%.db")
@@ -332,6 +336,7 @@ def test_commits_wait_for_the_disk_and_so_do_a_backups(store, tmp_path):
         assert each["one"].update(0, reward=1)
 
 
+@pytest.mark.on("sqlite")
 def test_evaluating_the_file_keeps_this_process_locks(store):
     """Without its locks, another program that closes the file would delete the write-ahead log under us."""
     bandit = store.create("one", hr.Bandit(ARMS))
@@ -364,12 +369,13 @@ def test_a_store_of_each_version_resumes(fixtures, tmp_path, version):
         assert timed.probabilities() == pytest.approx(timed.rebuild().probabilities())
 
 
-def test_a_later_release_upgrades_the_file_under_a_running_worker(store):
+def test_a_later_release_upgrades_the_file_under_a_running_worker(store, location):
     bandit = store.create("one", hr.Bandit(ARMS))
-    sql(store.path, "PRAGMA user_version = 99")
+    on_server = isinstance(location, str)
+    sql(location, "UPDATE hedgerow_version SET version = 99" if on_server else "PRAGMA user_version = 99")
     with pytest.raises(hr.StoreError, match="upgrade hedgerow"):
         bandit.choose()
-    assert not sql(store.path, "SELECT * FROM events")
+    assert not sql(location, "SELECT * FROM events")
 
 
 @pytest.mark.parametrize("given", [1041, np.int64(1041), uuid.UUID(int=7)])
@@ -381,6 +387,7 @@ def test_a_request_id_may_be_a_number_or_a_uuid(store, given):
         bandit.update(request_id=str(given), reward=0)
 
 
+@pytest.mark.on("sqlite")
 def test_a_backup_is_whole_or_absent_and_waits_for_no_writer(store, tmp_path):
     bandit, folder = store.create("one", hr.Bandit(ARMS)), tmp_path / "backups"
     folder.mkdir()

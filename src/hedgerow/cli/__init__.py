@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from hedgerow.cli import store
 from hedgerow.cli.audit import audit
 from hedgerow.cli.combine import combine
 from hedgerow.cli.evaluate import evaluate
@@ -39,6 +40,7 @@ app.command()(simulate)
 app.command()(audit)
 app.command()(reproduce)
 app.command()(serve)
+app.add_typer(store.app, name="store")
 app.command()(evaluate)
 
 

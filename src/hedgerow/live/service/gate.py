@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import functools
 import hmac
 import ipaddress
 import re
@@ -10,16 +13,28 @@ from urllib.parse import quote
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+BODY = "hedgerow.body"
+"""The key under which the scope holds the whole body, once it has passed."""
 _PUBLIC = ("/", "/health", "/docs", "/openapi.json")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::\d+)?")
 
 
+@functools.lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     """Whether a host is this machine by its very spelling. Any other name could be pointed anywhere."""
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def _offered_token(scope: Scope, headers: dict[bytes, bytes]) -> bytes:
+    """A browser gives the token as a password. It then sends that unasked, so a password allows only reading."""
+    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"basic" and scope["method"] == "GET":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
+    return given.strip() if scheme.lower() == b"bearer" else b""
 
 
 class Gate:
@@ -31,8 +46,7 @@ class Gate:
     def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
         public = scope["path"].removeprefix(scope.get("root_path", "")) in _PUBLIC
         if self._token is not None:
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-            if public or (scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token.encode())):
+            if public or hmac.compare_digest(_offered_token(scope, headers), self._token.encode()):
                 return None
             return 401, "the token is missing or wrong; send the header Authorization: Bearer TOKEN"
         host = headers.get(b"host", b"").lower()
@@ -61,7 +75,10 @@ class Gate:
         elif body and headers.get(b"content-type", b"").split(b";")[0].strip().lower() != b"application/json":
             refusal = 415, "the body must be JSON, with the header Content-Type: application/json"
         if refusal is not None:
-            challenge = {"WWW-Authenticate": "Bearer"} if refusal[0] == 401 else None
+            scheme = (
+                'Basic realm="any name, and the token as password"' if scope["path"].endswith("/status") else "Bearer"
+            )
+            challenge = {"WWW-Authenticate": scheme} if refusal[0] == 401 else None
             return await JSONResponse({"detail": refusal[1]}, refusal[0], challenge)(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
@@ -70,4 +87,8 @@ class Gate:
 
         # Routes see the path still encoded, so that a name may hold a slash.
         path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else quote(scope["path"])
-        return await self._app({**scope, "path": path}, replay, send)
+        inner = {**scope, "path": path, BODY: body}
+        try:
+            return await self._app(inner, replay, send)
+        finally:
+            scope["route"] = inner.get("route")  # for the metrics

@@ -23,6 +23,9 @@ from hedgerow.live.store.errors import StoreError
 from hedgerow.saving.archive import from_bytes, to_bytes
 
 SNAPSHOT_EVERY = 500
+"""Events between snapshots, for a learner under 4 MiB. It doubles with the size, so that their cost stays level."""
+LARGEST_SNAPSHOT = 2**28
+"""In bytes. Neither database takes a value over 1 GB, and PostgreSQL is sent two characters a byte."""
 
 
 class Replica:
@@ -31,6 +34,8 @@ class Replica:
     def __init__(self, records: Records, name: str, *, from_start: bool = False) -> None:
         self.records, self._source = records, f"the learner {name!r} in {records.database.name}"
         self.rollbacks = records.database.rollbacks
+        self.was_behind = False
+        """Whether another process had written, when this one last caught up."""
         self._unwritten: list[Row] = []
         self._load(earliest=from_start)
 
@@ -39,6 +44,7 @@ class Replica:
         if snapshot is None or not isinstance(snapshot.state, bytes):
             raise self.damaged("its snapshot is missing")
         self.step, self.made, self.pending, self.expired, self.roster, state = snapshot
+        self._bytes = len(state)
         self.pending_since = -math.inf
         """No pending decision was made before this time. It spares most searches for overdue ones."""
         try:
@@ -53,7 +59,12 @@ class Replica:
         self.experts = Roster(self.learner.experts, "expert") if hasattr(self.learner, "experts") else None
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.step, self.made, self.pending, self.expired, self.roster, to_bytes(self.learner))
+        state = to_bytes(self.learner)
+        self._bytes = len(state)
+        return Snapshot(self.step, self.made, self.pending, self.expired, self.roster, state)
+
+    def _snapshot_every(self) -> int:
+        return SNAPSHOT_EVERY << (self._bytes // 2**22).bit_length()
 
     def damaged(self, cause: str) -> StoreError:
         return StoreError(f"{self._source} is damaged ({cause}); restore it from a backup")
@@ -67,7 +78,8 @@ class Replica:
     def catch_up(self, records: Records) -> None:
         """Reach the stored step, by a snapshot if that is nearer or the events have been trimmed."""
         self.records, last = records, records.last_step
-        if not (self.step <= last <= self.step + SNAPSHOT_EVERY and self._replay_kept(last)):
+        self.was_behind = self.step != last
+        if not (self.step <= last <= self.step + self._snapshot_every() and self._replay_kept(last)):
             self._load()
             self.replay(last)
 
@@ -78,11 +90,10 @@ class Replica:
 
     def _replay_kept(self, last: int) -> bool:
         while self.step < last:
-            end = min(last, self.step + SNAPSHOT_EVERY)
-            events = self.records.events(self.step, end)
-            if len(events) != end - self.step:
+            events = self.records.events(self.step)[: last - self.step]
+            if not events or events[-1][0] != self.step + len(events):
                 return False
-            for event in events:
+            for _, *event in events:
                 self._apply(self.checked(*event))
         return True
 
@@ -132,5 +143,8 @@ class Replica:
         """Store the recorded events, and a snapshot if one is due."""
         events, self._unwritten = self._unwritten, []
         self.records.insert("events", events)
-        if self.step // SNAPSHOT_EVERY > (self.step - len(events)) // SNAPSHOT_EVERY:
-            self.records.replace_latest_snapshot(self.snapshot())
+        every = self._snapshot_every()
+        if self.step // every > (self.step - len(events)) // every:
+            snapshot = self.snapshot()
+            if len(snapshot.state) <= LARGEST_SNAPSHOT:  # one that has outgrown this goes on by its events alone
+                self.records.replace_latest_snapshot(snapshot)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from hedgerow.live.store.backend.database import Database, Result
-from hedgerow.live.store.backend.records import Records, find_learner, learner_names
+from hedgerow.live.store.backend.records import Records, find_learner, find_query, learner_names
 from hedgerow.live.store.errors import StoreError, UnknownLearner
 from hedgerow.live.store.names import as_label
 from hedgerow.live.store.replica import Replica
@@ -48,4 +48,7 @@ class Replicas:
             self._loaded[name] = replica
             return result
 
-        return self.database.write(as_label(name, "a learner's name"), with_replica)
+        first_reads = [find_query(as_label(name, "a learner's name"))]
+        if (loaded := self._loaded.get(name)) and loaded.was_behind:
+            first_reads.append(loaded.records.events_query(loaded.step))
+        return self.database.write(name, with_replica, first_reads)

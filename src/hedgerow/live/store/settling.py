@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgerow.learners.bandits.base import BanditBase
-from hedgerow.learners.bandits.pending import Decision, UnknownDecision, expiry_cutoff
+from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, expiry_cutoff
 from hedgerow.live.store.backend.records import Logged
-from hedgerow.live.store.encoding import Entry
+from hedgerow.live.store.encoding import Entry, decode_ticket
 from hedgerow.live.store.errors import Conflict
 from hedgerow.live.store.names import OwnId, as_own_id
 from hedgerow.live.store.replica import Replica
+
+_FAR = 1e18  # seconds; beyond every time, and still a number that any database takes
 
 
 class LateFeedback(Conflict, UnknownDecision):
@@ -53,10 +55,14 @@ def outcome_of_silence(learner: BanditBase) -> Outcome:
     return outcome_of(learner, None, learner.missing)
 
 
+def _ticket(replica: Replica, decision: Logged) -> Entry:
+    return replica.checked(decision.ticket_facts, decision.ticket_numbers, decision.ticket_checksum)
+
+
 def _settle(replica: Replica, settled: Iterable[tuple[Logged, Outcome]], status: str) -> None:
     rows = []
     for decision, outcome in settled:
-        ticket = replica.checked(decision.ticket_facts, decision.ticket_numbers, decision.ticket_checksum)
+        ticket = _ticket(replica, decision)
         kind = "hear" if status == "heard" else "expire"
         replica.record(Entry([kind, outcome.unit_loss, *ticket.facts], ticket.numbers))
         rows.append({
@@ -66,12 +72,17 @@ def _settle(replica: Replica, settled: Iterable[tuple[Logged, Outcome]], status:
     replica.records.update("decisions", "id", rows)
 
 
+def pending_tickets(replica: Replica) -> list[Ticket]:
+    rows = replica.records.pending_between(-_FAR, _FAR, replica.pending) if replica.pending else []
+    return [decode_ticket(*_ticket(replica, row)) for row in rows]
+
+
 def expire(replica: Replica, now: float, most: int) -> bool:
     """Settle the oldest overdue decisions, and say whether there may be more."""
     cutoff = expiry_cutoff(replica.learner.wait, now)
     if not replica.pending or replica.pending_since >= cutoff:
         return False
-    earliest = max(replica.pending_since, -1e300)
+    earliest = max(replica.pending_since, -_FAR)
     overdue = replica.records.pending_between(earliest, cutoff, most)
     if not overdue:
         first = replica.records.first_pending_time(earliest)
@@ -156,4 +167,5 @@ def _count_late(replica: Replica, delays: dict[int, float]) -> None:
     """Late feedback teaches nothing, but whoever chooses `wait` needs to know of it."""
     if delays and (settings := replica.records.settings()):
         replica.records.update("decisions", "id", ({"id": id, "late": delay} for id, delay in delays.items()))
-        replica.records.change_settings(late=settings.late + len(delays), latest=max(settings.latest, *delays.values()))
+        slowest = max(settings.slowest, *delays.values())
+        replica.records.change_settings(late=settings.late + len(delays), slowest=slowest)

@@ -15,6 +15,7 @@ from hedgerow.live.store.backend.opening import is_address, open_database
 from hedgerow.live.store.backend.records import Settings, Snapshot, add_learner, find_learner, learner_names
 from hedgerow.live.store.errors import Conflict
 from hedgerow.live.store.names import as_label, check_names
+from hedgerow.live.store.replica import LARGEST_SNAPSHOT
 from hedgerow.live.store.replicas import Replicas
 from hedgerow.live.store.settling import outcome_of_silence
 from hedgerow.live.store.stored import StoredBandit, check_silence
@@ -220,6 +221,10 @@ def _state_of(learner: Any) -> bytes:
     check_names(learner.arms, "arm")
     check_names(getattr(learner, "experts", []), "expert")
     state = to_bytes(learner)
+    if len(state) > LARGEST_SNAPSHOT:
+        raise ValueError(
+            f"the learner takes {len(state) >> 20:,} MiB, and a store's limit is {LARGEST_SNAPSHOT >> 20} MiB"
+        )
     try:
         from_bytes(state, source="the learner")
     except ValueError:

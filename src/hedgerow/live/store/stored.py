@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import datetime
+import inspect
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.learners.bandits.base import BanditBase
-from hedgerow.learners.bandits.pending import Decision
+from hedgerow.learners.bandits.pending import Decision, Ticket
 from hedgerow.learners.core.roster import Name
 from hedgerow.live.store.backend.database import Result
 from hedgerow.live.store.backend.records import Settings
@@ -22,18 +23,18 @@ from hedgerow.live.store.encoding import Entry
 from hedgerow.live.store.names import OwnId, check_names
 from hedgerow.live.store.replica import Replica
 from hedgerow.live.store.replicas import Replicas
-from hedgerow.live.store.settling import Feedback, expire, outcome_of_silence, update_each
+from hedgerow.live.store.settling import Feedback, expire, outcome_of_silence, pending_tickets, update_each
 from hedgerow.support.checks import Floats, as_count, as_floats
 
 if TYPE_CHECKING:
-    from hedgerow.learners.bandits.bounds import BanditCertificate
+    from hedgerow.learners.bandits.arms.standings import Standings
 
 _EXPIRED_AT_ONCE = 200  # a read settles a backlog in short transactions, and other writers get in between them
 _OPTIONS = (
     "arms", "experts", "features", "potential", "estimator", "scale", "clip", "bounds", "floor", "discount", "wait",
     "missing", "resampling_cap",
 )  # fmt: skip
-_FACTS = (*_OPTIONS, "kind", "tuning", "decisions", "pending", "expired", "late", "latest", "trimmed")
+_FACTS = (*_OPTIONS, "kind", "tuning", "decisions", "pending", "expired", "late", "slowest", "trimmed")
 
 
 class Home(Protocol):
@@ -128,13 +129,8 @@ class StoredBandit:
 
         Returns for each row what `update` would return, or the error that it would raise.
         """
-        return self._answer_each([], [Feedback(*row) for row in feedback])[1]
-
-    def _answer_each(
-        self, questions: Sequence[Question], feedback: Sequence[Feedback]
-    ) -> tuple[list[Decision | ValueError], list[bool | ValueError]]:
-        """Many callers' decisions and then their feedback, in one commit."""
-        return self._write(lambda it: (choose_each(it, questions), update_each(it, feedback, together=False)))
+        rows = [Feedback(*row) for row in feedback]
+        return self._write(lambda replica: update_each(replica, rows, together=False))
 
     def _change_members(self, kind: str, name: Name) -> None:
         name = name.item() if isinstance(name, np.generic) else name
@@ -201,7 +197,21 @@ class StoredBandit:
     ) -> Floats:
         """The chance of each arm now. The arguments are those of `choose`."""
         question = Question(advice, context, allowed, positional=given)
-        return self._current(lambda replica: probabilities_of(replica, question))
+        return self._current(lambda replica: _probabilities(replica, question))
+
+    def _chances(self, question: Question) -> dict[str, Any]:
+        """The arms and experts with their probabilities at one moment, as far as the question allows."""
+
+        def gather(replica: Replica) -> dict[str, Any]:
+            learner = replica.learner
+            chances = {"arms": learner.arms, "probabilities": None}
+            if replica.experts is not None:
+                chances |= {"experts": learner.experts, "expert_probabilities": learner.expert_probabilities().tolist()}
+            if _is_plain(replica) or (question.advice, question.context, question.allowed) != (None, None, None):
+                chances["probabilities"] = _probabilities(replica, question).tolist()
+            return chances
+
+        return self._current(gather)
 
     def expert_probabilities(self) -> Floats:
         """The weight of each expert."""
@@ -212,18 +222,37 @@ class StoredBandit:
 
         return self._current(weigh)
 
-    def certificate(self, *, confidence: float = 0.95, best_loss: float | None = None) -> BanditCertificate:
-        """The learner's certificate."""
+    def standings(self, confidence: float = 0.95, **options: Any) -> Standings:
+        """Which arm is winning, and what stopping now could cost; see `Bandit.standings`."""
 
-        def certify(replica: Replica) -> BanditCertificate:
-            certificate: BanditCertificate = replica.learner.certificate(confidence=confidence, best_loss=best_loss)
-            return certificate
+        def copied(replica: Replica) -> Any:
+            if not _is_plain(replica):
+                raise ValueError("only a Bandit has standings; this learner's best arm depends on the request")
+            return copy.deepcopy(replica.learner)
+
+        standings: Standings = self._current(copied).standings(confidence, **options)  # while no writer waits
+        return standings
+
+    def certificate(self, **options: Any) -> Any:
+        """The learner's certificate, with the options of its own `certificate`."""
+
+        def certify(replica: Replica) -> Any:
+            known = inspect.signature(replica.learner.certificate).parameters
+            if unknown := options.keys() - known:
+                raise ValueError(f"this learner's certificate takes {' and '.join(known)}, not {min(unknown)}")
+            return replica.learner.certificate(**options)
 
         return self._current(certify)
 
     def describe(self) -> dict[str, Any]:
         """The learner's names, options and counts at one moment. Each is also an attribute."""
-        return self._current(lambda replica: facts_of(replica, self.name))
+        return self._current(lambda replica: _facts(replica, self.name))
+
+    def _overview(self) -> tuple[dict[str, Any], list[float] | None]:
+        """`describe`, and the probabilities at that moment unless they depend on advice or a context."""
+        return self._current(
+            lambda it: (_facts(it, self.name), it.learner.probabilities().tolist() if _is_plain(it) else None)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in _FACTS:
@@ -235,13 +264,19 @@ class StoredBandit:
 
         It has no pending decisions, and its `wait` is still in seconds.
         """
-        return _detached(self._current(lambda replica: copy.deepcopy(replica.learner)))
+        return _detached(*self._current(lambda replica: (copy.deepcopy(replica.learner), pending_tickets(replica))))
 
     def rebuild(self) -> Any:
         """`copy`, but computed from the learner at the start of its history and every event since, as a check."""
-        last, rebuilt = self._current(lambda it: (it.step, Replica(it.records, self.name, from_start=True)))
+        last, tickets, rebuilt = self._current(
+            lambda replica: (
+                replica.step,
+                pending_tickets(replica),
+                Replica(replica.records, self.name, from_start=True),
+            )
+        )
         rebuilt.replay(last)
-        return _detached(rebuilt.learner)
+        return _detached(rebuilt.learner, tickets)
 
 
 def check_silence(learner: BanditBase) -> None:
@@ -249,18 +284,22 @@ def check_silence(learner: BanditBase) -> None:
         raise ValueError("in a store, missing needs wait: the seconds after which silence counts as that reward")
 
 
-def probabilities_of(replica: Replica, question: Question) -> Floats:
+def _is_plain(replica: Replica) -> bool:
+    return replica.experts is None and not replica.takes_context
+
+
+def _probabilities(replica: Replica, question: Question) -> Floats:
     return np.asarray(replica.learner.probabilities(*replica.arguments(as_event(replica, question, 0.0))))
 
 
-def facts_of(replica: Replica, name: str) -> dict[str, Any]:
+def _facts(replica: Replica, name: str) -> dict[str, Any]:
     """What `describe` gives."""
     learner, settings = replica.learner, replica.records.settings() or Settings(None, None, None)
     options = dict.fromkeys(_OPTIONS) | learner.options()
     return {
         "name": name, "kind": type(learner).__name__, **options, "tuning": options["scale"],
         "scale": getattr(learner, "scale", None), "clip": getattr(learner, "clip", None), "decisions": replica.made,
-        "pending": replica.pending, "expired": replica.expired, "late": settings.late, "latest": settings.latest,
+        "pending": replica.pending, "expired": replica.expired, "late": settings.late, "slowest": settings.slowest,
         "trimmed": settings.first_id,
     }  # fmt: skip
 
@@ -270,6 +309,8 @@ def _log_change(replica: Replica, change: dict[str, Any]) -> None:
     replica.records.insert("changes", [row])
 
 
-def _detached(learner: BanditBase) -> BanditBase:
+def _detached(learner: BanditBase, pending: list[Ticket]) -> BanditBase:
+    for ticket in pending:  # their feedback goes to the store, and the copy must not wait for it
+        learner.drop(ticket)
     learner.count_wait_in_seconds()
     return learner

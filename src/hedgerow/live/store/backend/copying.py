@@ -21,7 +21,7 @@ _PAGE = 2000
 def copy_learners(source: Database, target: Database) -> list[str]:
     """Copy every learner as it is at one moment, all or nothing, and name them. The source is only read."""
     with contextlib.ExitStack() as stack:
-        if isinstance(source, SQLite) and source.version < schema.VERSION:  # upgrade a copy, and leave the source be
+        if isinstance(source, SQLite) and not source.is_upgraded():  # upgrade a copy, and leave the source be
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store.db")
             source.copy_file(scratch)
             source = stack.enter_context(contextlib.closing(SQLite(scratch, 0, False)))

@@ -13,6 +13,8 @@ from hedgerow.live.store.errors import StoreError
 
 Result = TypeVar("Result")
 Row: TypeAlias = dict[str, Any]
+Query: TypeAlias = tuple[str, tuple[Any, ...]]
+"""A statement and its values."""
 
 
 class Database(abc.ABC):
@@ -42,9 +44,10 @@ class Database(abc.ABC):
         """Find each row by its `key` columns and set its others, within a transaction."""
 
     @abc.abstractmethod
-    def write(self, learner: str, work: Callable[[], Result]) -> Result:
+    def write(self, learner: str, work: Callable[[], Result], first_reads: Sequence[Query] = ()) -> Result:
         """Do the work all or nothing, as this learner's only writer. It is durable on return, unless in a `batch`.
 
+        `first_reads` is a hint of what the work will run first, which may then share a round trip with the lock.
         This is no context manager, because Ctrl-C can strike between one and its block, and leave the lock held.
         """
 
@@ -62,11 +65,18 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def shrink(self) -> None:
-        """Give the space of deleted rows back to the system. Writers wait meanwhile."""
+        """Give the space of deleted rows back to the system. Writers wait meanwhile. It cannot be done in a batch."""
 
     @abc.abstractmethod
     def close(self) -> None:
         """Let go of files and connections. They are opened again if they are needed."""
+
+    @abc.abstractmethod
+    def _stored_version(self) -> int: ...
+
+    def is_upgraded(self) -> bool:
+        """Whether the schema is today's. Another process may have upgraded it since this one looked."""
+        return self.version == schema.VERSION or self._stored_version() == schema.VERSION
 
     def _accept_version(self, version: int) -> None:
         if version > schema.VERSION:

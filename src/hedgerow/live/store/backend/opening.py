@@ -11,7 +11,8 @@ from hedgerow.live.store.errors import StoreError
 from hedgerow.support.files import PathLike
 
 _POSTGRES = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)  # SQLAlchemy's URLs also name a driver
-_ADDRESS = re.compile(r"[\s\"']*\w[\w+.-]+:/|.*\bpassword\s*=|(?:.*[/\"'])?[\w.-]+:[^/]*@")
+# Another scheme, libpq's keywords, or a URL that has lost its scheme. One letter and a colon is a Windows drive.
+_ADDRESS = re.compile(r"[\s\"']*\w[\w+.-]+:/|.*\bpassword\s*=|[\s\"'/]*[\w.-]{2,}:[^/\\]*@")
 
 
 def is_address(location: PathLike) -> bool:

@@ -1,8 +1,10 @@
-"""A store in PostgreSQL: its connections, its transactions and its failures.
+"""A store in PostgreSQL: its locks and its transactions.
 
 A learner's writers queue at an advisory lock. Each later statement sees all that the previous holder committed,
 because transactions are READ COMMITTED. A commit is never retried: if its answer is lost, so is its outcome, and only
 the caller's `request_id` can make a repeat safe.
+
+Values are quoted by the driver and sent within the statements, so that several statements share a round trip.
 """
 
 from __future__ import annotations
@@ -11,7 +13,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import math
 import os
 import threading
 import weakref
@@ -19,40 +20,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hedgerow.live.store.backend import schema
-from hedgerow.live.store.backend.database import Database, Result, Row
+from hedgerow.live.store.backend.database import Database, Query, Result, Row
 from hedgerow.live.store.errors import StoreError
 from hedgerow.support.extras import needs_extra
 
 with needs_extra("postgres"):
     import psycopg
 
-    from hedgerow.live.store.backend.postgres_url import public_name, read_url
-
-ABANDONED_SECONDS = 30
-"""The server ends a transaction that has been silent this long, so that a frozen replica lets go of its learner."""
+    from hedgerow.live.store.backend.postgres_connections import Connection, Connections, Cursor
 
 _CLOCK = "extract(epoch FROM clock_timestamp())::float8"
-_DEFAULTS = {
-    "fallback_application_name": "hedgerow", "target_session_attrs": "read-write",
-    "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3, "tcp_user_timeout": 10_000,
-}  # fmt: skip
-# The only joins match a few given rows to their keys, and the planner cannot tell how few they are.
-_SESSION = f"""
-SET default_transaction_isolation = 'read committed'; SET extra_float_digits = 3; SET standard_conforming_strings = on;
-SET idle_in_transaction_session_timeout = '{ABANDONED_SECONDS}s';
-SET enable_hashjoin = off; SET enable_mergejoin = off; SET random_page_cost = 1.1; SET jit = off;
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
-"""
-_CAUSES = {
-    "55P03": "is held by another program; close that program and try again",
-    "53100": "cannot grow, because the disk is full",
-    "25006": "cannot be written, because the server is read-only",
-    "42501": "cannot be used by this role",
-    "42P01": "is damaged, or is not a hedgerow store",
-}
 _BATCHES = "\0"  # the name of a lock, which no learner can have
-
-Connection = psycopg.Connection[Any]
 
 
 @dataclasses.dataclass
@@ -60,7 +38,10 @@ class _Transaction:
     connection: Connection | None = None
     unsent: list[str] = dataclasses.field(default_factory=list)
     """Statements whose results nobody needs. They travel with the next one, to save round trips."""
-    turns: list[Any] = dataclasses.field(default_factory=list)
+    turns: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The learners that a batch holds, each with this process's lock on it."""
+    read_ahead: dict[Query, list[Any]] = dataclasses.field(default_factory=dict)
+    """Results that came with the lock. Any other statement makes them stale."""
     writes: int = 0
     now: float = 0.0
 
@@ -73,24 +54,14 @@ _as_json = json.JSONEncoder(default=_as_bytea, ensure_ascii=False, separators=("
 
 
 class Postgres(Database):
-    """Each thread at work has a connection. Idle ones are kept, and a dead one is replaced when it is next needed.
-
-    psycopg's pool reconnects in the background with growing pauses, which would prolong an outage.
-    """
+    """Each thread has at most one transaction, on a connection of its own."""
 
     has_one_writer = False
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
-        self._idle: list[Connection] = []
-        given = read_url(url)
-        self.location, self.name, self._timeout = url, public_name(given), timeout
-        self._parameters = {**_DEFAULTS, "connect_timeout": max(2, math.ceil(timeout)), **given}
-        self._has_own_schema = "search_path" not in given.get("options", "")
-        self._lock_timeout = f"lock_timeout = {min(max(round(1000 * timeout), 1), 2**31 - 1)}"
-        self._setup = f"{_SESSION}; SET {self._lock_timeout}"
-        if self._has_own_schema:
-            self._setup += "; SET search_path = hedgerow"
-        self._forget_connections()
+        self._connections = Connections(url, timeout)
+        self.location, self.name, self._timeout = url, self._connections.name, timeout
+        self._forget_threads()
         _databases.add(self)
         try:
             self._prepare(create)
@@ -98,9 +69,7 @@ class Postgres(Database):
             self.close()
             raise
 
-    def _forget_connections(self) -> None:
-        self._idle = []
-        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+    def _forget_threads(self) -> None:
         self._transactions: dict[int, _Transaction] = {}
         self._turns: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._turns_lock = threading.Lock()
@@ -124,7 +93,9 @@ class Postgres(Database):
     def _upgrade(self, version: int) -> None:
         self._accept_version(version)
         if not version:
-            if self._has_own_schema and not self.run("SELECT 1 FROM pg_namespace WHERE nspname = 'hedgerow'"):
+            if self._connections.has_own_schema and not self.run(
+                "SELECT 1 FROM pg_namespace WHERE nspname = 'hedgerow'"
+            ):
                 self.run("CREATE SCHEMA hedgerow")  # even IF NOT EXISTS needs the right to create one
             self.run("CREATE TABLE hedgerow_version AS SELECT 0 AS version")
         for statement in schema.upgrade(version, schema.POSTGRES):
@@ -132,39 +103,13 @@ class Postgres(Database):
         self.run("UPDATE hedgerow_version SET version = ?", (schema.VERSION,))
         self.version = schema.VERSION
 
-    def _failure(self, error: psycopg.Error, consequence: str = "") -> StoreError:
-        lost = isinstance(error, psycopg.OperationalError) or error.sqlstate == "25P03"
-        cause = _CAUSES.get(error.sqlstate or "", f"is unavailable{consequence}" if lost else "refused a statement")
-        detail = " ".join((error.diag.message_primary or str(error)).split())
-        return StoreError(f"{self.name} {cause} ({detail})")
+    def _start(self, script: str) -> tuple[Connection, Cursor]:
+        if self.name in _forked_in_batch:
+            raise StoreError(f"{self.name} cannot be used by a process that was forked within a batch; fork outside it")
+        return self._connections.start(script, on_loss=self._doubt_caches)
 
-    def _connect(self) -> Connection:
-        parameters = {**self._parameters, "client_encoding": "UTF8"}
-        connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **parameters)
-        self._connections.add(connection)
-        return connection
-
-    def _start(self, script: str) -> tuple[Connection, list[Any]]:
-        """Run a script that is safe to repeat on a free connection, which the caller must put back or close."""
-        while True:
-            try:
-                connection, setup = self._idle.pop(), ""
-            except IndexError:
-                connection, setup = None, self._setup
-            try:
-                connection = connection or self._connect()
-                if setup:
-                    connection.execute(setup)
-                return connection, _last_rows(connection, script)
-            except BaseException as error:
-                was_stale = not setup and connection is not None and connection.broken
-                if connection is not None:
-                    connection.close()
-                if not isinstance(error, psycopg.Error):
-                    raise
-                self.rollbacks += 1  # the server may come back with an earlier state, as after a restore
-                if not was_stale:
-                    raise self._failure(error) from None
+    def _doubt_caches(self) -> None:
+        self.rollbacks += 1  # the server may come back with an earlier state, as after a restore
 
     def _current(self) -> tuple[_Transaction, Connection]:
         transaction = self._transactions[threading.get_ident()]
@@ -172,33 +117,36 @@ class Postgres(Database):
             raise StoreError(f"{self.name} cannot go on with this batch: it has failed, or was forked within a batch")
         return transaction, transaction.connection
 
-    def _send(self, statement: str, consequence: str = "") -> list[Any]:
+    def _send(self, statement: str, consequence: str = "") -> Cursor:
         transaction, connection = self._current()
+        transaction.read_ahead.clear()
         script, transaction.unsent = ";".join([*transaction.unsent, statement]), []
         try:
-            return _last_rows(connection, script)
+            return connection.execute(script.encode())
         except BaseException as error:
             transaction.connection = None
             connection.close()
             self.rollbacks += 1
             if isinstance(error, psycopg.Error):
-                raise self._failure(error, consequence) from None
+                raise self._connections.failure(error, consequence) from None
             raise
 
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        if values:
-            statement = statement.replace("?", "%s") % tuple(map(psycopg.sql.quote, values))
-        if threading.get_ident() in self._transactions:
-            return self._send(statement)
-        connection, rows = self._start(statement)
-        self._idle.append(connection)
-        return rows
+        transaction = self._transactions.get(threading.get_ident())
+        if transaction is None:
+            connection, cursor = self._start(_with_values(statement, values))
+            rows = _rows(cursor)
+            self._connections.put_back(connection)
+            return rows
+        known = transaction.read_ahead.pop((statement, tuple(values)), None)
+        return _rows(self._send(_with_values(statement, values))) if known is None else known
 
     def _send_later(self, statement: str, table: str, rows: Sequence[Row]) -> None:
         """One statement for all the rows, which it finds in `given`, already of the table's types."""
         transaction, connection = self._current()
         content = psycopg.sql.quote(_as_json(rows), connection)
         transaction.unsent.append(statement.format(given=f"json_populate_recordset(NULL::{table}, {content}) given"))
+        transaction.read_ahead.clear()
         transaction.writes += 1
         if len(rows) >= 1000:  # so that a long copy is not held in memory
             self._send("SELECT")
@@ -217,32 +165,32 @@ class Postgres(Database):
     def _lock(self, name: str) -> str:
         """Statements that wait without limit for the store's own writers. Other locks keep their time limit."""
         number = int.from_bytes(hashlib.sha256(f"hedgerow {name}".encode()).digest()[:8], signed=True)
-        return f"SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock({number}); SET LOCAL {self._lock_timeout}"
+        limit = self._connections.lock_timeout
+        return f"SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock({number}); SET LOCAL {limit}"
 
     def _turn(self, learner: str) -> Any:
         """Threads queue here first, so that a crowd at one learner needs only one connection."""
         with self._turns_lock:
             return self._turns.setdefault(learner, threading.RLock())
 
-    def write(self, learner: str, work: Callable[[], Result]) -> Result:
+    def write(self, learner: str, work: Callable[[], Result], first_reads: Sequence[Query] = ()) -> Result:
         # A later release may have upgraded the schema since the last call.
         entry = f"{self._lock(learner)}; SELECT version, {_CLOCK} FROM hedgerow_version"
+        entry = ";".join([entry, *(_with_values(*query) for query in first_reads)])
         me, turn = threading.get_ident(), self._turn(learner)
         if me in self._transactions:
             transaction = self._transactions[me]
-            if turn not in transaction.turns:
+            if learner not in transaction.turns:
                 turn.acquire()
-                transaction.turns.append(turn)
+                transaction.turns[learner] = turn
             with self._savepoint():
-                ((version, transaction.now),) = self._send(entry)
-                self._accept_version(version)
+                self._enter(transaction, self._send(entry), first_reads)
                 return work()
-        self._check_other_batches()
+        self._check_other_batch(learner)
         transaction = _Transaction()
         with turn:
             try:
-                ((version, transaction.now),) = self._begin(transaction, f"BEGIN; {entry}")
-                self._accept_version(version)
+                self._enter(transaction, self._begin(transaction, f"BEGIN; {entry}"), first_reads)
                 result = work()
                 self._commit()
                 return result
@@ -253,24 +201,32 @@ class Postgres(Database):
                     self._end(transaction)
                     raise
 
+    def _enter(self, transaction: _Transaction, cursor: Cursor, first_reads: Sequence[Query]) -> None:
+        count = len(first_reads)
+        ((version, transaction.now),) = _rows(cursor, -count - 1)
+        self._accept_version(version)
+        transaction.read_ahead = {query: _rows(cursor, at - count) for at, query in enumerate(first_reads)}
+
     def batch(self) -> contextlib.AbstractContextManager[None]:
         if threading.get_ident() in self._transactions:
             return self._savepoint()
-        self._check_other_batches()
+        self._check_other_batch(_BATCHES)
         return self._batch()
 
     @contextlib.contextmanager
     def _batch(self) -> Iterator[None]:
         # Only a batch holds one learner while it waits for another. Batches take turns, so there is no deadlock.
         with self._transaction(f"BEGIN; {self._lock(_BATCHES)}"):
-            _batches.add(batch := (threading.get_ident(), self.name))
+            me = threading.get_ident()
+            _batches[me, self.name] = self._transactions[me]
             try:
                 yield
             finally:
-                _batches.discard(batch)
+                _batches.pop((me, self.name), None)
 
-    def _check_other_batches(self) -> None:
-        if (threading.get_ident(), self.name) in _batches:  # the thread would wait for itself
+    def _check_other_batch(self, lock: str) -> None:
+        batch = _batches.get((threading.get_ident(), self.name))
+        if batch is not None and (lock == _BATCHES or lock in batch.turns):  # the thread would wait for itself
             raise StoreError(f"{self.name} is in a batch of another Store in this thread; use that Store")
 
     @contextlib.contextmanager
@@ -292,16 +248,16 @@ class Postgres(Database):
         finally:
             self._end(transaction)
 
-    def _begin(self, transaction: _Transaction, opening: str) -> list[Any]:
-        transaction.connection, rows = self._start(opening)
+    def _begin(self, transaction: _Transaction, opening: str) -> Cursor:
+        transaction.connection, cursor = self._start(opening)
         self._transactions[threading.get_ident()] = transaction
-        return rows
+        return cursor
 
     def _commit(self) -> None:
         transaction, connection = self._current()
         self._send("COMMIT", ", and the call may or may not have counted; repeat it with the same request_id")
         transaction.connection, transaction.writes = None, 0
-        self._idle.append(connection)
+        self._connections.put_back(connection)
 
     def _end(self, transaction: _Transaction) -> None:
         """Undo what is not committed, and give up the turns. It is safe at any point, and safe to repeat."""
@@ -314,10 +270,10 @@ class Postgres(Database):
                 connection.close()
             else:
                 transaction.connection = None
-                self._idle.append(connection)
+                self._connections.put_back(connection)
         self._transactions.pop(threading.get_ident(), None)
         while transaction.turns:
-            transaction.turns.pop().release()
+            transaction.turns.popitem()[1].release()
 
     @contextlib.contextmanager
     def _savepoint(self) -> Iterator[None]:
@@ -331,6 +287,7 @@ class Postgres(Database):
             transaction.unsent.append("ROLLBACK TO part")
             raise
         finally:
+            transaction.read_ahead.clear()
             transaction.unsent.append("RELEASE part")
 
     def now(self) -> float:
@@ -338,45 +295,44 @@ class Postgres(Database):
         return transaction.now if transaction and transaction.now else float(self.run(f"SELECT {_CLOCK}")[0][0])
 
     def shrink(self) -> None:
+        if (threading.get_ident(), self.name) in _batches:
+            raise StoreError("a store cannot shrink within a batch")
         self.run("VACUUM (FULL, ANALYZE) events, decisions, snapshots")
 
     def close(self) -> None:
         if threading.get_ident() in self._transactions:
             raise StoreError("a store cannot be closed within a batch")
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
-
-    __del__ = _disconnect
+        self._connections.close()
 
     def _abandon(self) -> None:
-        """In a child, drop the parent's sockets without a word: a goodbye would end the parent's sessions."""
-        for connection in list(self._connections):
-            if not connection.closed:
-                os.close(connection.fileno())
-                _inherited.append(connection)
+        self._connections.abandon()
         transaction = self._transactions.get(threading.get_ident())
-        self._forget_connections()
+        self._forget_threads()
         self.rollbacks += 1
         if transaction is not None:
             transaction.connection = None
             self._transactions[threading.get_ident()] = transaction
 
 
-def _last_rows(connection: Connection, script: str) -> list[Any]:
-    cursor = connection.execute(script.encode()).set_result(-1)
+def _with_values(statement: str, values: Sequence[Any]) -> str:
+    literals = (str(value) if type(value) is int else psycopg.sql.quote(value) for value in values)
+    return statement.replace("?", "%s") % tuple(literals) if values else statement
+
+
+def _rows(cursor: Cursor, position: int = -1) -> list[Any]:
+    """Of one of a script's statements."""
+    cursor.set_result(position)
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 _databases: weakref.WeakSet[Postgres] = weakref.WeakSet()
-_inherited: list[Connection] = []
-_batches: set[tuple[int, str]] = set()
+_batches: dict[tuple[int, str], _Transaction] = {}
+_forked_in_batch: set[str] = set()
 
 
 def _after_fork_in_child() -> None:
+    _forked_in_batch.update(name for thread, name in _batches if thread == threading.get_ident())
+    _batches.clear()
     for database in _databases:
         database._abandon()
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hedgerow.learners.core.roster import Name
-from hedgerow.live.store.backend.database import Database, Row
+from hedgerow.live.store.backend.database import Database, Query, Row
 from hedgerow.live.store.backend.schema import TABLES
 
+_EVENTS_AT_ONCE = 500
 _MOST_LISTED = 1000  # values in one IN (...)
 
 
@@ -32,7 +33,7 @@ class Settings(NamedTuple):
     first_id: int = 0
     late: int = 0
     """How many decisions had feedback after they expired."""
-    latest: float = 0.0
+    slowest: float = 0.0
     """The most seconds that such feedback took."""
 
 
@@ -80,8 +81,12 @@ def learner_names(database: Database) -> list[str]:
     return sorted(name for (name,) in database.run("SELECT name FROM learners"))
 
 
+def find_query(name: str) -> Query:
+    return _FIND, (name,)
+
+
 def find_learner(database: Database, name: str) -> Records | None:
-    rows = database.run(_FIND, (name,))
+    rows = database.run(*find_query(name))
     return Records(database, rows[0][0], rows[0][1] or 0) if rows else None
 
 
@@ -128,7 +133,7 @@ class Records:
     # The learner and its events
 
     def settings(self) -> Settings | None:
-        columns = Settings._fields if self.database.version > 1 else Settings._fields[:3]
+        columns = Settings._fields if self.database.is_upgraded() else Settings._fields[:3]
         rows = self._run(f"SELECT {', '.join(columns)} FROM learners WHERE learner = ?")
         return Settings(*rows[0]) if rows else None
 
@@ -151,9 +156,13 @@ class Records:
         if not self._run("SELECT 1 FROM snapshots WHERE learner = ? AND step = ?", snapshot.step):
             self.insert("snapshots", [snapshot._asdict()])
 
-    def events(self, after: int, last: int) -> list[tuple[str, bytes, int]]:
-        select = "SELECT facts, numbers, checksum FROM events WHERE learner = ? AND step > ? AND step <= ?"
-        return self._run(f"{select} ORDER BY step", after, last)
+    def events_query(self, after: int) -> Query:
+        select = "SELECT step, facts, numbers, checksum FROM events WHERE learner = ? AND step > ? AND step <= ?"
+        return f"{select} ORDER BY step", (self.key, after, after + _EVENTS_AT_ONCE)
+
+    def events(self, after: int) -> list[tuple[int, str, bytes, int]]:
+        """The next events, each with its step."""
+        return self.database.run(*self.events_query(after))
 
     def first_event(self) -> int:
         rows = self._run("SELECT step FROM events WHERE learner = ? ORDER BY step LIMIT 1")
@@ -216,7 +225,7 @@ class Records:
     def log_rows(self, first: int, end: int) -> Sequence[Sequence[Any]]:
         """Rows of `LOG_COLUMNS`."""
         columns = ", ".join(LOG_COLUMNS)
-        if self.database.version == 1:
+        if not self.database.is_upgraded():
             columns = columns.replace("context", "NULL")
         return self._run(f"SELECT {columns} {_IN_RANGE} ORDER BY id", first, end)
 

@@ -52,7 +52,7 @@ POSTGRES = Dialect(
 _TABLES = """
 CREATE TABLE learners (
     learner {serial_key}, name TEXT NOT NULL, wait {real}, missing_loss {real}, missing_reward {real},
-    first_id {integer} NOT NULL DEFAULT 0, late {integer} NOT NULL DEFAULT 0, latest {real} NOT NULL DEFAULT 0
+    first_id {integer} NOT NULL DEFAULT 0, late {integer} NOT NULL DEFAULT 0, slowest {real} NOT NULL DEFAULT 0
 );
 CREATE TABLE snapshots (
     learner {integer} NOT NULL, step {integer} NOT NULL, made {integer} NOT NULL, pending {integer} NOT NULL,
@@ -85,7 +85,7 @@ CREATE TABLE users (
 _FROM_1 = """
 ALTER TABLE learners ADD first_id {integer} NOT NULL DEFAULT 0;
 ALTER TABLE learners ADD late {integer} NOT NULL DEFAULT 0;
-ALTER TABLE learners ADD latest {real} NOT NULL DEFAULT 0;
+ALTER TABLE learners ADD slowest {real} NOT NULL DEFAULT 0;
 ALTER TABLE decisions ADD context TEXT;
 ALTER TABLE decisions ADD late {real};
 ALTER TABLE decisions ADD ticket_facts TEXT;

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.live.store.backend import schema
-from hedgerow.live.store.backend.database import Database, Result, Row
+from hedgerow.live.store.backend.database import Database, Query, Result, Row
 from hedgerow.live.store.backend.turns import FileLock, Turnstile
 from hedgerow.live.store.errors import StoreError
 from hedgerow.support.files import PathLike
@@ -70,6 +70,9 @@ class SQLite(Database):
             self.run("PRAGMA journal_mode = WAL")  # a copy made by VACUUM INTO has lost the setting too
         if is_new:
             self.write("", lambda: None)
+
+    def _stored_version(self) -> int:
+        return int(self.run("PRAGMA user_version")[0][0])
 
     def _upgrade(self) -> None:
         """Commit today's schema, and begin again."""
@@ -132,7 +135,7 @@ class SQLite(Database):
     def frozen(self) -> Iterator[Database]:
         with contextlib.closing(SQLite(self.path, self._timeout, False)) as view:
             view.run("BEGIN")
-            view._accept_version(view.run("PRAGMA user_version")[0][0])
+            view._accept_version(view._stored_version())
             yield view
 
     def copy_file(self, path: PathLike) -> None:
@@ -141,6 +144,8 @@ class SQLite(Database):
             source.run("VACUUM INTO ?", (os.fspath(path),))
 
     def shrink(self) -> None:
+        if _writers.get(self.path) == threading.get_ident():
+            raise StoreError("a store cannot shrink within a batch")
         try:
             self._begin()
             self._commit()  # VACUUM runs in no transaction, but it still needs the turn
@@ -149,7 +154,7 @@ class SQLite(Database):
         finally:
             self._end()
 
-    def write(self, learner: str, work: Callable[[], Result]) -> Result:
+    def write(self, learner: str, work: Callable[[], Result], first_reads: Sequence[Query] = ()) -> Result:
         if self._owner == threading.get_ident():
             with self._savepoint():
                 return work()
@@ -191,7 +196,7 @@ class SQLite(Database):
             raise StoreError(f"{self.name} cannot be locked ({error})") from None
         _writers[self.path] = me
         self.run("BEGIN IMMEDIATE", since=arrival)
-        self._accept_version(self.run("PRAGMA user_version")[0][0])  # a later release may have upgraded the file since
+        self._accept_version(self._stored_version())  # a later release may have upgraded the file since
         if self.version < schema.VERSION:
             self._upgrade()
         self._changes = self._alive().total_changes
