@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from harness import Row
 
 ROWS, EXPERTS, TURNS = 1_000_000, 20, 3
 COPY = "import sys, polars as pl; pl.read_{0}(sys.argv[1]).write_{0}(sys.argv[2])"
+READ_HUB = "import sys, polars as pl; pl.scan_csv(sys.argv[1], schema_overrides={'location': pl.String}).collect()"
 # A child starts with its parent's peak memory, so a small process must start the one measured.
 WATCH = """
 import resource, subprocess, sys
@@ -55,6 +57,34 @@ def combine(path: Path, *flags: object) -> list[object]:
     return ["-m", "hedgerow", "combine", path, "--out", path.with_stem("out"), *flags]
 
 
+def save_hub(folder: Path, models: int = 25, rounds: int = 66) -> int:
+    """A hub of 53 locations, 5 horizons and 23 levels, with each week's outcomes as they were revised."""
+    rng, first = np.random.default_rng(0), date(2024, 1, 6)
+    locations = pl.DataFrame({"location": [f"{at:02}" for at in range(1, 54)], "target": "admissions"})
+    levels = pl.DataFrame({"output_type": "quantile", "output_type_id": np.linspace(0.06, 0.94, 23).round(2)})
+    tasks = locations.join(pl.DataFrame({"horizon": range(-1, 4)}), how="cross").join(levels, how="cross")
+    days = [first + timedelta(weeks=at) for at in range(rounds)]
+    for model in range(models):
+        (own := folder / "model-output" / f"team{model}-model").mkdir(parents=True)
+        for day in days:
+            value = 100 + 40 * pl.col("output_type_id") + rng.normal(model / 5, 9, tasks.height // 23).repeat(23)
+            dates = {"reference_date": day, "target_end_date": pl.lit(day) + pl.duration(weeks="horizon")}
+            tasks.with_columns(**dates, value=value).write_csv(own / f"{day}-{own.name}.csv")
+    versions = [(day, later + timedelta(days=4)) for day in days for later in days if later >= day]
+    series = pl.DataFrame(versions, ["target_end_date", "as_of"], orient="row").join(locations, how="cross")
+    (folder / "target-data").mkdir()
+    series = series.with_columns(observation=rng.normal(120, 9, series.height).round())
+    series.write_parquet(folder / "target-data" / "time-series.parquet")
+    return models * rounds * tasks.height
+
+
+def hub_row() -> Row:
+    with tempfile.TemporaryDirectory() as name:
+        size, read = save_hub(Path(name)), ["-c", READ_HUB, f"{name}/model-output/*/*.csv"]
+        ours, theirs = cost(["-m", "hedgerow", "combine", name, "--out", Path(name, "out.csv")], read)
+    return Row(f"combine --out, a hub of {size:,} rows", ours[0], "Polars, only to read it", theirs[0], 1 / 3, "s")
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder, frame = Path(name), table(ROWS, EXPERTS)
@@ -77,3 +107,4 @@ def rows() -> Iterator[Row]:
         yield Row("size of that report", report.stat().st_size / 1e6, unit="MB")
         yield Row("Parquet, all the rows", ours[0], "ten runs on a tenth of the rows", 10 * shorter[0], 1, "s")
         yield Row(f"combine --out, 1,000 × {EXPERTS}, CSV", start[0], unit="s")
+    yield hub_row()

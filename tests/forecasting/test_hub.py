@@ -65,8 +65,9 @@ def hub(tmp_path):
     )
     names = ["target_end_date", "location", "target", "output_type", "output_type_id", "oracle_value"]
     pl.DataFrame(oracle, names, orient="row").write_parquet(data / "oracle-output.parquet")
+    listed = {"location": ["01", "02"], "target": ["cases", "trend", "peak"]}
     task = {
-        "task_ids": {name: {"required": None, "optional": None} for name in TASK},
+        "task_ids": {name: {"required": None, "optional": listed.get(name)} for name in TASK},
         "output_type": {"quantile": {"output_type_id": {"required": [0.1, 0.5, 0.9]}, "value": {"minimum": 0}}},
     }
     due = {"relative_to": "reference_date", "start": -6, "end": -3}
@@ -159,7 +160,8 @@ def test_the_same_rows_as_one_long_frame(hub):
             "2025-01-04,cases,0,01,2025-01-04,quantile,0.5,oops",
             "2025-01-04-a-plain.csv, line 56, column 'value': 'oops'",
         ),
-        ("2025-01-04,cases,0,01,2025-01-04,quantile,0.5,7", "a-plain has two values for reference_date 2025-01-04"),
+        ("2025-01-04,cases,0,01,2025-01-04,quantile,0.5,7", "2025-01-04-a-plain.csv: the model has two values"),
+        ("45661,cases,0,01,2025-01-04,quantile,0.5,7", "2025-01-04-a-plain.csv, column 'reference_date': '45661'"),
         ("2025-01-04,cases,0,01,2025-01-04,quantile,0.5,7,8", "2025-01-04-a-plain.csv: line 56 has 9 cells"),
     ],
 )
@@ -168,3 +170,12 @@ def test_a_bad_file_is_named_and_nothing_is_written(hub, tmp_path, monkeypatch, 
         file.write(line + "\n")
     assert cause in command(monkeypatch, hub, "--out", tmp_path / "out.csv")
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_teams_own_columns_spellings_and_locations_change_nothing_and_are_named(hub):
+    expected, path = hr.combine(hub).frame, hub / "model-output" / "a-plain" / "2025-01-11-a-plain.csv"
+    rows = pl.read_csv(path, infer_schema=False).with_columns(pl.col("target").str.to_uppercase(), remark=pl.lit("ok"))
+    pl.concat([rows, rows[0].with_columns(location=pl.lit("99"))]).rename(str.title).write_csv(path, separator=";")
+    result = hr.combine(hub)
+    assert result.frame.equals(expected)
+    assert "left out: remark" in str(result) and "skipped: the location 99" in str(result)

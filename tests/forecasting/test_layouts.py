@@ -214,3 +214,8 @@ def test_darts_historical_forecasts_put_end_to_end():
     ]
     result = hr.combine(pd.concat(windows, keys=range(len(windows)), names=["window"]))
     np.testing.assert_array_equal(result.frame["combined"], combined(hr.combine(one)))
+
+
+def test_a_models_name_may_be_retyped_unless_both_spellings_forecast_the_same(expected):
+    assert hr.combine(LONG.with_columns(LONG["model"].clone().scatter(0, "M0 "))).frame.equals(expected)
+    assert hr.combine(LONG.with_columns(pl.col("model").replace("m1", "M0"))).roles.experts == ("m0", "M0", "m2", "m3")

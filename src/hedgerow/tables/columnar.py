@@ -51,7 +51,7 @@ def data_files(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
         files += [Path(parent, name) for name in names if name[0] not in "._"]
-    return sorted(file for file in files if file.is_file() and file.stat().st_size)
+    return sorted(file for file in files if file.is_file())
 
 
 def scan_parquet(source: str | Path) -> pl.LazyFrame:
@@ -59,7 +59,7 @@ def scan_parquet(source: str | Path) -> pl.LazyFrame:
     path = Path(source).absolute()
     if not path.is_dir():
         return pl.scan_parquet(path, glob=False) if path.exists() else pl.scan_parquet(source)
-    if not (files := data_files(path)):
+    if not (files := [file for file in data_files(path) if file.stat().st_size]):
         raise ValueError("the folder holds no files")
     partitions = pl.DataFrame([dict(_partition_of(file.relative_to(path))) for file in files], infer_schema_length=None)
     partitions = partitions.with_columns(

@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import holds_dates
-from hedgerow.forecasting.inputs.labels import labels_as_text
-from hedgerow.forecasting.inputs.long import pivoted
 from hedgerow.forecasting.inputs.names import called
 from hedgerow.forecasting.inputs.roles import Asked, found_columns
-from hedgerow.support.checks import Integers
+from hedgerow.forecasting.inputs.submissions import ID, TYPE, VALUE, Files, by_model, read_rows
 from hedgerow.support.files import PathLike
 from hedgerow.support.text import counted, listed
-from hedgerow.tables.cells import CellError, filled_text, to_numbers
+from hedgerow.tables.cells import CellError
 from hedgerow.tables.columnar import data_files
 from hedgerow.tables.reading import open_table
 from hedgerow.tables.sources import naming_file
 from hedgerow.tables.table import Table
-from hedgerow.tables.times import to_times
 
 OUTPUT_TYPES = ("quantile", "mean", "median", "pmf")
 """Those that are combined."""
-_TYPE, _ID, _VALUE, _MODEL = "output_type", "output_type_id", "value", "model_id"
 _SUFFIXES = (".csv", ".parquet", ".arrow")
-_MOST_CODES = 2**24
 
 
 def is_hub(path: Any) -> bool:
@@ -43,12 +35,12 @@ def is_hub(path: Any) -> bool:
 
 def output_types(frame: pl.DataFrame) -> tuple[list[str], list[str]]:
     """The types of forecast to combine, if the table has the hubverse's columns, and a note on each other type."""
-    if _TYPE not in frame.columns or _ID not in frame.columns:
+    if TYPE not in frame.columns or ID not in frame.columns:
         return [], []
-    counts = dict(frame[_TYPE].drop_nulls().value_counts().rows())
+    counts = dict(frame[TYPE].drop_nulls().value_counts().rows())
     if not counts.keys() & OUTPUT_TYPES:
         raise CellError(
-            f"only rows of the types {', '.join(OUTPUT_TYPES)} can be combined, and it has none", column=_TYPE
+            f"only rows of the types {', '.join(OUTPUT_TYPES)} can be combined, and it has none", column=TYPE
         )
     others = sorted(counts.keys() - OUTPUT_TYPES)
     return [name for name in OUTPUT_TYPES if name in counts], [
@@ -72,9 +64,9 @@ class _Config:
             for task in (task for one in rounds for task in one["model_tasks"]):
                 for name, values in task["task_ids"].items():
                     self.spellings[name] += self._allowed(values)
-                for name, spec in task.get(_TYPE, {}).items():
-                    self.spellings[_ID] += self._allowed(spec.get(_ID, {}))
-                    self.limits.append((self._allowed(task["task_ids"].get("target", {})), name, spec.get(_VALUE, {})))
+                for name, spec in task.get(TYPE, {}).items():
+                    self.spellings[ID] += self._allowed(spec.get(ID, {}))
+                    self.limits.append((self._allowed(task["task_ids"].get("target", {})), name, spec.get(VALUE, {})))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{path}: it is not a hub's list of tasks ({error})") from None
 
@@ -96,13 +88,13 @@ class Hub:
 
     def asked_for(self, output_type: str, asked: Asked) -> Asked:
         """The roles of the columns, for one type of forecast."""
-        tasks = self.forecasts.drop(_TYPE, _ID, *self.models)
+        tasks = self.forecasts.drop(TYPE, ID, *self.models)
         dated = [name for name, dtype in tasks.schema.items() if dtype == pl.Date]
         cutoff = asked.cutoff or next(iter(called(dated, "round") or called(dated, "origin", "run")), None)
         cutoff = self.config.round_column if self.config.round_column in dated and not asked.cutoff else cutoff
         if cutoff is None:
             raise CellError("no column gives the date of each round; name it with --cutoff")
-        counts = self.forecasts.select(pl.col(self.models).filter(pl.col(_TYPE) == output_type).count()).row(0)
+        counts = self.forecasts.select(pl.col(self.models).filter(pl.col(TYPE) == output_type).count()).row(0)
         present = [name for name, count in zip(self.models, counts, strict=True) if count]
         chosen = found_columns(self.models, asked.experts or ())
         unknown = [
@@ -147,13 +139,13 @@ class Hub:
             allowed = pl.col("combined").clip(limits.get("minimum"), limits.get("maximum"))
             of_task = pl.col("target").is_in(targets) if targets and "target" in result.columns else pl.lit(True)
             value = (
-                pl.when(of_task, pl.col(_TYPE) == output_type)
+                pl.when(of_task, pl.col(TYPE) == output_type)
                 .then(allowed.round() if limits.get("type") == "integer" else allowed)
                 .otherwise(value)
             )
-        rows = result.select(*self.forecasts.drop(self.models).columns, value.alias(_VALUE)).drop_nulls(_VALUE)
+        rows = result.select(*self.forecasts.drop(self.models).columns, value.alias(VALUE)).drop_nulls(VALUE)
         if self.config.limits and all(limits.get("type") == "integer" for *_, limits in self.config.limits):
-            return rows.cast({_VALUE: pl.Int64})
+            return rows.cast({VALUE: pl.Int64})
         return rows
 
 
@@ -162,108 +154,6 @@ def _end_to_end(files: Sequence[Path], folder: Path) -> Table:
         return open_table(files[0])
     frames = [open_table(file).frame for file in files]
     return Table(frame=pl.concat(frames, how="diagonal_relaxed"), name=f"the files in {folder}")
-
-
-def _header(file: Path) -> tuple[str, ...] | None:
-    """The names in a plain CSV file."""
-    if file.suffix != ".csv":
-        return None
-    with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        names = tuple(next(csv.reader([text.readline(2**16).rstrip()]), ()))
-    return names if {_TYPE, _ID, _VALUE} <= set(names) and len(set(names)) == len(names) else None
-
-
-def _read_any(file: Path) -> pl.DataFrame:
-    table = open_table(file, key=_TYPE)
-    with table.naming_errors():
-        if absent := [name for name in (_TYPE, _ID, _VALUE) if name not in table.frame.columns]:
-            raise CellError(f"it has no column {absent[0]!r}")
-        return pl.DataFrame([to_numbers(c) if c.name == _VALUE else labels_as_text(c) for c in table.frame])
-
-
-def _read_plain(files: Sequence[Path], header: Sequence[str]) -> pl.DataFrame | None:
-    """Many files at once. `None` if any is irregular or has a bad value."""
-    schema = {name: pl.Float64 if name == _VALUE else pl.String for name in header}
-    try:
-        rows = pl.scan_csv(
-            list(map(Path.absolute, files)), schema=schema, null_values={_VALUE: "NA"}, glob=False
-        ).collect()
-        return rows.with_columns(to_numbers(rows[_VALUE]))
-    except (pl.exceptions.PolarsError, CellError):
-        return None
-
-
-def _read_files(files: Sequence[Path]) -> Iterator[pl.DataFrame]:
-    by_header = defaultdict(list)
-    for file in files:
-        by_header[_header(file)].append(file)
-    for header, alike in by_header.items():
-        rows = _read_plain(alike, header) if header else None
-        yield from map(_read_any, alike) if rows is None else [rows]
-
-
-def _coded(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Most of a task's cells repeat the one above, and comparing is quicker than looking up."""
-    if cells.dtype != pl.String or 4 * len(cells.head(400).rle()) > 400:
-        return cells.cast(dtype)
-    lengths, values = cells.rle().struct.unnest()
-    return (
-        values.cast(dtype).gather(np.arange(len(values), dtype=np.uint32).repeat(lengths.to_numpy())).alias(cells.name)
-    )
-
-
-def _one_spelling(cells: pl.Series, official: Sequence[str]) -> pl.Series:
-    """Teams write 6 for 06, 0.10 for 0.1 and NA for nothing. Dates become dates, and a horizon a number."""
-    text = filled_text(cells)
-    if cells.name != _ID and text.count() and holds_dates(text):
-        return to_times(text.str.replace(r"[ T]00:00:00[.0]*$", "")).dt.date()
-    numbers = text.cast(pl.Float64, strict=False)
-    if called([cells.name], "horizon") and numbers.count() == text.count():
-        return numbers.cast(pl.Int64)
-    spellings = sorted(text.drop_nulls(), key=lambda cell: (bool(re.match(r"0\d", cell)), -len(cell), cell))
-    best = pl.Series([*spellings, *official], dtype=pl.String)
-    by_value = dict(zip(best.cast(pl.Float64, strict=False).round(6), best, strict=True))
-    return pl.Series(
-        cells.name,
-        [cell if number is None else by_value[number] for cell, number in zip(text, numbers.round(6), strict=True)],
-        pl.String,
-    )
-
-
-def _compressed(codes: Integers, count: int) -> tuple[Integers, int]:
-    """Codes below `count` as 0, 1, 2 and so on, in the same order."""
-    if count > _MOST_CODES:
-        distinct, places = np.unique(codes, return_inverse=True)
-        return places, len(distinct)
-    used = np.zeros(count, np.bool_)
-    used[codes] = True
-    return (used.cumsum(dtype=np.int32) - 1).take(codes), int(used.sum())
-
-
-def _tasks(rows: pl.DataFrame, config: _Config) -> tuple[pl.DataFrame, Integers]:
-    """The distinct rows in order, in one spelling; and each row's place among them. Only distinct cells are read."""
-    places: Any = np.zeros(rows.height, np.int32)
-    count, spelt = 1, {}
-    for column in rows:
-        cells = column.dtype.categories.to_series().alias(column.name)  # type: ignore[attr-defined]
-        spelt[column.name] = _one_spelling(cells.extend_constant(None, 1), config.spellings[column.name])
-    numeric = {name: cells.cast(pl.Float64, strict=False) if name == _ID else cells for name, cells in spelt.items()}
-    codes = {column.name: column.to_physical().fill_null(len(spelt[column.name]) - 1) for column in rows}
-    for name in sorted(spelt, key=lambda name: (not called([name], "origin", "run"), name == _ID)):
-        order = pl.DataFrame({"number": numeric[name], "cell": spelt[name]}).select(
-            pl.struct(pl.all()).rank("dense") - 1
-        )
-        ranks = order.to_series().to_numpy().astype(np.int32)
-        if (size := int(ranks.max()) + 1) * count > _MOST_CODES:
-            places, count = _compressed(places, count)
-        places = places.astype(np.int32 if size * count < 2**31 else np.int64, copy=False)
-        places *= size
-        places += ranks.take(codes[name].to_numpy())
-        count *= size
-    places, count = _compressed(places, count)
-    examples = np.empty(count, np.int64)
-    examples[places] = np.arange(rows.height)
-    return pl.DataFrame([cells.gather(codes[name].gather(examples)) for name, cells in spelt.items()]), places
 
 
 def _own_ensembles(root: Path, models: Sequence[str]) -> list[str]:
@@ -283,54 +173,37 @@ def _own_ensembles(root: Path, models: Sequence[str]) -> list[str]:
     return found if len(found) < len(models) else []
 
 
-def read_hub(path: PathLike) -> Hub:
-    root, notes = Path(path), []
-    config, files, unread = _Config(root), defaultdict(list), []
+def _model_files(root: Path) -> tuple[Files, list[str]]:
+    """The files of each model, and the names of those that hold no table."""
+    files, unread = defaultdict(list), []
     for file in data_files(root / "model-output"):
         model, *inside = file.relative_to(root / "model-output").parts
-        if inside and file.suffix in _SUFFIXES:
+        if inside and file.suffix in _SUFFIXES and file.stat().st_size:
             files[model].append(file)
         elif inside:
             unread.append(file.name)
     if not files:
         raise ValueError(f"{root}: model-output holds no folder of CSV or Parquet files")
-    notes += [f"skipped: {listed(unread, 3)} (not CSV or Parquet)"] if unread else []
-    dtypes: dict[str, pl.DataType] = defaultdict(lambda: pl.Categorical(pl.Categories.random()), {_VALUE: pl.Float64()})
-    models = pl.Enum(list(files))
-    frames = [
-        pl.DataFrame([_coded(cells, dtypes[cells.name]) for cells in rows if cells.name != _MODEL]).with_columns(
-            pl.lit(model, models).alias(_MODEL)
-        )
-        for model, own in files.items()
-        for rows in _read_files(own)
-    ]
+    return files, unread
+
+
+def read_hub(path: PathLike) -> Hub:
+    root = Path(path)
+    config, (files, unread) = _Config(root), _model_files(root)
+    rows, spare = read_rows(files, list(config.spellings))
     with naming_file(str(root)):
-        rows = pl.concat(frames, how="diagonal")
-        types, skipped = output_types(rows)
-        if skipped or rows[_TYPE].has_nulls():
-            rows = rows.filter(pl.col(_TYPE).is_in(types))
-        order = [
-            name
-            for name in (*config.spellings, *rows.columns)
-            if name in rows.columns and name not in (_TYPE, _ID, _VALUE, _MODEL)
-        ]
-        try:
-            tasks, places = _tasks(rows.select(*dict.fromkeys(order), _TYPE, _ID), config)
-        except CellError as error:
-            raise ValueError(error.at()) from None
-        try:
-            values = pivoted(places, tasks.height, rows[_MODEL], rows[_VALUE])
-        except CellError as error:
-            if error.row is None:
-                raise
-            task = ", ".join(f"{name} {cell}" for name, cell in tasks.row(places[error.row], named=True).items())
-            raise ValueError(f"the model {rows[_MODEL][error.row]} has two values for {task}") from None
-        forecasts = tasks.hstack(values)
-    return Hub(
-        name=str(path),
-        forecasts=forecasts,
-        models=values.columns,
-        ensembles=_own_ensembles(root, values.columns),
-        notes=[*notes, *skipped],
-        config=config,
-    )
+        types, notes = output_types(rows)
+    if notes or rows[TYPE].has_nulls():
+        rows = rows.filter(pl.col(TYPE).is_in(types))
+    forecasts = by_model(rows, files, config.spellings)
+    for name, allowed in config.spellings.items():
+        if allowed and name != ID and forecasts.schema.get(name) == pl.String:
+            is_strange = ~forecasts[name].is_in(allowed).fill_null(True)
+            if is_strange.any():
+                strange = listed(forecasts[name].filter(is_strange).unique().sort().to_list(), 3)
+                notes.append(f"skipped: the {name} {strange}, which tasks.json does not list")
+                forecasts = forecasts.filter(~is_strange)
+    notes += [f"skipped: {listed(unread, 3)} (empty, or not CSV or Parquet)"] if unread else []
+    notes += [f"left out: {', '.join(spare)} (no column of the hub's tasks)"] if spare else []
+    ensembles = _own_ensembles(root, list(files))
+    return Hub(name=str(path), forecasts=forecasts, models=list(files), ensembles=ensembles, notes=notes, config=config)

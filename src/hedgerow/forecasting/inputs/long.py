@@ -14,13 +14,14 @@ from hedgerow.forecasting.inputs.labels import (
     count_distinct,
     first_rows,
     labels_as_text,
+    share_outcomes,
     telling_apart,
     tidy,
 )
 from hedgerow.forecasting.inputs.names import called, is_called, quantile_of
 from hedgerow.forecasting.inputs.roles import Asked, Named
 from hedgerow.support.checks import Integers
-from hedgerow.tables.cells import CellError, refuse_first, refuse_pattern_names, to_numbers
+from hedgerow.tables.cells import CellError, name_key, refuse_first, refuse_pattern_names, to_numbers
 from hedgerow.tables.times import to_times
 
 _ANY_CELLS, _MOST_CELLS_A_ROW = 10**8, 100
@@ -117,6 +118,18 @@ def _shared_cells(
     return None
 
 
+def _as_enum(models: pl.Series, places: Integers) -> pl.Series:
+    """Names that differ only as typing does, and never in one forecast, are one model under its usual spelling."""
+    counts = models.drop_nulls().value_counts(name="\0").sort("\0", models.name)
+    usual = {name_key(name).rstrip("."): name for name in counts[models.name]}
+    if len(usual) < counts.height:
+        merged = models.replace({name: usual[name_key(name).rstrip(".")] for name in counts[models.name]})
+        if count_distinct([pl.Series(places), merged]) == count_distinct([pl.Series(places), models]):
+            models = merged
+    names = models.drop_nulls().unique(maintain_order=True)
+    return models.fill_null(names[0]).cast(pl.Enum(names))
+
+
 def _by_model(
     frame: pl.DataFrame, value: str, places: Integers, height: int, models: pl.Series
 ) -> Mapping[str, pl.DataFrame]:
@@ -134,8 +147,7 @@ def widened(frame: pl.DataFrame, named: Named, asked: Asked) -> Wide | None:
     if (layout := _layout(frame, named)) is None:
         return None
     model, value = layout
-    names = labels_as_text(tidy(frame[model]))
-    models = names.cast(pl.Enum(names.drop_nulls().unique(maintain_order=True)))
+    models = labels_as_text(tidy(frame[model]))
     others, target = frame.drop(model, value), named.roles.get("target")
     keys = _forecast_keys(others.drop(*named.columns("target"), *named.reserved, strict=False), named, models)
     firsts, places = places_of(first_rows(keys))
@@ -147,16 +159,16 @@ def widened(frame: pl.DataFrame, named: Named, asked: Asked) -> Wide | None:
         for column in others
     }
     if target is not None and shared[target] is None:
-        if "model" not in named.roles and "value" not in named.roles:
+        if not named.columns("model", "value") and not share_outcomes(keys, frame[target]):
             return None  # such as a model of car, with sales of its own
         differs = frame[target].gather(firsts).gather(places) != frame[target]
         refuse_first(differs, frame[target], "the outcome {} differs from another model's for the same forecast")
         raise CellError("the models have different outcomes for the same forecast", column=target)
     valued = to_numbers(frame[value]).is_not_null()
     refuse_first(models.is_null() & valued, frame[model], "this row has a forecast, but this cell is empty")
-    if not len(models.dtype.categories):  # type: ignore[attr-defined]
+    if not models.count():
         return None
-    by_model = _by_model(frame, value, places, len(firsts), models.fill_null(models.drop_nulls()[0]))
+    by_model = _by_model(frame, value, places, len(firsts), _as_enum(models, places))
     forecasts = pl.concat(by_model.values(), how="horizontal")
     kept = [cells for name, cells in shared.items() if cells is not None and name not in by_model]
     if clashes := [cells.name for cells in kept if cells.name in forecasts.columns]:

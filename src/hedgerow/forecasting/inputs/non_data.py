@@ -7,7 +7,7 @@ import re
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, rough_numbers
+from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.forecasting.inputs.roles import Named
 from hedgerow.tables.cells import filled_text, is_text
@@ -121,7 +121,7 @@ def data_rows(frame: pl.DataFrame, named: Named, wanted: pl.Series | None = None
         for column in frame
         if column.name not in labels
         and holds_numbers(column)
-        and not (is_called(column.name, "counter", "calendar") and column.dtype.is_integer())
+        and not (is_called(column.name, "counter", "calendar", "place") and holds_whole_numbers(column))
     ]
     if not values:
         return ~skip
