@@ -31,6 +31,7 @@ nav:
   - Guides:
       - Combining forecasts from a file: command.md
       - Combining forecasts in Python: combine.md
+      - Layouts, roles and schedules: tables.md
       - Experts: experts.md
       - Bandits: bandits.md
       - Bandits with features: contextual.md
