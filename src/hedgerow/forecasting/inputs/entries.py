@@ -100,24 +100,27 @@ def entries_of(prepared: Prepared, loss: str) -> Entries:
 
 
 def _benchmarks(prepared: Prepared) -> dict[str, Floats]:
-    """Where levels are in columns, a benchmark has its own column for each, or else one for all."""
+    """Among quantiles, a benchmark's point forecast stands for its median, and for no other level."""
     roles, found = prepared.roles, dict[str, dict[float | None, str]]()
+    in_columns = bool(roles.quantile_experts) and not roles.level
     for name in roles.benchmarks:
-        spelt = quantile_of(name) if roles.quantile_experts and not roles.level else None
-        model, level = spelt or (name, None)
+        model, level = (quantile_of(name) or (name, 0.5)) if in_columns else (name, None)
         found.setdefault(model, {})[level] = name
-    for columns in found.values():
-        if len(columns) > 1 and None in columns:  # beside its intervals, a point forecast stands for the median
-            columns.setdefault(0.5, columns.pop(None))
-    return {
-        model: np.concatenate(
-            [
-                _column(prepared.forecasts, columns, level if level in columns else None).to_numpy()
-                for level in columns_by_level(roles)
-            ]
-        )
+    benchmarks = {
+        model: np.concatenate([_column(prepared.forecasts, columns, at).to_numpy() for at in columns_by_level(roles)])
         for model, columns in found.items()
     }
+    if roles.level and len(roles.quantile_experts) > 1:
+        for values in benchmarks.values():
+            if _repeats_at_every_level(prepared.keys, values):
+                values[prepared.keys["level"].to_numpy() != 0.5] = np.nan
+    return benchmarks
+
+
+def _repeats_at_every_level(keys: pl.DataFrame, values: Floats) -> bool:
+    given = keys.with_columns(value=pl.Series(values, nan_to_null=True)).drop_nulls("value")
+    forecasts = given.select(*identity_of(keys)[:-1], "value").hash_rows().n_unique()
+    return forecasts < given.height and forecasts == given.select(identity_of(keys)[:-1]).hash_rows().n_unique()
 
 
 def _column(frame: pl.DataFrame, models: Mapping[Any, str], name: Any) -> pl.Series:

@@ -1,0 +1,62 @@
+"""What was issued, beside the models' forecasts and the outcomes. Every score is a function of this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hedgerow.forecasting.inputs.entries import Entries
+from hedgerow.forecasting.inputs.roles import Roles
+from hedgerow.support.checks import Floats, Integers
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Record:
+    """Entries with their keys in the user's own types, and the forecast issued for each."""
+
+    entries: Entries
+    issued: Floats
+    """NaN where there was none."""
+    loss: str
+    level: float = 0.5
+    """That of a pinball loss, where the keys have no levels."""
+    points: bool = False
+    """Whether the quantiles were made from point forecasts, which are then rivals at the level 0.5 alone."""
+    horizons: Integers | None = None
+    """How many steps ahead each entry is; by default as `horizons_of` finds."""
+
+
+def has_only_points(roles: Roles) -> bool:
+    """Whether quantiles were asked of models that gave none."""
+    by_level = list(roles.quantile_experts.values())
+    if roles.level is not None or not by_level:
+        return False
+    return all(models == {name: name for name in by_level[0]} for models in by_level)
+
+
+def horizons_of(keys: pl.DataFrame) -> Integers:
+    """The table's own horizons; or else each time's place, from 1, among those forecast together for its series."""
+    made = [name for name in ("cutoff", "known") if name in keys.columns][:1]
+    if "horizon" in keys.columns:
+        steps = pl.col("horizon").fill_null(1)
+    elif made:
+        steps = pl.col("time").rank("dense").over(*made, *(["series"] if "series" in keys.columns else []))
+    else:
+        return np.ones(keys.height, np.int64)
+    return keys.select(steps.cast(pl.Int64)).to_series().to_numpy()
+
+
+def numbered(labels: pl.Series) -> tuple[pl.Series, Integers]:
+    """The distinct labels in order, and each label's place among them."""
+    runs = labels.rle().struct.unnest()  # rows mostly come label by label, so that few need looking up
+    distinct = runs["value"].unique().sort()
+    lookup = distinct.to_frame().with_row_index("place")
+    places = runs.join(lookup, on="value", how="left", nulls_equal=True, maintain_order="left")["place"]
+    return distinct.alias(labels.name), np.repeat(places.to_numpy().astype(np.int64), runs["len"].to_numpy())
+
+
+def as_numbers(times: pl.Series) -> Floats:
+    """Dates as microseconds, whatever their unit, and numbers as they are."""
+    return (times.dt.epoch("us") if times.dtype.is_temporal() else times).cast(pl.Float64).to_numpy()
