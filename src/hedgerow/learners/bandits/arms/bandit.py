@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.compiled.jit import bind, read_only
+from hedgerow.compiled.jit import bind
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
 from hedgerow.learners.bandits.arms.copies import BanditCopies
@@ -111,7 +111,7 @@ class Bandit(LeaderBandit):
         masks: Any = FlagMasks if self._sampler is None else ListMasks
         self._masks: Masks = masks(self._arms, self._serials, self._members_added)
         self._every_arm = self._masks.every_arm
-        arrays, mask = self._kernel_arrays(), read_only(self._every_arm)
+        arrays, mask = self._kernel_arrays(), self._every_arm
         self._draw = functools.partial(bind(module.draw, *arrays, clocks, queue, mask), *arrays, clocks, queue)
         arrays += (self._martingales, clocks, queue, tallies)
         learn = bind(module.learn, *arrays, mask, 0, 1.0, 1.0, 0, True, 0.0)

@@ -51,7 +51,7 @@ class Masks(abc.ABC):
 class FlagMasks(Masks):
     """A flag for each arm, since the papers' learners charge every arm that is not allowed."""
 
-    every_arm = EVERY_ARM
+    every_arm = read_only(EVERY_ARM)  # so that kernels bound for it take masks of either kind
 
     def __init__(self, arms: Roster, serials: Integers, added: int) -> None:
         super().__init__(arms, serials, added)

@@ -16,7 +16,7 @@ from hedgerow.learners.bandits.arms.rewards import forget_rewards
 
 PRIOR_SUCCESSES, PRIOR_FAILURES = 2.0, 0.5
 """An optimistic prior, so that a good arm survives an unlucky start."""
-FIRST_DOUBT = 0.3
+FIRST_DOUBT, LEAST_DOUBT = 0.3, 0.005
 """The prior chance that a change upsets the order. It falls with the square of a run of changes that did not."""
 LEAST_INFORMATION = 0.01
 _HELD_BIAS = 3.0  # in standard errors
@@ -35,25 +35,26 @@ def counts_of(state: Any, arm: Any) -> tuple[float, float]:
 
 
 @inline
-def beta_law(odds: float, information: float) -> tuple[float, float]:
-    """The successes and failures that give these odds, with this precision in their logarithm."""
+def _past_of(arm: Any, is_upset: bool) -> tuple[float, float]:
+    """The odds and their information, up to a common level. After an upset, arms differ by a factor of about e."""
+    return (1.0, 1.0) if is_upset else (arm.past_odds, arm.past_information)
+
+
+@inline
+def prior(state: Any, arm: Any, is_upset: bool) -> tuple[float, float]:
+    """An arm's Beta law under one hypothesis, before the rewards since the change."""
+    if arm.past_information == 0:
+        return PRIOR_SUCCESSES, PRIOR_FAILURES
+    odds, information = _past_of(arm, is_upset)
+    odds *= state.upset_level if is_upset else state.level
     return information * (1 + odds), information * (1 + 1 / odds)
 
 
 @inline
 def posterior(state: Any, arm: Any, is_upset: bool) -> tuple[float, float]:
-    """The parameters of an arm's Beta law under one hypothesis."""
-    successes, failures = counts_of(state, arm)
-    if is_upset or arm.past_information == 0:
-        return successes + PRIOR_SUCCESSES, failures + PRIOR_FAILURES
-    earlier = beta_law(state.level * arm.past_odds, arm.past_information)
-    return successes + earlier[0], failures + earlier[1]
-
-
-@inline
-def _past_of(arm: Any, is_upset: bool) -> tuple[float, float]:
-    """The odds and their information, up to a common level. After an upset, arms differ by a factor of about e."""
-    return (1.0, 1.0) if is_upset else (arm.past_odds, arm.past_information)
+    """The same, after them."""
+    (successes, failures), before = counts_of(state, arm), prior(state, arm, is_upset)
+    return successes + before[0], failures + before[1]
 
 
 @inline
@@ -84,28 +85,28 @@ def _fit_level(state: Any, arms: Any, is_upset: bool) -> tuple[float, float]:
 
 
 @inline
-def _log_evidence(state: Any, arms: Any, is_upset: bool) -> tuple[float, float]:
-    """The log probability of the rewards since the change, with the level integrated out by Laplace's method."""
+def _log_evidence(state: Any, arms: Any, is_upset: bool) -> float:
+    """Fit a hypothesis's level. Give the log probability of the rewards since the change, by Laplace's method."""
     level, precision = _fit_level(state, arms, is_upset)
+    if is_upset:
+        state.upset_level = level
+    else:
+        state.level = level
     evidence = -0.5 * math.log(precision)
     for i in range(len(arms)):
         successes, failures = counts_of(state, arms[i])
         if arms[i].past_information > 0 and successes + failures > 0:
-            odds, known = _past_of(arms[i], is_upset)
-            earlier = beta_law(level * odds, known)
-            evidence += _log_beta(earlier[0] + successes, earlier[1] + failures) - _log_beta(earlier[0], earlier[1])
-    return evidence, level
+            before = prior(state, arms[i], is_upset)
+            evidence += _log_beta(before[0] + successes, before[1] + failures) - _log_beta(before[0], before[1])
+    return evidence
 
 
 @inline
 def weigh_hypotheses(state: Any, arms: Any) -> None:
-    """Set `upset` and `level`."""
+    """Set `upset` and the two levels."""
     if state.doubt < 1:
-        log_odds = math.log((1 - state.doubt) / state.doubt)
-        for is_upset in (True, False):
-            evidence, state.level = _log_evidence(state, arms, is_upset)
-            log_odds += -evidence if is_upset else evidence
-        state.upset = 1 / (1 + math.exp(lesser(log_odds, 50.0)))
+        log_ratio = _log_evidence(state, arms, False) - _log_evidence(state, arms, True)
+        state.upset = state.doubt / (state.doubt + (1 - state.doubt) * math.exp(lesser(log_ratio, 50.0)))
 
 
 @inline
@@ -130,15 +131,13 @@ def note_change(state: Any, arms: Any) -> None:
     was_upset = state.upset > 0.5
     for i in range(len(arms)):
         arm = arms[i]
-        if arm.count > 0 or not was_upset:
+        if arm.count > 0 or arm.past_information > 0:
             successes, failures = posterior(state, arm, was_upset)
             arm.past_odds = successes / failures
             arm.past_information = greater(successes * failures / (successes + failures), LEAST_INFORMATION)
-        else:
-            arm.past_information = 0.0
         forget_rewards(arm)
     state.calm_changes = 0 if was_upset else state.calm_changes + 1
-    state.doubt = FIRST_DOUBT / (1 + state.calm_changes) ** 2
+    state.doubt = greater(FIRST_DOUBT / (1 + state.calm_changes) ** 2, LEAST_DOUBT)
 
 
 @inline

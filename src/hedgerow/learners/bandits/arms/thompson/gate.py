@@ -23,16 +23,16 @@ _MOST_FOR_A_RISE = 0.1  # of an even share
 
 
 @inline
-def budget(state: Any, decisions: int) -> float:
-    """It never falls."""
+def budget(state: Any, decisions: int, pending: int) -> float:
+    """It has 1 for each pending decision, which is what counting it at its worst adds on average."""
     arms = state.most_arms
-    return float(BUDGET * math.sqrt(arms * decisions) + FIRST_BUDGET * arms + state.most_pending + state.floor_cost)
+    return float(BUDGET * math.sqrt(arms * decisions) + FIRST_BUDGET * arms + pending + state.floor_cost)
 
 
 @inline
-def room_left(state: Any, decisions: int) -> float:
+def room_left(state: Any, decisions: int, pending: int) -> float:
     """What the budget leaves for an arm's own regret."""
-    return budget(state, decisions) - (float(state.common_regret) if state.discount == 1 else 0.0)
+    return budget(state, decisions, pending) - (float(state.common_regret) if state.discount == 1 else 0.0)
 
 
 @inline
@@ -42,20 +42,16 @@ def room_taken(state: Any, arm: Any) -> float:
 
 
 @inline
-def weight_for_one_step(state: Any, arm: Any, room: float) -> float:
-    """The weight at which one decision takes at most half of the arm's room."""
-    return 2 / greater(room - room_taken(state, arm), 1.0)
-
-
-@inline
 def least_weight(state: Any, arm: Any, room: float, decisions: int) -> float:
     """The exploring that keeps an estimate's steps and its noise small beside its room, so that the gate stays open.
 
     An arm that seems to have risen is tried that much more often, to find out.
     """
-    step = weight_for_one_step(state, arm, room)
-    noise = state.variance * decisions * step * step / 8
-    return greater(greater(step, noise), lesser(step * evidence_of_rise(arm), _MOST_FOR_A_RISE / state.most_arms))
+    per_room = 1 / greater(room - room_taken(state, arm), 1.0)
+    for_steps = 2 * per_room
+    variance = state.variance * decisions / 2 + (1 - state.mean_reward) ** 2 * state.most_pending
+    for_a_rise = lesser(for_steps * evidence_of_rise(arm), _MOST_FOR_A_RISE / state.most_arms)
+    return greater(greater(for_steps, variance * per_room * per_room), for_a_rise)
 
 
 @inline

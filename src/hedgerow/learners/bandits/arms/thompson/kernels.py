@@ -26,11 +26,16 @@ GATE_CLOSED = -2
 """In place of an arm: the reserve must make this decision."""
 SAMPLED = -1.0
 """In place of a ticket's share: the sampler made this decision."""
-LIKELY_CHANGE = 100.0
+LIKELY_CHANGE = 50.0
 """The sampler's alarm. A false one costs little, since the past still counts if the order seems to hold."""
 _HEADROOM = 1.1  # the most that the weights may sum to between solves
 _MOVEMENT = 1.0
 _ARMS_PER_MOVE = 4  # a fit costs O(arms), so it waits for moves in proportion
+
+
+@inline
+def _pending(bandit: Scalars, clock: Any) -> int:
+    return int(bandit.issued - bandit.heard - clock.dropped)
 
 
 @inline
@@ -70,8 +75,8 @@ def _solve(state: Any, arms: Any, table: Floats, bandit: Scalars, positions: Flo
 def prepare(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars, clock: Any, allowed: Floats) -> bool:
     """Have the weights ready: in `table[SHARES]` under a mask, or else in `table[WEIGHTS]`. Is the gate open?"""
     _fit(state, arms, table, clock)
-    state.most_pending = max(state.most_pending, bandit.issued - bandit.heard - clock.dropped)
-    room, is_masked = gate.room_left(state, bandit.issued), len(allowed) > 0
+    state.most_pending = max(state.most_pending, _pending(bandit, clock))
+    room, is_masked = gate.room_left(state, bandit.issued, _pending(bandit, clock)), len(allowed) > 0
     if not is_masked:
         if state.is_solved and state.riskiest <= room and state.total <= _HEADROOM:
             return True
@@ -88,9 +93,10 @@ def prepare(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars,
 
 
 @inline
-def _keep_room(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars, arm: int) -> None:
+def _keep_room(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars, clock: Any, arm: int) -> None:
     """After a decision has used some of an arm's room, raise its weight to fit the rest, in O(log K)."""
-    least = lesser(gate.weight_for_one_step(state, arms[arm], gate.room_left(state, bandit.issued)), 1.0)
+    room = gate.room_left(state, bandit.issued, _pending(bandit, clock))
+    least = gate.least_weight(state, arms[arm], room, bandit.issued)
     if table[WEIGHTS, arm] < least:
         table[WEIGHTS, arm] = least
         state.total = repair(tree, table[WEIGHTS], arm)
@@ -115,7 +121,7 @@ def draw_arm(
     gate.add_regret(state, arms, allowed, arm, state.mean_reward, (1 - state.mean_reward) / probability)
     state.riskiest += is_masked
     if state.is_solved:
-        _keep_room(state, arms, table, tree, bandit, arm)
+        _keep_room(state, arms, table, tree, bandit, clock, arm)
     return arm, probability, SAMPLED, timeline.enqueue(clock, queue, arm, len(allowed) != 1)
 
 
@@ -228,8 +234,8 @@ def is_open(states: Any, arms: Any, table: Floats, tree: Floats, scalars: Any, c
 
 @lean_kernel
 def budget(states: Any, decisions: int) -> float:
-    """`gate.budget`, for Python."""
-    return gate.budget(states[0], decisions)
+    """The most that `gate.budget` has been."""
+    return gate.budget(states[0], decisions, states[0].most_pending)
 
 
 @lean_kernel

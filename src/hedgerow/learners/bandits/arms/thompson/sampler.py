@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hedgerow.compiled.jit import read_only
 from hedgerow.learners.bandits.arms.thompson import kernels
 from hedgerow.learners.bandits.arms.thompson.gate import BUDGET, FIRST_BUDGET
 from hedgerow.learners.bandits.arms.thompson.reserve import Reserve
@@ -51,7 +50,7 @@ class Sampler(Storable):
         self.states: Any = np.zeros(1, STATE)
         state = self.states[0]
         state.discount, state.mean_reward, state.variance = discount, 0.5, 0.25
-        state.doubt = state.upset = state.level = 1.0
+        state.doubt = state.upset = state.level = state.upset_level = 1.0
         self.reserve: Reserve | None = None
         self._resize(np.zeros(arms, ARM))
 
@@ -90,7 +89,7 @@ class Sampler(Storable):
     def shares(self, leader: Leader, scalars: Any, timeline: Timeline, allowed: Floats, flags: Flags | None) -> Floats:
         """The next decision's probabilities, before the floor. It works on copies, so that a read changes nothing."""
         states, table, tree = self.states.copy(), self.table.copy(), self.tree.copy()
-        if not kernels.is_open(states, self.arms, table, tree, scalars, timeline.clocks, read_only(allowed)):
+        if not kernels.is_open(states, self.arms, table, tree, scalars, timeline.clocks, allowed):
             return (self.reserve or Reserve(len(self.arms))).shares(leader, flags)
         if not len(allowed):
             return np.asarray(table[WEIGHTS] / states[0].total)
@@ -104,7 +103,7 @@ class Sampler(Storable):
         """What `kernels.draw` gives, when the gate is closed."""
         reserve = self.reserve = self.reserve or Reserve(len(self.arms))
         shares = reserve.shares(leader, flags)
-        drawn = kernels.draw_from(shares, scalars, timeline.clocks, timeline.queue, read_only(allowed))
+        drawn = kernels.draw_from(shares, scalars, timeline.clocks, timeline.queue, allowed)
         reserve.count_decision(drawn[-1])
         return drawn
 

@@ -14,6 +14,7 @@ _FLOATS = (
     "doubt",  # the chance that the last change upset the arms' order, before any evidence; 1 if there was none
     "upset",  # the same, on the evidence so far
     "level",  # the factor by which all the odds have moved, if it did not
+    "upset_level",  # the arms' typical odds, if it did
     "movement",  # how far the counts have moved since the last fit, in standard errors
     # The weights.
     "total",

@@ -32,8 +32,8 @@ def _write_tails(table: Floats, count: int) -> None:
     for i in range(count):
         best = i if means[i] > means[best] else best
         high = greater(high, means[i] + 6 * scales[i])
-    threshold, low = means[best], means[best] - 8 * scales[best]
-    for _ in range(50):
+    threshold, low, last_miss = means[best], means[best] - 8 * scales[best], math.inf
+    for _ in range(100):
         for i in range(count):
             points[i] = lesser((threshold - means[i]) / scales[i], 30.0)
         write_gaussian(points, cdf, tails, densities)
@@ -47,8 +47,9 @@ def _write_tails(table: Floats, count: int) -> None:
             break
         low, high = (threshold, high) if excess > 0 else (low, threshold)
         threshold += excess / (slope / rivals + densities[best] / (scales[best] * missed))
-        if not low < threshold < high:
+        if not (low < threshold < high and abs(excess) < last_miss / 2):
             threshold = (low + high) / 2
+        last_miss = abs(excess)
 
 
 @inline
