@@ -133,7 +133,10 @@ class BanditBase(Saveable, abc.ABC):
 
     def update(self, decision: int | Decision, loss: float | None = None, *, reward: float | None = None) -> None:
         """Give the loss or the reward of a decision, by its id, at any later time and in any order."""
-        unit_loss = self.unit_loss(loss, reward)
+        if loss is None and type(reward) is float and self._low <= reward <= self._high:  # spares most steps a call
+            unit_loss = (self._high - reward) / (self._high - self._low)
+        else:
+            unit_loss = self.unit_loss(loss, reward)
         self._lock.acquire()  # twice as quick as a with statement
         try:
             pending = self._pending

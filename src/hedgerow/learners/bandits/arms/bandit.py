@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hedgerow.compiled.bundles import bundle
 from hedgerow.compiled.jit import bind
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
@@ -66,9 +66,9 @@ class Bandit(LeaderBandit):
     """
 
     # The default has a sampler, and its leader serves in the sampler's reserve.
-    __slots__ = ("_draw", "_every_arm", "_intact", "_learn", "_masks", "_sampler")
+    __slots__ = ("_bundle", "_draw", "_every_arm", "_intact", "_learn", "_masks", "_sampler")
     _saved: ClassVar[Fields] = {"tree": "_tree", "timeline": "_timeline", "sampler": "_sampler"}
-    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_intact", "_masks", "_every_arm")
+    _transient = (*LeaderBandit._transient, "_draw", "_learn", "_intact", "_masks", "_every_arm", "_arrays", "_bundle")
 
     def __init__(
         self, arms: Members, *, potential: Potential | str | None = None, scale: Scale = None,
@@ -106,21 +106,18 @@ class Bandit(LeaderBandit):
     def _bind(self) -> None:
         # While no arm has been removed, serial numbers are positions, and this is their count.
         self._intact = self._members_added if len(self._arms) == self._members_added else -1
-        clocks, queue, tallies = self._timeline.arrays
-        module: Any = kernels if self._sampler is None else sampler_kernels
-        masks: Any = FlagMasks if self._sampler is None else ListMasks
-        self._masks: Masks = masks(self._arms, self._serials, self._members_added)
-        self._every_arm = self._masks.every_arm
-        arrays, mask = self._kernel_arrays(), self._every_arm
-        self._draw = functools.partial(bind(module.draw, *arrays, clocks, queue, mask), *arrays, clocks, queue)
-        arrays += (self._martingales, clocks, queue, tallies)
-        learn = bind(module.learn, *arrays, mask, 0, 1.0, 1.0, 0, True, 0.0)
-        self._learn = self._guarded(functools.partial(learn, *arrays))
-
-    def _kernel_arrays(self) -> tuple[Any, ...]:
+        module: Any
+        own: tuple[Any, ...]
         if self._sampler is None:
-            return self._leader.states, self._leader.table, self._scalars, self._tree
-        return *self._sampler.arrays, self._scalars
+            module, own = kernels, (self._leader.states, self._leader.table, self._tree)
+            self._masks: Masks = FlagMasks(self._arms, self._serials, self._members_added)
+        else:
+            module, own = sampler_kernels, self._sampler.arrays
+            self._masks = ListMasks(self._arms, self._serials, self._members_added)
+        self._arrays = (*own, self._scalars, self._martingales, *self._timeline.arrays)
+        self._bundle, self._every_arm = bundle(module.ARRAYS, self._arrays), self._masks.every_arm
+        self._draw = bind(module.draw, self._bundle, self._every_arm)
+        self._learn = self._guarded(bind(module.learn, self._bundle, self._every_arm, 0, 1.0, 1.0, 0, True, 0.0))
 
     def __repr__(self) -> str:
         if self._sampler is not None:
@@ -207,7 +204,7 @@ class Bandit(LeaderBandit):
             if self._potential._users_own:
                 self._leader.probabilities(mask)  # fails before anything is drawn, if it is going to
             self._masked, serials = True, self._masks.serials(mask)
-        arm, probability, share, number = self._draw(mask)
+        arm, probability, share, number = self._draw(self._bundle, mask)
         if arm < 0:
             arm, probability, share, number = self._draw_again(mask)
         serial = arm if added == self._intact else int(self._serials[arm])
@@ -218,7 +215,7 @@ class Bandit(LeaderBandit):
         if self._timeline.is_full:
             self._timeline.make_room()
             self._bind()
-            if (drawn := self._draw(mask))[0] >= 0:
+            if (drawn := self._draw(self._bundle, mask))[0] >= 0:
                 return drawn
         assert self._sampler is not None
         flags = self._masks.flags(mask)
@@ -228,23 +225,22 @@ class Bandit(LeaderBandit):
         """Learn from a ticket. It says nothing of the arms that were not allowed then, or did not exist."""
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
-        if len(ticket) == 6:
-            arm, probability, share, added, number, serials = ticket
-            if serials is None and 0 <= arm < added == self._intact and (share == SAMPLED or self._sampler is None):
-                self._learn(self._every_arm, arm, probability, share, number, True, unit_loss)
-                return
-        self._settle_any(ticket, unit_loss)
+        if len(ticket) == 5:
+            ticket = _numbered(ticket)
+        arm, probability, share, added, number, serials = ticket
+        if serials is None and 0 <= arm < added == self._intact and (share == SAMPLED or self._sampler is None):
+            self._learn(self._bundle, self._every_arm, arm, probability, share, number, True, unit_loss)
+        else:
+            self._settle_any(ticket, unit_loss)
 
     def drop(self, ticket: Ticket) -> None:
         """Give a ticket back that will have no feedback."""
-        self._settle_any(ticket, DROPPED)
+        self._settle_any(_numbered(ticket) if len(ticket) == 5 else ticket, DROPPED)
 
     def _settle_any(self, ticket: Ticket, loss: float) -> None:
-        if len(ticket) == 5:  # from a version that did not number its decisions
-            ticket = (*ticket[:4], NO_NUMBER, ticket[4])
         serial, probability, share, added, number, serials = ticket
         arm, mask = self._masks.locate(serial, added, serials)
-        self._learn(mask, arm, probability, share, number, serials is None or len(serials) > 1, loss)
+        self._learn(self._bundle, mask, arm, probability, share, number, serials is None or len(serials) > 1, loss)
         if share != SAMPLED and self._sampler is not None and self._sampler.reserve is not None:
             flags = self._masks.flags(mask)
             self._sampler.reserve.learn(self._leader, number, flags, arm, probability, share, max(loss, 0.0))
@@ -267,9 +263,8 @@ class Bandit(LeaderBandit):
         play: Any = kernels.play if self._sampler is None else sampler_kernels.play
         t = 0
         while t < len(losses):
-            arrays = (*self._kernel_arrays(), self._martingales, *self._timeline.arrays)
             rows = flags[t:] if len(flags) > 1 else flags
-            t += play(*arrays, rows, losses[t:], low, width, choices[t:], chances[t:], suffered[t:])
+            t += play(self._bundle, rows, losses[t:], low, width, choices[t:], chances[t:], suffered[t:])
             if t < len(losses):
                 name, ticket = self.issue(flags[min(t, len(flags) - 1)] if flags.size else None)
                 choices[t], chances[t] = self._arms.positions[name], ticket[1]
@@ -348,3 +343,8 @@ class Bandit(LeaderBandit):
         if self._sampler:
             raise ValueError("the default bandit has no copies; play each by `run`")
         return BanditCopies(self._leader, self._scalars, self._tree, seeds)
+
+
+def _numbered(ticket: Ticket) -> Ticket:
+    """A ticket of format version 1, which did not number its decisions, in today's form."""
+    return *ticket[:4], NO_NUMBER, ticket[4]

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from hedgerow.compiled.bundles import bundle_reader
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import fast_exp, least_of, lesser
 from hedgerow.learners.bandits.arms import timeline
 from hedgerow.learners.bandits.estimators import (
     IMPLICIT,
+    MARTINGALE,
     REDUCED_VARIANCE,
+    SCALARS,
     Scalars,
     baseline_limit,
     count_decision,
@@ -25,6 +28,7 @@ from hedgerow.learners.core.leader_kernels import (
     LOSSES,
     PLAY,
     SCRATCH,
+    STATE,
     WEIGHTS,
     State,
     charge,
@@ -35,6 +39,11 @@ from hedgerow.learners.core.leader_kernels import (
     solve_weights,
 )
 from hedgerow.support.checks import Flags, Floats, Integers
+
+SHARED_ARRAYS = ((SCALARS, 1), (MARTINGALE, 1), (timeline.CLOCK, 1), (timeline.ENTRY, 1), (timeline.TALLY, 1))
+ARRAYS = ((STATE, 1), (float, 2), (float, 1), *SHARED_ARRAYS)
+"""The kinds in the bundle that `draw`, `learn` and `play` take."""
+_unbundle = bundle_reader(ARRAYS)
 
 QUEUE_FULL = -1
 """In place of an arm: the timeline needs more room."""
@@ -211,10 +220,9 @@ def _has_rivals(allowed: Flags) -> bool:
 
 
 @lean_kernel
-def draw(
-    states: Any, table: Floats, scalars: Any, tree: Floats, clocks: Any, queue: Any, allowed: Flags
-) -> tuple[int, float, float, int]:
+def draw(arrays: Any, allowed: Flags) -> tuple[int, float, float, int]:
     """What `draw_arm` gives, and the decision's number."""
+    states, table, tree, scalars, _, clocks, queue, _ = _unbundle(arrays)
     if timeline.is_full(clocks[0], queue):
         return QUEUE_FULL, 0.0, 0.0, 0
     arm, probability, share = draw_arm(states[0], table, scalars[0], tree, allowed)
@@ -223,10 +231,10 @@ def draw(
 
 @lean_kernel
 def learn(
-    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, clocks: Any, queue: Any, tallies: Any,
-    allowed: Flags, arm: int, probability: float, share: float, number: int, had_rivals: bool, loss: float,
-) -> None:  # fmt: skip
+    arrays: Any, allowed: Flags, arm: int, probability: float, share: float, number: int, had_rivals: bool, loss: float
+) -> None:
     """`learn_arm` and the tallies. The loss may be `DROPPED`."""
+    states, table, tree, scalars, martingales, clocks, queue, tallies = _unbundle(arrays)
     if loss != timeline.DROPPED:
         learn_arm(states[0], table, scalars[0], tree, martingales, allowed, arm, probability, share, loss)
     timeline.tally_feedback(clocks[0], queue, tallies, number, arm, had_rivals, timeline.reward_of(loss))
@@ -234,11 +242,11 @@ def learn(
 
 @lean_kernel
 def play(
-    states: Any, table: Floats, scalars: Any, tree: Floats, martingales: Any, clocks: Any, queue: Any, tallies: Any,
-    allowed: Flags, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
+    arrays: Any, allowed: Flags, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
     suffered: Floats,
 ) -> int:  # fmt: skip
     """Play rows of losses until no arm is drawn, and say how many. `allowed` has a row for all rounds, or for each."""
+    states, table, tree, scalars, martingales, clocks, queue, tallies = _unbundle(arrays)
     state, bandit, clock = states[0], scalars[0], clocks[0]
     for t in range(len(losses)):
         if timeline.is_full(clock, queue):

@@ -9,18 +9,23 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from hedgerow.compiled.bundles import bundle_reader
 from hedgerow.compiled.jit import inline, lean_kernel
-from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.compiled.vector_math import greater
 from hedgerow.learners.bandits.arms import timeline
-from hedgerow.learners.bandits.arms.kernels import QUEUE_FULL, chances_of, pick_place
+from hedgerow.learners.bandits.arms.kernels import QUEUE_FULL, SHARED_ARRAYS, chances_of, pick_place
 from hedgerow.learners.bandits.arms.rewards import add_reward, shows_change
 from hedgerow.learners.bandits.arms.thompson import beliefs, gate
-from hedgerow.learners.bandits.arms.thompson.state import POSITIONS, SHARES, STEPS, WEIGHTS
+from hedgerow.learners.bandits.arms.thompson.state import ARM, POSITIONS, SHARES, STATE, STEPS, WEIGHTS
 from hedgerow.learners.bandits.arms.thompson.weights import write_shares
 from hedgerow.learners.bandits.arms.timeline import DROPPED, NO_ARM
 from hedgerow.learners.bandits.estimators import Scalars, count_loss, update_lower_bound
 from hedgerow.learners.bandits.sampling import rebuild, repair, total_of
 from hedgerow.support.checks import Flags, Floats, Integers
+
+ARRAYS = ((STATE, 1), (ARM, 1), (float, 2), (float, 1), *SHARED_ARRAYS)
+"""The kinds in the bundle that `draw`, `learn` and `play` take."""
+_unbundle = bundle_reader(ARRAYS)
 
 GATE_CLOSED = -2
 """In place of an arm: the reserve must make this decision."""
@@ -205,20 +210,18 @@ def learn_arm(
 
 
 @lean_kernel
-def draw(
-    states: Any, arms: Any, table: Floats, tree: Floats, scalars: Any, clocks: Any, queue: Any, allowed: Floats
-) -> tuple[int, float, float, int]:
+def draw(arrays: Any, allowed: Floats) -> tuple[int, float, float, int]:
     """`draw_arm`, for Python."""
+    states, arms, table, tree, scalars, _, clocks, queue, _ = _unbundle(arrays)
     return draw_arm(states[0], arms, table, tree, scalars[0], clocks[0], queue, allowed)
 
 
 @lean_kernel
 def learn(
-    states: Any, arms: Any, table: Floats, tree: Floats, scalars: Any, martingales: Any, clocks: Any, queue: Any,
-    tallies: Any, allowed: Floats, arm: int, probability: float, share: float, number: int, had_rivals: bool,
-    loss: float,
-) -> None:  # fmt: skip
+    arrays: Any, allowed: Floats, arm: int, probability: float, share: float, number: int, had_rivals: bool, loss: float
+) -> None:
     """`learn_arm`, for Python."""
+    states, arms, table, _, scalars, martingales, clocks, queue, tallies = _unbundle(arrays)
     state, bandit, clock = states[0], scalars[0], clocks[0]
     learn_arm(
         state, arms, table, bandit, martingales, clock, queue, tallies, allowed, arm, probability, share, number,
@@ -252,11 +255,11 @@ def draw_from(shares: Floats, scalars: Any, clocks: Any, queue: Any, allowed: Fl
 
 @lean_kernel
 def play(
-    states: Any, arms: Any, table: Floats, tree: Floats, scalars: Any, martingales: Any, clocks: Any, queue: Any,
-    tallies: Any, flags: Flags, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
+    arrays: Any, flags: Flags, losses: Floats, low: float, width: float, choices: Integers, probabilities: Floats,
     suffered: Floats,
 ) -> int:  # fmt: skip
     """Play rows of losses until no arm is drawn, and say how many. `flags` has a row for all rounds, or for each."""
+    states, arms, table, tree, scalars, martingales, clocks, queue, tallies = _unbundle(arrays)
     state, bandit, clock = states[0], scalars[0], clocks[0]
     for t in range(len(losses)):
         row, count = flags[min(t, len(flags) - 1)], 0
