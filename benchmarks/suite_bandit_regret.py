@@ -43,7 +43,7 @@ def mean_regrets(learner: object, seeds: int) -> dict[str, float]:
 def rows() -> Iterator[Row]:
     ours = mean_regrets(hr.Bandit(ARMS), SEEDS)
     worst, title = max(ours.values()), f"regret of Bandit({ARMS}), {ROUNDS:,} rounds, {SEEDS} seeds"
-    yield Row(f"{title}: the worst of the four", worst, "the target", 360, 1, "")
+    yield Row(f"{title}: the worst of the four", worst, "the target", 300, 1, "")
     yield Row(f"{title}: small-loss", ours["small-loss"], "the aim", 70, 1, "")
     for name, make in PEERS.items():
         theirs, peer = mean_regrets(make, PEER_SEEDS), f"{name}, {PEER_SEEDS} seeds"

@@ -56,14 +56,18 @@ def rows() -> Iterator[Row]:
         ours, river = race(our_step(hr.Bandit(arms)), river_step(arms))
         yield Row(f"default choose + update, {arms:,} arms", ours, "river Exp3", river, target)
     ours, theirs = race(our_step(hr.Bandit(10)), gittins_step(10))
-    yield Row("default choose + update, 10 arms", ours, "gittins", theirs, 1)
+    yield Row("default choose + update, 10 arms", ours, "gittins", theirs, 1.6)
     few, many = race(our_step(hr.Exp3(10)), our_step(hr.Exp3(100_000)))
     yield Row("Shannon choose + update, self-tuned, 100,000 arms", many, "ours at 10 arms", few, 1 / 3)
     names = [f"arm {number}" for number in range(10)]
     ours, river = race(our_step(hr.Bandit(names), names[::2]), river_step(5))
     yield Row("default choose + update, 5 of 10 named arms allowed", ours, "river Exp3, 5 arms", river)
+    ours, river = race(our_step(hr.Bandit(1000), list(range(0, 1000, 100))), river_step(10))
+    yield Row("default choose + update, 10 of 1,000 arms allowed", ours, "river Exp3, 10 arms", river)
 
     losses, theirs = (RANDOM.random((20_000, 10)) < [0.4] + [0.5] * 9).astype(float), smpybandits_time()
+    (ours,) = race(lambda: hr.Bandit(10).run(losses), rounds=len(losses))
+    yield Row("`Bandit.run`, default, 10 arms", ours, "SMPyBandits Exp3", theirs, 200)
     for name in POTENTIALS:
         table = losses if name in ("shannon", "tsallis", "logbarrier", "gumbel") else losses[:2000]
         (ours,) = race(lambda name=name, table=table: hr.Bandit(10, potential=name).run(table), rounds=len(table))

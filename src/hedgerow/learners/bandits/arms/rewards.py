@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hedgerow.compiled.jit import inline
-from hedgerow.compiled.vector_math import greater
+from hedgerow.compiled.vector_math import greater, lesser
 
 Rewards: TypeAlias = Any
 """A record that has `REWARDS`' fields."""
@@ -39,17 +39,30 @@ def forget_rewards(rewards: Rewards) -> None:
 
 
 @inline
+def _mean(rewards: Rewards) -> float:
+    return float((rewards.total + 0.5) / (rewards.count + 1))
+
+
+@inline
 def shows_change(rewards: Rewards, reward: float, alarm: float) -> bool:
     """Settle the bets on a reward that is not yet counted. Has one won `alarm` times the number of rewards?
 
     A threshold that grows with that number keeps false alarms from growing in step with it.
     """
-    mean, most = (rewards.total + 0.5) / (rewards.count + 1), 0.0
+    mean, most = _mean(rewards), 0.0
     for k in range(len(ODDS_RATIOS)):
         bet = ODDS_RATIOS[k] - 1
         wealth = rewards.wealth[k] = greater(rewards.wealth[k], 1.0) * (1 + bet * reward) / (1 + bet * mean)
         most = greater(most, wealth)
     return bool(most > alarm * (rewards.count + 10))
+
+
+@inline
+def lose_bets(rewards: Rewards) -> None:
+    """Settle every bet as lost, for a reward that is not known."""
+    mean = _mean(rewards)
+    for k in range(len(ODDS_RATIOS)):
+        rewards.wealth[k] *= lesser(ODDS_RATIOS[k], 1.0) / (1 + (ODDS_RATIOS[k] - 1) * mean)
 
 
 @inline

@@ -80,7 +80,7 @@ class Standings:
         if self.leader is None:
             verdict = "no arm leads yet, as no feedback is counted"
         else:
-            name, sure = printable(self.leader, 60), f"{100 * self.confidence:g}% confidence"
+            name, sure = _called(self.leader), f"{100 * self.confidence:g}% confidence"
             if self.winner is None:
                 cost = f"at most {number(self.cost_of_stopping, 2)} a decision"
                 verdict = f"no winner is known yet: {name} leads, and keeping it would cost {cost}, with {sure}"
@@ -91,7 +91,7 @@ class Standings:
             verdict += f" ({counted(self.waiting, 'decision')} left out until feedback is complete)"
         if self.change is None:
             return f"{verdict[0].upper()}{verdict[1:]}."
-        where = "" if self.change.arm is None else f" in {printable(self.change.arm, 60)}"
+        where = "" if self.change.arm is None else f" in {_called(self.change.arm)}"
         return f"A change was seen{where} at decision {self.change.decision:,}; since then, {verdict}."
 
     def as_dict(self) -> dict[str, Any]:
@@ -115,6 +115,10 @@ class Standings:
         if len(shown) < len(self.arms):
             lines.append(f"and {counted(len(self.arms) - len(shown), 'more arm')} in .frame")
         return "\n".join([*lines, self.sentence])
+
+
+def _called(arm: Name) -> str:
+    return printable(arm, 60) if isinstance(arm, str) else f"arm {arm}"
 
 
 def _sums(tallies: Any) -> tuple[Any, Any, Any, Any]:

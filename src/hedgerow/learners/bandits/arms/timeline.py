@@ -13,7 +13,7 @@ import numpy as np
 
 from hedgerow.compiled.jit import inline
 from hedgerow.compiled.vector_math import greater
-from hedgerow.learners.bandits.arms.rewards import REWARDS, add_reward, forget_rewards, shows_change
+from hedgerow.learners.bandits.arms.rewards import REWARDS, add_reward, forget_rewards, lose_bets, shows_change
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields, Record, Records
 
@@ -79,7 +79,7 @@ def enqueue(clock: Any, queue: Any, arm: int, had_rivals: bool) -> int:
 
 @inline
 def set_deadline(clock: Any) -> None:
-    """Before feedback, decide how long to wait. Only a decision moves the deadline, so a batch's order is idle."""
+    """Before feedback, decide how long to wait. Only a decision moves it, so a batch may be shuffled."""
     elapsed = clock.issued - clock.deadline_at
     if elapsed > 0:
         deadline = 0 if clock.must_wait else clock.issued - int(clock.patience)
@@ -133,6 +133,7 @@ def advance(clock: Any, queue: Any, tallies: Any) -> tuple[int, float]:
         _pass_over(clock, tallies)
         if is_tallied:
             tallies[arm].overdue += 1
+            lose_bets(tallies[arm])
     else:
         clock.held -= 1
         if is_tallied and reward != DROPPED:
@@ -200,7 +201,8 @@ class Timeline(Storable):
 
     def _restore(self) -> None:
         waiting, clock = self.queue, self.clock
-        if len(waiting) != clock.issued - clock.head or not np.all(np.isin(waiting["arm"] + 1, range(len(self) + 1))):
+        arms = np.append(waiting["arm"], clock.changed_arm)
+        if len(waiting) != clock.issued - clock.head or not NO_ARM <= arms.min() <= arms.max() < len(self):
             raise ValueError("its queue of decisions does not fit it")
         self._lay_out(waiting)
 

@@ -80,6 +80,7 @@ def _solve(state: Any, arms: Any, table: Floats, bandit: Scalars, positions: Flo
 def prepare(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars, clock: Any, allowed: Floats) -> bool:
     """Have the weights ready: in `table[SHARES]` under a mask, or else in `table[WEIGHTS]`. Is the gate open?"""
     _fit(state, arms, table, clock)
+    state.most_arms = max(state.most_arms, len(arms))
     state.most_pending = max(state.most_pending, _pending(bandit, clock))
     room, is_masked = gate.room_left(state, bandit.issued, _pending(bandit, clock)), len(allowed) > 0
     if not is_masked:

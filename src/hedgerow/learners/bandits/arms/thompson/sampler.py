@@ -60,7 +60,6 @@ class Sampler(Storable):
 
     def _resize(self, arms: Any) -> None:
         self.arms, self.table, self.tree = arms, np.zeros((ROWS, len(arms))), new_tree(len(arms))
-        self.states[0].most_arms = max(self.states[0].most_arms, len(arms))
         self.start_again()
 
     @property
