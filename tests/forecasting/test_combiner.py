@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import hedgerow as hr
-from hedgerow.forecasting.combiner import MOST_AWAITED
+from hedgerow.forecasting.awaited import MOST_AWAITED
 from hedgerow.forecasting.methods import smoothed_kernels
 from hedgerow.learners.core import leader_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
@@ -33,20 +33,18 @@ def data_for(loss, **options):
 
 
 class SlowMLpol:
-    def __init__(self, experts, discount=1.0, doubt=0.0):
+    def __init__(self, experts):
         self.regrets, self.variances, self.largest = np.zeros(experts), np.zeros(experts), 0.0
-        self.discount, self.doubt = discount, doubt
 
     def predict(self, x):
-        awake, spread = ~np.isnan(x), self.variances + self.largest
-        weights = (np.maximum(self.regrets + self.doubt * np.sqrt(spread + 1e-300), 0) / (spread + 1e-300))[awake]
+        awake = ~np.isnan(x)
+        weights = (np.maximum(self.regrets, 0) / (self.variances + self.largest + 1e-300))[awake]
         return np.average(x[awake], weights=weights if weights.any() else None) if awake.any() else math.nan
 
-    def learn(self, x, prediction, slope, error=math.inf):
+    def learn(self, x, prediction, slope):
         gains = np.nan_to_num(slope * (prediction - x))
-        self.regrets = self.discount * self.regrets + gains
-        self.variances = self.discount * self.variances + gains**2
-        self.largest = max(self.discount * self.largest, min((gains**2).max(), (slope * error) ** 2))
+        self.regrets, self.variances = self.regrets + gains, self.variances + gains**2
+        self.largest = max(self.largest, (gains**2).max())
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -60,32 +58,6 @@ def test_mlpol_matches_its_formula_and_learns_from_what_it_issued(loss, delay):
         if (s := t - delay) >= 0:
             combiner.update(forecasts[s], outcomes[s], issued[s])
             twin.learn(forecasts[s], issued[s], LOSSES[loss][1](issued[s], outcomes[s]))
-
-
-@pytest.mark.parametrize("delay", [0, 3])
-def test_auto_matches_its_formula_where_nothing_looks_mistyped(delay):
-    forecasts, outcomes = stream(experts=7, gaps=0.05)
-    combiner, issued = hr.Combiner(7), []
-    bases, top = (
-        [SlowMLpol(7, discount) for discount in (1, 0.99, 0.9)],
-        SlowMLpol(8, doubt=np.array([2, 1, 0, 0.5, 0, 0, 0, 0])),
-    )
-    biases, rounds, discounts, corrected = np.zeros(4), np.zeros(4), np.array([1, 0.9, 0.1, 0.9]), [0, 0, 0, 3]
-    for t, x in enumerate(forecasts):
-        plain = np.array([*(base.predict(x) for base in bases), np.nanmean(x)])
-        seen = np.append(x, outcomes[: max(0, t - delay)])
-        members = np.append(plain, np.clip(plain[corrected] + biases, np.nanmin(seen), np.nanmax(seen)))
-        issued.append((members, combiner.predict(x)))
-        assert issued[t][1] == pytest.approx(top.predict(members), rel=1e-9)
-        if (s := t - delay) >= 0:
-            (members, prediction), y = issued[s], outcomes[s]
-            combiner.update(forecasts[s], y, prediction)
-            for base, own in zip(bases, members, strict=False):
-                base.learn(forecasts[s], own, 2 * (own - y), own - y)
-            error = (prediction - y) * (np.ptp(members) > 1e-9)  # rounding is no lesson
-            top.learn(members, prediction, 2 * error, error)
-            rounds = discounts * rounds + 1
-            biases += (y - members[corrected] - biases) / (rounds + discounts)
 
 
 @pytest.mark.parametrize("name", POTENTIALS)
@@ -116,10 +88,18 @@ def test_run_is_stepping_and_the_certificate_follows_its_formula(method, loss):
     loss_of, slope_of = LOSSES[loss]
     p, y = trace.predictions[:, None], outcomes[:, None]
     np.testing.assert_allclose(trace.losses, loss_of(p, y)[:, 0])
+    rivals = forecasts
+    if method == "auto":
+        awake = np.ma.masked_invalid(forecasts)
+        rivals = np.column_stack(
+            [forecasts, *(summary(awake, axis=1).filled(np.nan) for summary in (np.ma.median, np.ma.mean))]
+        )
+    regrets = np.nansum(loss_of(p, y) - loss_of(rivals, y), axis=0)
+    linear = np.nansum(slope_of(p, y) * (p - forecasts) + 0 * y, axis=0).max()
     for certificate in (runner.certificate(), stepper.certificate()):
         assert certificate.rounds == 78
-        assert certificate.regret == pytest.approx(np.nansum(loss_of(p, y) - loss_of(forecasts, y), axis=0).max())
-        assert certificate.bound == pytest.approx(np.nansum(slope_of(p, y) * (p - forecasts) + 0 * y, axis=0).max())
+        assert certificate.regret == pytest.approx(regrets.max())
+        assert certificate.bound == pytest.approx(np.linalg.norm(regrets.clip(0)) if method == "auto" else linear)
 
 
 values = st.sampled_from([0.0, 1.0, 0.5, 1e-9, 1e-300]) | st.floats(0, 1)
@@ -137,7 +117,8 @@ def test_no_sequence_breaks_the_bound_or_the_range(method, cells, loss, power):
     for t, prediction in enumerate(trace.predictions):
         seen = np.append(forecasts[t], outcomes[:t])
         assert seen.min() * (1 - 1e-12) - 1e-200 <= prediction <= seen.max() * (1 + 1e-12)
-    if loss != "log":
+    assert certificate.bound <= certificate.guarantee
+    if loss != "log" and method != "auto":
         for mixture in ([1 / 3] * 3, [0.8, 0.2, 0]):
             rival = LOSSES[loss][0](forecasts @ mixture, outcomes).sum()
             rounding = 1e-12 * {"square": cells.max() ** 2, "percentage": 1}.get(loss, cells.max())
@@ -285,7 +266,7 @@ def test_copies_resume_bit_for_bit(method, tmp_path):
         assert other.certificate() == combiner.certificate()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS[1:])
 def test_format_one_still_loads(method, fixtures):
     combiner, resume = awaiting(method)
     np.testing.assert_allclose(

@@ -11,6 +11,7 @@ EXPERTS, KEYS = ["m0", "m1", "m2", "m3"], ["unique_id", "ds", "lead"]
 OPTIONS = [
     {},
     {"pool": True},
+    {"pool": False},
     {"by": "lead"},
     {"delay": 2},
     {"delay": 2, "pool": True},
@@ -100,16 +101,23 @@ def test_any_split_equals_one_run(options, tmp_path):
 @every_case
 def test_the_certificate_is_of_the_raw_table(options):
     result = run(rough_panel(options), options)
-    groups = ["unique_id"] * (not options.get("pool")) + ["lead"] * ("by" in options)
+    is_default = "method" not in options
+    groups = ["unique_id"] * (is_default or not options.get("pool")) + ["lead"] * ("by" in options)
+    frame, rivals = result.frame, EXPERTS
+    if is_default:
+        models = pl.concat_list(EXPERTS).list
+        frame, rivals = frame.with_columns(median=models.median(), mean=models.mean()), [*EXPERTS, "median", "mean"]
     regret = 0.0
-    for level, column in zip(options.get("quantiles", [None]), result.columns, strict=True):
-        for rows in result.frame.partition_by(groups) if groups else [result.frame]:
+    for rows in frame.partition_by(groups) if groups else [frame]:
+        by_level = []
+        for level, column in zip(options.get("quantiles", [None]), result.columns, strict=True):
             outcomes = rows["y"].to_numpy()[:, None]
-            errors = rows.select(column, *EXPERTS).to_numpy() - outcomes
+            errors = rows.select(column, *rivals).to_numpy() - outcomes
             losses = abs(errors / outcomes) if result.loss == "percentage" else errors**2
             losses = losses if level is None else errors * ((errors > 0) - level)
             leads = losses[:, :1] - losses[:, 1:]
-            regret += np.nansum(leads, axis=0)[~np.isnan(leads).all(axis=0)].max()
+            by_level.append(np.nansum(leads, axis=0)[~np.isnan(leads).all(axis=0)])
+        regret += np.sum(by_level, axis=0).max() if is_default else np.max(by_level, axis=1).sum()
     certificate = result.certificate
     assert certificate.regret == pytest.approx(regret)
     assert regret <= certificate.bound <= (certificate.guarantee or np.inf)

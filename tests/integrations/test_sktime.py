@@ -44,12 +44,11 @@ def test_a_pickle_keeps_the_weights_and_a_clone_or_new_parameters_drop_them():
 
 
 def test_auto_is_refused_because_its_weights_mislead_without_its_bias():
-    forecasts, outcomes = np.random.default_rng(0).normal([0, 10, 20], 1, (2000, 3)), np.zeros(2000)
-    auto, algorithm = hr.Combiner(3), CombinerAlgorithm(3)
+    forecasts, outcomes = np.random.default_rng(0).normal([5, 10, 20], 1, (2000, 3)), np.zeros(2000)
+    auto = hr.Combiner(3)
     auto.run(forecasts, outcomes)
-    algorithm.update(forecasts.T, outcomes)
-    assert auto.weights() @ [0, 10, 20] > 3
-    assert algorithm.weights @ [0, 10, 20] < 0.5
+    assert auto.weights([5, 10, 20]) @ [5, 10, 20] > 4
+    assert abs(auto.predict([5, 10, 20])) < 1
     with pytest.raises(ValueError, match="bias"):
         CombinerAlgorithm(3, method="auto")
 

@@ -34,7 +34,7 @@ def lines_of(figure, panel=0):
 
 def test_the_figures_show_the_results_on_real_dates():
     frame, settings = table().reverse(), dict(matplotlib.rcParams)
-    result = hr.combine(frame.to_pandas(), history=True)
+    result = hr.combine(frame.to_pandas(), method="mlpol", history=True)
     figures = hr.combination_report(result).figures
     lines = lines_of(figures["Forecast and outcome"])
     assert np.array_equal(lines["outcome"][0], frame["time"].reverse())

@@ -16,6 +16,20 @@ PICKLED = LEARNERS | OWN | adapters()
 REST = range(HALF, ROUNDS)
 
 
+# These ran the default combination, which has been replaced. tests/forecasting/test_migration.py has their tests.
+REPLACED = {name for name in [*PICKLED, *STATES] if "auto" in name}
+REPLACED |= {"combiner_pinball_late", "river_regressor", "sklearn_combiner"}
+
+
+def carries_on(name, found):
+    """Exactly; or, with the new default, from the same counts."""
+    expected = continued(name)
+    if name in REPLACED:
+        counts = [key for key in ("rounds", "issued", "learnt", "skipped", "pending") if key in expected]
+        return found.keys() == expected.keys() and all(found[key] == expected[key] for key in counts)
+    return found == approximately(expected)
+
+
 def approximately(expected):
     if isinstance(expected, dict):
         return {name: approximately(value) for name, value in expected.items()}
@@ -28,16 +42,16 @@ def approximately(expected):
 def test_a_saved_learner_carries_on_and_so_does_its_next_save(name, tmp_path):
     learner, play = hr.load(FOLDER / f"{name}.hedgerow"), LEARNERS[name][1]
     learner.save(tmp_path / "again")
-    assert play(learner, REST) == approximately(continued(name))
-    assert play(hr.load(tmp_path / "again"), REST) == approximately(continued(name))
+    assert carries_on(name, play(learner, REST))
+    assert carries_on(name, play(hr.load(tmp_path / "again"), REST))
 
 
 @pytest.mark.parametrize("name", PICKLED)
 def test_an_old_pickle_carries_on_and_its_next_one_names_no_inner_module(name):
     learner, play = hr.load_pickle(FOLDER / f"{name}.pickle"), PICKLED[name][1]
     again = pickle.dumps(learner)
-    assert play(learner, REST) == approximately(continued(name))
-    assert play(pickle.loads(again), REST) == approximately(continued(name))
+    assert carries_on(name, play(learner, REST))
+    assert carries_on(name, play(pickle.loads(again), REST))
     modules = {text for _, text, _ in pickletools.genops(again) if str(text).startswith("hedgerow")}
     assert modules - {f"hedgerow.integrations.{name.partition('_')[0]}"} == {"hedgerow"}
 
@@ -45,7 +59,7 @@ def test_an_old_pickle_carries_on_and_its_next_one_names_no_inner_module(name):
 @pytest.mark.parametrize("name", STATES)
 def test_a_daily_state_carries_on_at_the_new_version(name, tmp_path):
     state = shutil.copy(FOLDER / f"{name}.state", tmp_path)
-    assert run_day(state, NEXT_DAY, STATES[name]) == approximately(continued(name))
+    assert carries_on(name, run_day(state, NEXT_DAY, STATES[name]))
     with contextlib.closing(sqlite3.connect(state)) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (migrations.VERSION,)
         database.execute("PRAGMA user_version = 99")

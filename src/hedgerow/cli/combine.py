@@ -47,13 +47,19 @@ def combine(
     ] = None,
     ignore: Annotated[list[str] | None, option(_COLUMNS, "NAME,...", "Leave these columns or models alone.")] = None,
     loss: Annotated[
-        str, option(_LEARNING, "NAME", "square (default), absolute, percentage, log, or pinball_0.9 for any level.")
-    ] = "square",
+        str | None,
+        option(_LEARNING, "NAME", "square (default), absolute, percentage, log, or pinball_0.9 for any level."),
+    ] = None,
     method: Annotated[
-        str, option(_LEARNING, "NAME", "auto (default), mlpol, or a potential such as shannon.")
-    ] = "auto",
+        str | None, option(_LEARNING, "NAME", "auto (default), mlpol, or a potential such as shannon.")
+    ] = None,
     quantiles: Annotated[str | None, option(_LEARNING, "LEVELS", "Combine quantiles: 0.1,0.5,0.9 or all.")] = None,
-    pool: Annotated[bool, option(_LEARNING, " ", "One set of weights for all series.", "--pool")] = False,
+    pool: Annotated[
+        bool | None,
+        option(
+            _LEARNING, " ", "One set of weights for all series, or none shared. Default: learnt.", "--pool/--no-pool"
+        ),
+    ] = None,
     by: Annotated[str | None, option(_LEARNING, "COL", "Separate weights for each value of this column.")] = None,
     delay: Annotated[
         str | None, option(_LEARNING, "STEPS", "How late outcomes are known: time steps, or a duration such as 2d.")

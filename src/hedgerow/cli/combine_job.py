@@ -138,7 +138,6 @@ def _workers_can_read(file: str, to: Destinations, options: dict[str, Any]) -> b
 
 
 def _on_cluster(file: str, to: Destinations, options: dict[str, Any]) -> tuple[Combination, Table]:
-    del options["pool"]
     try:
         table = Table(frame=collected(scan_parquet(file).head(0)), name=file)
         options = _split_names(options, table.frame.columns)

@@ -12,7 +12,7 @@ import polars as pl
 from hedgerow.cli.printing import Printer
 from hedgerow.forecasting.inputs.columns import rough_numbers
 from hedgerow.forecasting.inputs.experts import CALENDAR, INTERVAL_END
-from hedgerow.forecasting.methods.mixers import METHODS
+from hedgerow.forecasting.methods.catalogue import NAMES
 from hedgerow.forecasting.scoring.result import Combination, Weights
 from hedgerow.report import findings
 from hedgerow.support.text import counted, number, printable
@@ -132,7 +132,7 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     if scores:
         certificate = result.certificate
         figures = {"regret": certificate.regret, "bound": certificate.bound}
-        if result.method not in METHODS:  # only a potential smooths a leader
+        if result.method not in NAMES:  # only a potential smooths a leader
             figures |= {"= penalty": certificate.penalty, "+ stability": certificate.stability}
         figures["guarantee"] = certificate.guarantee
         printer.heading("Certificate", counted(certificate.rounds, "round"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import numbers
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal
@@ -17,7 +16,7 @@ from hedgerow.forecasting.inputs.given import Given, Part
 from hedgerow.forecasting.inputs.keywords import naming_keywords
 from hedgerow.forecasting.inputs.preparation import Prepared
 from hedgerow.forecasting.inputs.roles import Asked
-from hedgerow.forecasting.methods.mixers import as_loss, as_method
+from hedgerow.forecasting.methods.catalogue import as_loss, as_method
 from hedgerow.forecasting.running.cutoffs import with_cutoffs
 from hedgerow.forecasting.running.engine import Findings, Settings, combination_of, run_table
 from hedgerow.forecasting.running.schedule import Delay, as_delay
@@ -41,19 +40,28 @@ def as_levels(quantiles: Quantiles) -> Sequence[float] | Literal["all"] | None:
     return [quantiles] if isinstance(quantiles, numbers.Real | float) else list(quantiles)
 
 
-def as_settings(loss: str, method: Any, quantiles: Quantiles, pool: bool, delay: Delay, history: bool) -> Settings:
-    """Check the options that do not depend on the table."""
+def as_settings(
+    loss: str | None, method: Any, quantiles: Quantiles, pool: bool | None, delay: Delay, history: bool
+) -> Settings:
+    """Check the options that do not depend on the table. `None` stands for the default."""
+    loss, method = "square" if loss is None else loss, "auto" if method is None else method
     name, level = as_loss(loss)
     if as_levels(quantiles) is not None:
         if loss.lower() not in ("square", "pinball"):
             raise ValueError(f"quantiles are combined under pinball loss at their own levels, not under {loss} loss")
         name = "pinball"
     return Settings(
-        loss=name, level=level, method=as_method(method), pool=bool(pool), delay=as_delay(delay), history=history
+        loss=name,
+        level=level,
+        method=as_method(method),
+        pool=None if pool is None else bool(pool),
+        delay=as_delay(delay),
+        history=history,
+        quantiles=as_levels(quantiles),
     )
 
 
-def as_asked(loss: str, quantiles: Quantiles, delay: Delay, **columns: Any) -> Asked:
+def as_asked(loss: str | None, quantiles: Quantiles, delay: Delay, **columns: Any) -> Asked:
     """Check the options that say how to read the table."""
     for option in ("series", "experts", "ignore", "benchmark", "na"):
         if (names := columns.pop(option, None)) is not None:
@@ -63,7 +71,7 @@ def as_asked(loss: str, quantiles: Quantiles, delay: Delay, **columns: Any) -> A
         **columns,
         quantiles=as_levels(quantiles),
         delay=None if delay is None else as_delay(delay),
-        any_loss=loss.lower() in ("square", "pinball"),
+        any_loss=loss is None or loss.lower() in ("square", "pinball"),
     )
 
 
@@ -77,14 +85,13 @@ def settings_for(prepared: Prepared, output_type: str | None, settings: Settings
 
 
 def _state_files(
-    state: PathLike, types: Sequence[str | None], settings: Settings, stack: contextlib.ExitStack
+    main: StateFile, types: Sequence[str | None], settings: Settings, stack: contextlib.ExitStack
 ) -> list[StateFile]:
     """A state holds one loss, so each further output type of a hub has a file beside it, such as `state.pmf`."""
-    main = stack.enter_context(StateFile(state, parts=settings.method))
     record = daily.earlier_record(main)
     own = types[0] if record is None or types == [None] else record.get("output_type")
     return [
-        main if name == own else stack.enter_context(StateFile(f"{os.fspath(state)}.{name}", parts=settings.method))
+        main if name == own else stack.enter_context(StateFile(f"{main.path}.{name}", parts=settings.method))
         for name in types
     ]
 
@@ -103,10 +110,10 @@ def combine(
     time: str | None = None,
     cutoff: str | None = None,
     series: Names = None,
-    loss: str = "square",
-    method: Any = "auto",
+    loss: str | None = None,
+    method: Any = None,
     quantiles: Quantiles = None,
-    pool: bool = False,
+    pool: bool | None = None,
     *,
     horizon: str | None = None,
     fold: str | None = None,
@@ -139,10 +146,11 @@ def combine(
         time: The column of times; by default `time`, `ds`, or the dates that the forecasts are about.
         cutoff: The column that says when each forecast was made; by default `cutoff`, or dates before the time.
         series: The columns that name each row's series; by default those that tell apart the rows of one time.
-        loss: "square", "absolute", "percentage", "log", or "pinball_0.9" for any one level.
-        method: "auto", "mlpol", or any potential.
+        loss: "square" (the default), "absolute", "percentage", "log", or "pinball_0.9" for any one level.
+        method: "auto" (the default), "mlpol", or any potential.
         quantiles: Levels to combine under pinball loss, or "all" for those that the table has.
-        pool: Whether all series share one set of weights.
+        pool: True for one set of weights, and False for series that learn alone. By default "auto" learns how much
+            to share, and the other methods share nothing.
         horizon: The column of steps ahead, where there are no cutoffs.
         fold: The column that numbers the windows of a backtest, where there are no cutoffs.
         model: In a long table, the column that names each row's model; by default `model` or `model_id`.
@@ -155,7 +163,8 @@ def combine(
         by: A column, such as the hour, with separate weights for each of its values.
         delay: How much later outcomes become known: a number of time steps, or a duration such as "2d".
         day_first: Whether dates such as 03/04/2024 put the day first, where the column cannot show it.
-        state: A file in which to keep what was learnt and issued, from one run to the next.
+        state: A file in which to keep what was learnt and issued, from one run to the next. Options that are not
+            given come from it.
         deliver: Called with the result before the state is committed. If it raises, the state stays as it was.
         history: Whether to keep weights, losses and regret over time, thinned for plotting.
         executor: A `concurrent.futures` executor or a Dask client; by default, threads on all cores.
@@ -167,14 +176,21 @@ def combine(
         >>> combine(table, method="mlpol").frame["combined"].to_list()
         [15.0, 11.0]
     """
-    levels = as_levels(quantiles)
-    settings = as_settings(loss, method, levels, pool, delay, history)
+    options = {"loss": loss, "method": method, "quantiles": as_levels(quantiles), "pool": pool, "delay": delay}
+    settings = as_settings(**options, history=history)
     columns = {"target": target, "time": time, "cutoff": cutoff, "horizon": horizon, "fold": fold, "by": by}
-    models = {"model": model, "value": value, "experts": experts, "benchmark": benchmark, "ignore": ignore}
-    asked = as_asked(loss, levels, delay, **columns, **models, series=series, na=na, day_first=day_first)
-    given = Given(frame, actuals, asked)
+    columns |= {"model": model, "value": value}
+    names = {"series": series, "experts": experts, "benchmark": benchmark, "ignore": ignore, "na": na}
     with contextlib.ExitStack() as stack:
-        files = [] if state is None else _state_files(state, given.output_types, settings, stack)
+        main = None if state is None else stack.enter_context(StateFile(state, parts=settings.method))
+        if main is not None:
+            options |= {name: value for name, value in daily.earlier_options(main).items() if options[name] is None}
+            settings = as_settings(**options, history=history)
+        asked = as_asked(
+            options["loss"], options["quantiles"], options["delay"], **columns, **names, day_first=day_first
+        )
+        given = Given(frame, actuals, asked)
+        files = [] if main is None else _state_files(main, given.output_types, settings, stack)
         workers = stack.enter_context(open_executor(executor, scheduler))
         parts, results = list[Part](), {}
         for at, output_type in enumerate(given.output_types):

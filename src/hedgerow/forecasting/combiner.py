@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import collections
+import contextlib
+import copy
+import dataclasses
 import math
 import struct
-import zlib
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN
-from hedgerow.forecasting.methods.frozen import predict_rows
-from hedgerow.forecasting.methods.mixers import NO_ROWS, Batch, Mixers, as_loss, why_refused
-from hedgerow.forecasting.scoring.ledger import Ledger, refusal_finder
+from hedgerow.forecasting.awaited import MOST_AWAITED, Awaited
+from hedgerow.forecasting.methods.catalogue import as_loss, new_method
+from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN, NO_ROWS, UNWATCHED, batch_of
+from hedgerow.forecasting.methods.losses import refusal_finder, why_refused
+from hedgerow.forecasting.methods.method import one_group
+from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.tallies import ROUNDS_AWAKE
 from hedgerow.learners.core.certificate import Certificate, Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
@@ -22,8 +26,6 @@ from hedgerow.saving.archive import Saveable
 from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_floats
 
-MOST_AWAITED = 10_000
-"""How many issued forecasts are remembered in full while their outcomes are awaited."""
 _CELLS_PER_CHUNK = 1 << 15  # small enough to be still in the cache when the ledger reads it again
 _FLOAT = np.dtype(np.float64)
 _ISSUE, _LEARN, _BOTH, _FIRST_ROW = (np.array(events) for events in ([ISSUE], [LEARN], [ISSUE, LEARN], [0]))
@@ -32,8 +34,8 @@ _ISSUE, _LEARN, _BOTH, _FIRST_ROW = (np.array(events) for events in ([ISSUE], [L
 class Combiner(Saveable):
     """Combine several forecasts of each outcome into one, learning from the outcomes as they arrive.
 
-    The prediction is ŷ = Σ w_i x_i, plus a learnt bias under `method="auto"`. Expert i is charged the linear loss
-    slope(ŷ, y) · x_i, so the weights compete with the best fixed mixture and not only with the best expert.
+    The prediction is ŷ = Σ w_i x_i, plus a learnt bias under `method="auto"`. Each forecast is remembered until its
+    outcome comes, so outcomes may be late and in any order.
 
     Args:
         experts: A count or a list of names. Dicts, pandas Series and frames are matched by name.
@@ -49,29 +51,39 @@ class Combiner(Saveable):
         True
     """
 
-    _saved: ClassVar[Fields] = {"roster": "_roster", "mixers": "_mixers", "ledger": "_ledger", "awaited": "_awaited"}
+    _saved: ClassVar[Fields] = {
+        "roster": "_roster",
+        "level": "_level",
+        "method": "_method",
+        "ledger": "_ledger",
+        "awaited": "_awaited",
+    }
     _transient = (
         "_row", "_forecasts", "_bytes", "_pack", "_first_refused", "_issue", "_learn", "_count", "_latest",
     )  # fmt: skip
 
     def __init__(self, experts: Members, loss: str = "square", method: Any = "auto") -> None:
-        loss, level = as_loss(loss)
+        loss, self._level = as_loss(loss)
         self._roster = Roster(experts, "expert")
-        self._mixers = Mixers(method, loss, len(self._roster), np.array([level]))
+        self._method = new_method(method, loss)
+        self._method.rearrange(one_group(self._level), np.full(len(self._roster), -1))
         self._ledger = Ledger(1, len(self._roster))
-        self._awaited: collections.OrderedDict[tuple[float, int], list[float]] = collections.OrderedDict()
+        self._awaited = Awaited()
         self._restore()
 
     def _restore(self) -> None:
-        self._ledger.require_fit(self._mixers)
-        if (len(self._mixers.levels), self._mixers.experts) != (1, len(self._roster)):
+        if not len(self._method.levels):  # migrated, and still without its group
+            self._method.rearrange(one_group(self._level), np.arange(len(self._roster)))
+        self._ledger.require_fit(self._method)
+        self._awaited.require_fit(self._method)
+        if (len(self._method.levels), self._method.experts) != (1, len(self._roster)):
             raise ValueError("the learner does not fit its experts")
         forecasts = np.zeros((1, len(self._roster)))
-        self._row = self._mixers.batch(np.zeros(1, np.int64), forecasts, np.zeros(1), delayed=False)
+        self._row = batch_of(np.zeros(1, np.int64), forecasts, np.zeros(1), np.zeros(1, self._method.note))
         self._forecasts, self._first_refused = forecasts[0], refusal_finder()
         self._bytes, self._pack = self._forecasts.data.cast("B"), struct.Struct(f"{forecasts.size}d").pack
-        self._issue, self._learn = (self._mixers.stepper(events, self._row) for events in (_ISSUE, _LEARN))
-        self._count = self._ledger.stepper(_FIRST_ROW, self._row, self._mixers)
+        self._issue, self._learn = (self._method.stepper(events, self._row) for events in (_ISSUE, _LEARN))
+        self._count = self._ledger.stepper(_FIRST_ROW, self._row, self._method)
         self._latest: bytes | None = None
         """The forecasts last predicted from, while `_row` still holds that round. Most outcomes follow at once."""
 
@@ -85,15 +97,15 @@ class Combiner(Saveable):
         return list(self._roster.names)
 
     def __repr__(self) -> str:
-        loss = self._mixers.loss + (f"_{self._mixers.levels[0]:g}" if self._mixers.loss == "pinball" else "")
-        return f"Combiner({self._roster!r}, loss={loss!r}, method={self._mixers.method!r})"
+        loss = self._method.loss + (f"_{self._level:g}" if self._method.loss == "pinball" else "")
+        return f"Combiner({self._roster!r}, loss={loss!r}, method={self._method.argument!r})"
 
     def _checked(self, values: Any, name: str, shape: tuple[int | None, ...]) -> Floats:
         array = as_floats(values, name, shape)
         flat = array if len(shape) == 1 else array.reshape(-1)
-        if (at := self._first_refused(flat, self._mixers.loss_code, name.startswith("outcome"))) >= 0:
+        if (at := self._first_refused(flat, self._method.loss_code, name.startswith("outcome"))) >= 0:
             entry = f"{name}[{', '.join(map(str, np.unravel_index(at, array.shape)))}]" if shape else name
-            raise ValueError(f"{entry}: {why_refused(flat[at], self._mixers.loss)}")
+            raise ValueError(f"{entry}: {why_refused(flat[at], self._method.loss)}")
         return array
 
     def _table(self, forecasts: Any) -> Floats:
@@ -117,18 +129,14 @@ class Combiner(Saveable):
     def _shelve_latest(self) -> None:
         """Keep what a late outcome will need, before `_row` is used for something else."""
         latest, self._latest = self._latest, None
-        if latest is not None and self._mixers.method == "auto":
-            prediction = self._row.predictions.item()
-            if prediction == prediction:
-                self._awaited[prediction, zlib.crc32(latest)] = self._row.notes.tolist()[0]
-                if len(self._awaited) > MOST_AWAITED:
-                    self._awaited.popitem(last=False)
+        if latest is not None and not math.isnan(prediction := self._row.predictions.item()):
+            self._awaited.add(latest, prediction, self._row.notes)
 
     def _load(self, packed: bytes) -> None:
         if self._latest is not None:
             self._shelve_latest()
         self._bytes[:] = packed
-        if self._first_refused(self._forecasts, self._mixers.loss_code, False) >= 0:
+        if self._first_refused(self._forecasts, self._method.loss_code, False) >= 0:
             self._checked(self._forecasts, "forecasts", (None,))
 
     def predict(self, forecasts: Any) -> float:
@@ -145,37 +153,44 @@ class Combiner(Saveable):
 
         It changes nothing, and remembers no row for a late outcome.
         """
-        return predict_rows(self._mixers, self._table(forecasts))
+        return self._method.predict_rows(np.ascontiguousarray(self._table(forecasts)))
 
     def update(self, forecasts: Any, outcome: float | None, prediction: float | None = None) -> None:
-        """Learn an outcome. If others were learnt since this row was forecast, pass the `prediction` then issued.
+        """Learn the outcome of the forecast that `predict` issued for this row, however long ago.
 
-        A NaN outcome, or a row with no forecasts, teaches nothing.
+        Equal rows are answered oldest first, unless `prediction` says which is meant. A row that was never forecast is
+        forecast now. A NaN outcome, or a row with no forecasts, teaches nothing.
         """
         packed, row = self._packed(forecasts), self._row
-        at_once = packed == self._latest and prediction is None
-        if not at_once:
-            self._load(packed)
-        row.outcomes[0] = outcome if isinstance(outcome, float) else self._checked(outcome, "outcome", ())
-        if self._first_refused(row.outcomes, self._mixers.loss_code, True) >= 0:
+        truth = outcome if isinstance(outcome, float) else self._checked(outcome, "outcome", ())
+        row.outcomes[0] = truth
+        if self._first_refused(row.outcomes, self._method.loss_code, True) >= 0:
             self._checked(outcome, "outcome", ())
-        if not at_once:
-            self._issue()
-        self._latest = None
-        if prediction is not None:
-            issued = float(self._checked(prediction, "prediction", ()))
-            if math.isnan(row.predictions[0]):
-                return
-            if math.isnan(issued):
-                raise ValueError("prediction is NaN; pass the forecast that was issued for this row, or None")
-            if issued != row.predictions[0] and not math.isnan(row.outcomes[0]):
-                self._mixers.forfeit_guarantee(0)
-            row.predictions[0] = issued
-            row.notes[0] = self._awaited.pop((issued, zlib.crc32(packed)), row.notes[0])
-        elif self._awaited:
-            self._awaited.pop((row.predictions.item(), zlib.crc32(packed)), None)
+        is_meant = self._awaited.is_clear and (prediction is None or prediction == row.predictions.item())
+        if packed == self._latest and is_meant:  # the usual case
+            self._latest = None
+        elif not self._recall(packed, prediction):
+            return
         self._learn()
         self._count()
+
+    def _recall(self, packed: bytes, prediction: float | None) -> bool:
+        """Put a row in `_row` as it was issued. Return whether it has any forecasts."""
+        row, issued = self._row, None if prediction is None else float(self._checked(prediction, "prediction", ()))
+        self._load(packed)
+        if np.isnan(self._forecasts).all():
+            return False
+        if issued is not None and math.isnan(issued):
+            raise ValueError("prediction is NaN; pass the forecast that was issued for this row, or None")
+        if found := self._awaited.pop(packed, issued):
+            row.predictions[0], row.notes[:] = found[0], self._method.notes_from(found[1], 1)
+            self._method.adopt(row, _FIRST_ROW)
+            return True
+        self._issue()
+        if issued is not None and issued != row.predictions[0]:
+            row.predictions[0] = issued
+            self._method.disown(row, _FIRST_ROW)
+        return True
 
     def run(self, forecasts: Any, outcomes: ArrayLike, *, keep_weights: bool = False) -> Trace:
         """Predict and update for each row of a rounds × experts matrix in turn; the same as stepping, but compiled."""
@@ -183,30 +198,46 @@ class Combiner(Saveable):
         truths = self._checked(outcomes, "outcomes", (len(table),))
         self._shelve_latest()
         predictions, losses = np.empty(len(table)), np.empty(len(table))
-        weights = np.empty(table.shape) if keep_weights else None
+        weights = np.zeros(table.shape) if keep_weights else None
         size = max(1, min(len(table), _CELLS_PER_CHUNK // experts))
-        rows, groups = np.arange(size), np.zeros(size, np.int64)
+        rows, blank = np.arange(size), batch_of(np.zeros(size, np.int64), table, truths, self._row.notes)
         events = (KINDS * rows[:, None] + _BOTH).ravel()
-        with self._undone_if_failing(self._mixers.method):
+        with self._undone_on_failure(len(table) > size):
             for first in range(0, len(table), size):
                 chunk, count = slice(first, first + size), min(size, len(table) - first)
-                batch = Batch(groups, table[chunk], truths[chunk], predictions[chunk], self._row.notes)
-                explained = NO_ROWS if weights is None else np.zeros((2 * count, experts))
-                self._mixers.step(events[: 2 * count], batch, explained)
-                self._ledger.step(rows[:count], batch, self._mixers, losses[chunk])
-                if weights is not None:
-                    weights[chunk] = explained[::2]
+                batch = blank._replace(
+                    forecasts=table[chunk],
+                    outcomes=truths[chunk],
+                    predictions=predictions[chunk],
+                    watch=UNWATCHED if weights is None else rows,
+                    weights=NO_ROWS if weights is None else weights[chunk],
+                )
+                self._method.play(events[: 2 * count], batch)
+                self._ledger.step(rows[:count], batch, self._method, losses[chunk])
         return Trace(losses=losses, predictions=predictions, weights=weights)
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, is_long: bool) -> Iterator[None]:
+        """A run is learnt whole or not at all. A long one may meet Ctrl-C, and a user's potential may raise."""
+        may_fail = is_long or getattr(self._method.argument, "_users_own", False)
+        before = (copy.copy(self._method), copy.copy(self._ledger)) if may_fail else None
+        try:
+            yield
+        except BaseException:
+            if before is not None:
+                self._method, self._ledger = before
+                self._restore()
+            raise
 
     def weights(self, forecasts: Any = None) -> Floats:
         """The weights that these forecasts would get now; by default, those with every expert awake."""
         self._load(self._packed(np.zeros(len(self._roster)) if forecasts is None else forecasts))
-        return self._mixers.explain(self._row.forecasts)[0].reshape(-1)
+        return self._method.explain(self._row.forecasts)[0].reshape(-1)
 
     def bias(self, forecasts: Any) -> float:
         """What `predict` would now add to the weighted sum of these forecasts."""
         self._load(self._packed(forecasts))
-        return float(self._mixers.explain(self._row.forecasts)[1][0])
+        return float(self._method.explain(self._row.forecasts)[1][0])
 
     def add(self, expert: Name) -> None:
         """Add an expert, as if it had been asleep until now."""
@@ -216,16 +247,25 @@ class Combiner(Saveable):
     def remove(self, expert: Name) -> None:
         """Drop an expert, from the certificate too. To keep it there, give it NaN forecasts instead."""
         position = self._roster.remove(expert)
+        self._shelve_latest()
         if self._ledger.sums[0, ROUNDS_AWAKE, position]:
-            self._mixers.forfeit_guarantee(0)
+            self._awaited.change_notes(self._method.lose_expert, self._method.note)
         self._rearrange(np.delete(np.arange(len(self._roster) + 1), position))
 
     def _rearrange(self, sources: Any) -> None:
         self._shelve_latest()
-        self._mixers.rearrange(self._mixers.levels, sources)
+        self._awaited.rearrange(sources)
+        self._method.rearrange(one_group(self._level), sources)
         self._ledger.rearrange(1, sources)
         self._restore()
 
     def certificate(self) -> Certificate:
-        """The regret so far, and the bound max_i Σ_t slope(ŷ_t, y_t) · (ŷ_t − x_{t,i}) that convexity gives."""
-        return self._ledger.certificate(self._mixers)
+        """The regret so far, its bound and its guarantee, on the forecasts as issued."""
+        certificate = self._method.bounds(self._ledger.tally()).certificate()
+        if not self._awaited.was_in_doubt:
+            return certificate
+        claim = (
+            f"Nothing is certified: over {MOST_AWAITED:,} forecasts awaited their outcomes, so some were forgotten, "
+            "and an outcome then came without its `prediction`. The regret is that of the forecasts as made again."
+        )
+        return dataclasses.replace(certificate, penalty=None, stability=None, guarantee=None, claim=claim)

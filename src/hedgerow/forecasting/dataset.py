@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -15,11 +17,16 @@ from hedgerow.forecasting.inputs.entries import entries_of, output_columns
 from hedgerow.forecasting.inputs.keywords import naming_keywords
 from hedgerow.forecasting.inputs.preparation import prepare
 from hedgerow.forecasting.inputs.roles import Asked, Roles
+from hedgerow.forecasting.methods.bounds import side_by_side
+from hedgerow.forecasting.methods.catalogue import new_method
 from hedgerow.forecasting.running.cutoffs import with_cutoffs
-from hedgerow.forecasting.running.engine import Findings, Settings, combination_of, run_table
+from hedgerow.forecasting.running.engine import Findings, Settings, TableRun, combination_of, shape_of
+from hedgerow.forecasting.running.parallel import play_in_step
 from hedgerow.forecasting.running.schedule import Delay
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import Combination
+from hedgerow.support.checks import Integers
+from hedgerow.support.crews import crew_of
 from hedgerow.support.executors import open_executor, workers_of
 from hedgerow.support.files import PathLike
 from hedgerow.tables.cells import CellError, is_text, renumbered
@@ -29,22 +36,49 @@ ROWS_PER_PART = 2_000_000
 SAMPLE_ROWS = 10_000
 """The columns take their roles from this many first rows."""
 _ROW = "\0row"
+_Results: TypeAlias = tuple[pl.DataFrame, Findings, Roles]
 
 
-def _combine_part(
-    source: str, labels: pl.Series, asked: Asked, record: Mapping[str, Any], settings: Settings
-) -> tuple[pl.DataFrame, Findings, Roles]:
-    """On a worker: read the rows of some series, and combine them."""
-    wanted = pl.col(labels.name).is_in(labels.implode(), nulls_equal=True)
-    table = collected(scan_parquet(source).with_row_index(_ROW).filter(wanted))
-    rows = table.drop_in_place(_ROW)
-    with renumbered(rows):
-        prepared = prepare(table, asked, record=record)
-        entries = with_cutoffs(entries_of(prepared, settings.loss), prepared.roles)
-    issued, findings = run_table(entries, prepared.roles, settings, None)
-    suspects = [dataclasses.replace(suspect, row=rows[suspect.row]) for suspect in findings.suspects]
-    forecasts = output_columns(prepared, issued).with_columns(rows)
-    return forecasts, dataclasses.replace(findings, suspects=suspects), prepared.roles
+class _WorkersRun(TableRun):
+    """On a worker: the rows of some series."""
+
+    def __init__(
+        self, source: str, asked: Asked, record: Mapping[str, Any], settings: Settings, labels: pl.Series
+    ) -> None:
+        wanted = pl.col(labels.name).is_in(labels.implode(), nulls_equal=True)
+        table = collected(scan_parquet(source).with_row_index(_ROW).filter(wanted))
+        self.rows = table.drop_in_place(_ROW)
+        with renumbered(self.rows):
+            self.prepared = prepare(table, asked, record=record)
+            entries = with_cutoffs(entries_of(self.prepared, settings.loss), self.prepared.roles)
+        super().__init__(entries, self.prepared.roles, settings)
+
+    def extent(self) -> tuple[Integers, pl.Series | None, int]:
+        """What workers in step must agree on: the moments, the values of `by`, and the number of horizons."""
+        return self.moments(), self.labels.get_column("by", default=None), self.horizon_count
+
+    def results(self) -> _Results:
+        issued, findings = self.finish()
+        suspects = [dataclasses.replace(suspect, row=self.rows[suspect.row]) for suspect in findings.suspects]
+        forecasts = output_columns(self.prepared, issued).with_columns(self.rows)
+        return forecasts, dataclasses.replace(findings, suspects=suspects), self.roles
+
+
+def _combine_alone(start: Callable[[pl.Series], _WorkersRun], labels: pl.Series) -> _Results:
+    run = start(labels)
+    run.play_alone(None)
+    return run.results()
+
+
+def _combine_in_step(
+    workers: Executor, start: Callable[[pl.Series], _WorkersRun], labels: list[pl.Series]
+) -> list[_Results]:
+    with crew_of(workers, labels, start) as crew:
+        moments, pools, horizons = zip(*crew.call(_WorkersRun.extent), strict=True)
+        all_pools = None if pools[0] is None else pl.concat(pools).unique().sort()
+        crew.call(_WorkersRun.start_learners, all_pools, max(horizons))
+        play_in_step(crew, np.unique(np.concatenate(moments)))
+        return crew.call(_WorkersRun.results)
 
 
 def _split(counts: pl.DataFrame, series: str, workers: int) -> list[pl.Series]:
@@ -59,16 +93,16 @@ def _split(counts: pl.DataFrame, series: str, workers: int) -> list[pl.Series]:
 
 
 def _merged(parts: list[Findings]) -> Findings:
-    ledger, mixers = Ledger(0, 0), parts[0].mixers.part(slice(0))
-    for name in ("lanes", "scalars", "levels"):
-        setattr(mixers, name, np.concatenate([getattr(part.mixers, name) for part in parts]))
+    ledger = Ledger(0, 0)
     ledger.sums = np.concatenate([part.ledger.sums for part in parts])
     ledger.totals = np.concatenate([part.ledger.totals for part in parts])
     products = [part.products for part in parts if part.products is not None]
     return Findings(
         experts=parts[0].experts,
         labels=pl.concat([part.labels for part in parts]),
-        mixers=mixers,
+        levels=np.concatenate([part.levels for part in parts]),
+        bounds=side_by_side([part.bounds for part in parts]),
+        uncalibrated=sum(part.uncalibrated for part in parts),
         ledger=ledger,
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),
@@ -82,9 +116,10 @@ def _merged(parts: list[Findings]) -> Findings:
 def combine_dataset(
     path: PathLike,
     *,
-    loss: str = "square",
-    method: Any = "auto",
+    loss: str | None = None,
+    method: Any = None,
     quantiles: Quantiles = None,
+    pool: Literal[False] | None = None,
     delay: Delay = None,
     executor: Any = None,
     scheduler: str | None = None,
@@ -92,7 +127,8 @@ def combine_dataset(
 ) -> Combination:
     """As `combine`, for a Parquet file, folder or pattern that every worker can open under the same path.
 
-    Each worker reads its own series, and sends back only their forecasts and totals. The result's `frame` is a Polars
+    Each worker reads its own series, and sends back only each round's sums, and then the forecasts and totals.
+    The result's `frame` is a Polars
     `LazyFrame`. `columns` takes `target`, `time`, `series` and the other options that give columns their roles.
     The table must be wide, and hold its own outcomes.
     """
@@ -102,7 +138,11 @@ def combine_dataset(
             'Polars hangs in a forked worker; give the pool mp_context=multiprocessing.get_context("spawn")'
         )
     asked = as_asked(loss, quantiles, delay, **columns)
-    settings = as_settings(loss, method, asked.quantiles, False, delay, False)
+    settings = as_settings(loss, method, asked.quantiles, pool, delay, False)
+    if settings.pool:
+        raise ValueError(
+            "workers cannot keep one set of weights for a data set; leave pool out, or combine it in memory"
+        )
     source = str(path) if "://" in str(path) else str(Path(path).absolute())
     sample = prepare(collected(scan_parquet(source).head(SAMPLE_ROWS)), asked, record={})
     roles, settings = sample.roles, settings_for(sample, None, settings)
@@ -110,13 +150,18 @@ def combine_dataset(
         raise CellError("workers cannot share a long table; combine it in memory")
     if roles.series is None:
         raise CellError("workers share a data set by series, and this one has none; name the column with --series")
+    settings = dataclasses.replace(settings, shape=shape_of(entries_of(sample, settings.loss), roles))
     asked = dataclasses.replace(asked, experts=roles.forecast_columns)
     record: dict[str, Any] = sample.record | {"labels": {}}
     counts = collected(scan_parquet(source).group_by(roles.series_columns[0]).len(_ROW))
     with open_executor(executor, scheduler) as workers:
         labels = _split(counts, roles.series_columns[0], workers_of(workers))
-        tasks = [workers.submit(_combine_part, source, part, asked, record, settings) for part in labels]
-        forecasts, findings, found_roles = zip(*(task.result() for task in tasks), strict=True)
+        start = functools.partial(_WorkersRun, source, asked, record, settings)
+        if new_method(settings.method, settings.loss, settings.pool).shares_rounds:
+            results = _combine_in_step(workers, start, labels)
+        else:
+            results = [task.result() for task in [workers.submit(_combine_alone, start, part) for part in labels]]
+    forecasts, findings, found_roles = zip(*results, strict=True)
     by_level = {level: models for own in found_roles for level, models in own.quantile_experts.items()}
     roles = dataclasses.replace(roles, quantile_experts=dict(sorted(by_level.items())))
     added = pl.concat(forecasts).sort(_ROW).drop(_ROW)

@@ -9,7 +9,8 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from hedgerow.forecasting.combiner import MOST_AWAITED, Combiner
+from hedgerow.forecasting.awaited import MOST_AWAITED
+from hedgerow.forecasting.combiner import Combiner
 from hedgerow.forecasting.methods.losses import LARGEST_VALUE
 from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.pending import Ticket
@@ -214,7 +215,7 @@ class CombinedRegressor(_Adapter, base.Ensemble[Any], base.Regressor):
         """Teach the combiner, and then each model. A `y` of `None` or NaN teaches nothing."""
         row = pickle.dumps(x)  # rows have no id, and a late label comes with a copy of its row
         if self._latest is not None and self._latest[0] == row:
-            self.combiner.update(self._latest[1], y)
+            self.combiner.update(self._latest[1], y, None if math.isnan(self._latest[2]) else self._latest[2])
             self._latest = None
         else:
             self._shelve_latest()

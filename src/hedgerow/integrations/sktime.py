@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 
 from hedgerow.forecasting.combiner import Combiner
-from hedgerow.forecasting.methods.mixers import as_method
+from hedgerow.forecasting.methods.catalogue import as_method
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_count, as_floats

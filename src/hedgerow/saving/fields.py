@@ -114,3 +114,18 @@ class Rows(Field):
         for name, position in self._positions.items():
             array[position] = saved[name]
         return array
+
+
+class Tables(Field):
+    """An array of tables, saved as a dict from the name of each of their rows to that row of them all."""
+
+    def __init__(self, attribute: str, /, **positions: int) -> None:
+        self.attribute, self._positions = attribute, positions
+
+    def pack(self, value: Any) -> dict[str, Any]:
+        return {name: value[..., position, :].copy() for name, position in self._positions.items()}
+
+    def unpack(self, saved: dict[str, Any]) -> Any:
+        require_names(saved, self._positions, "a table")
+        names = sorted(self._positions, key=self._positions.__getitem__)
+        return np.stack([saved[name] for name in names], axis=-2, dtype=np.float64)

@@ -73,7 +73,11 @@ def connect(scheduler: str) -> Iterator[Any]:
 
 def workers_of(executor: Executor) -> int:
     """How many tasks to make so that an executor is kept busy."""
-    # Neither kind of executor has a public way to say.
-    if (client := getattr(executor, "_client", None)) is not None:
+    if (client := client_of(executor)) is not None:
         return max(1, sum(client.nthreads().values()))
-    return getattr(executor, "_max_workers", None) or cores()
+    return getattr(executor, "_max_workers", None) or cores()  # there is no public way to ask
+
+
+def client_of(executor: Executor) -> Any:
+    """The Dask client behind an executor, or `None`. There is no public way to ask."""
+    return getattr(executor, "_client", None)

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.daily.state_file import packed
-from hedgerow.forecasting.methods.mixers import Mixers, rearranged
+from hedgerow.forecasting.methods.method import Layout, Method, rearranged
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields, Packed
-from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.checks import Integers
 
 
 def _pack_frame(frame: pl.DataFrame | None) -> Any:
@@ -38,7 +38,7 @@ class DailyMemory(Storable):
         "setup": "setup",
         "columns": "columns",
         "experts": "experts",
-        "mixers": "mixers",
+        "method": "method",
         "ledger": "ledger",
         "latest": "latest",
         "issued_until": "issued_until",
@@ -50,13 +50,13 @@ class DailyMemory(Storable):
         "waiting": Packed("waiting", _pack_frame, _unpack_frame),
     }
 
-    def __init__(self, setup: dict[str, Any], mixers: Mixers) -> None:
+    def __init__(self, setup: dict[str, Any], method: Method) -> None:
         self.setup = setup
         """The options that every run must share."""
         self.columns: dict[str, Any] = {}
         """The last run's `Entries.record`."""
         self.experts: list[str] = []
-        self.mixers, self.ledger = mixers, Ledger(0, 0)
+        self.method, self.ledger = method, Ledger(0, 0)
         self.labels: pl.DataFrame | None = None
         self.steps: pl.DataFrame | None = None
         """The latest times of each series, for a delay in steps."""
@@ -65,23 +65,22 @@ class DailyMemory(Storable):
         self.issued_until, self.learnt_until = np.empty(0, np.int64), np.empty(0, np.int64)
         """For each group: the latest time that a forecast could have used, and the latest time learnt."""
         self.waiting: pl.DataFrame | None = None
-        """Each waiting entry's identity, known, group, outcome, prediction, and that prediction as issued."""
-        self.forecasts, self.notes = np.empty((0, 0)), np.empty((0, mixers.note_width))
+        """Each waiting entry's identity, known, arrives, outcomes, prediction, and that prediction as issued."""
+        self.forecasts, self.notes = np.empty((0, 0)), np.zeros(0, method.note)
 
     def _restore(self) -> None:
-        self.ledger.require_fit(self.mixers)
         waiting = 0 if self.waiting is None else self.waiting.height
-        if (self.forecasts.shape, self.notes.shape) != (
-            (waiting, self.mixers.experts),
-            (waiting, self.mixers.note_width),
-        ):
+        self.notes = self.method.notes_from(self.notes, waiting)
+        if len(self.method.levels):  # migrated learners get their groups from the next run
+            self.ledger.require_fit(self.method)
+        if self.forecasts.shape != (waiting, len(self.experts)):
             raise ValueError("the waiting rows do not fit the learners")
 
-    def make_room(self, experts: Sequence[str], labels: pl.DataFrame, levels: Floats) -> None:
+    def make_room(self, experts: Sequence[str], labels: pl.DataFrame, layout: Layout) -> None:
         """Take in new experts and new groups, as if they had been there asleep from the start."""
         names = sorted({*self.experts, *experts})
-        sources, groups = positions_in(self.experts, names), len(levels)
-        self.mixers.rearrange(levels, sources)
+        sources, groups = positions_in(self.experts, names), len(layout.levels)
+        self.method.rearrange(layout, sources)
         self.ledger.rearrange(groups, sources)
         self.latest = rearranged(self.latest, groups, sources, axis=1, fill=np.nan)
         self.forecasts = rearranged(self.forecasts, len(self.forecasts), sources, axis=1, fill=np.nan)

@@ -6,6 +6,7 @@ use it. So however a table is split, its events come in the same order as in one
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import Executor
@@ -16,21 +17,22 @@ import polars as pl
 
 from hedgerow.forecasting.daily.memory import DailyMemory, positions_in
 from hedgerow.forecasting.daily.state_file import StateFile
-from hedgerow.forecasting.inputs.entries import Entries, identity_of, refuse_repeats, uncrossed
+from hedgerow.forecasting.inputs.entries import Entries, identity_of, refuse_repeats
 from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.methods.events import ISSUE, KINDS
-from hedgerow.forecasting.methods.mixers import Batch, Mixers, method_name, rearranged
+from hedgerow.forecasting.methods.catalogue import method_name, new_method
+from hedgerow.forecasting.methods.events import NO_ROWS, UNWATCHED, Batch
+from hedgerow.forecasting.methods.method import Method, rearranged
+from hedgerow.forecasting.running import classes, parallel
 from hedgerow.forecasting.running.cutoffs import lacks_cutoffs, with_cutoffs
-from hedgerow.forecasting.running.engine import Findings, Run, Settings, last_of_groups
+from hedgerow.forecasting.running.engine import Findings, Settings, as_issued, count, shape_of, with_watch
+from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_of, places_of
+from hedgerow.forecasting.running.parallel import Part
+from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
 from hedgerow.forecasting.running.schedule import (
+    NEVER,
     clock_kind,
     clocked,
-    events_of,
-    grouped,
-    in_issuing_order,
-    in_learning_order,
-    levels_of,
     off_clock,
     on_clock,
     time_steps,
@@ -49,7 +51,24 @@ def earlier_record(file: StateFile) -> Mapping[str, Any] | None:
     return file.memory.columns if file.path.exists() and isinstance(file.memory, DailyMemory) else None
 
 
-def _resume(file: StateFile, keys: pl.DataFrame, settings: Settings) -> DailyMemory:
+def earlier_options(file: StateFile) -> dict[str, Any]:
+    """The options of `combine` that a state was started with, if it has been."""
+    record = earlier_record(file)
+    if record is None:
+        return {}
+    memory: DailyMemory = file.memory
+    setup = memory.setup
+    options = {"method": memory.method.argument, "pool": setup["pool"], "delay": setup["delay"] or None}
+    if "level" in setup["keys"]:
+        levels = None if memory.labels is None else memory.labels["level"].unique().sort().to_list()
+        options["quantiles"] = setup.get("quantiles", levels)  # version 1 did not keep what was asked
+    elif not isinstance(record.get("output_type"), str):  # a hub's losses go by its types of output
+        options["loss"] = f"pinball_{setup['level']!r}" if setup["loss"] == "pinball" else setup["loss"]
+    return options
+
+
+def _resume(file: StateFile, entries: Entries, roles: Roles, settings: Settings) -> DailyMemory:
+    keys, shape = entries.keys, shape_of(entries, roles)
     setup: dict[str, Any] = {
         "loss": settings.loss,
         "level": settings.level,
@@ -61,7 +80,18 @@ def _resume(file: StateFile, keys: pl.DataFrame, settings: Settings) -> DailyMem
     }
     memory: DailyMemory | None = file.memory
     if memory is None:
-        memory = DailyMemory(setup, Mixers(settings.method, settings.loss, 0, np.empty(0)))
+        memory = DailyMemory(setup, new_method(settings.method, settings.loss, settings.pool))
+    if not memory.method.joins_levels:  # separate learners share nothing unless told to
+        setup["pool"] = bool(settings.pool)
+    if "shape" not in memory.setup:
+        memory.setup |= {"shape": shape, "quantiles": settings.quantiles}
+        memory.method.set_shape(shape)
+        if memory.method.joins_levels and settings.pool and "series" in keys.columns and len(memory.latest):
+            # Version 1 kept a pool's totals with no series.
+            unnamed = pl.DataFrame({"series": [""] * len(memory.latest)})
+            memory.labels = unnamed if memory.labels is None else unnamed.hstack(memory.labels)
+    if memory.method.joins_levels and "level" in keys.columns and entries.has_forecast.any():
+        setup = setup | {"shape": shape}
     for name, value in setup.items():
         if memory.setup[name] != value:
             change = f"{name} {memory.setup[name]!r}, and this run has {value!r}"
@@ -73,20 +103,16 @@ def _looked_up(keys: pl.DataFrame, table: pl.DataFrame, on: list[str]) -> pl.Dat
     return keys.select(on).join(table, on=on, how="left", maintain_order="left")
 
 
-def _arrivals(waiting: pl.DataFrame, keys: pl.DataFrame) -> pl.Series:
-    """The outcome that the table gives each waiting entry: on its own row, or else on any row of the same time."""
-    identity = identity_of(keys)
-    own = _looked_up(waiting, keys.select(*identity, "row", "outcome"), identity)
+def _with_arrivals(waiting: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+    """Give waiting entries the table's outcomes: from their own row, or else from any row of the same time."""
+    identity, news = identity_of(keys), ["arrives", "first_outcome", "outcome"]
+    own = _looked_up(waiting, keys.select(*identity, "row", *news), identity)
     moment = [name for name in identity if name not in ("cutoff", "level")]
-    agreed = keys.drop_nulls("outcome").group_by(moment).agg(low=pl.min("outcome"), high=pl.max("outcome"))
-    shared = _looked_up(waiting, agreed.filter(pl.col("low") == pl.col("high")), moment)["low"]
-    return own["outcome"].zip_with(own["row"].is_not_null(), shared)
-
-
-def _issue_blind(memory: DailyMemory, batch: Batch, rows: Integers) -> None:
-    """Issue from learners that know nothing, since the real ones know these rows' future."""
-    blank = Mixers(memory.mixers.method, memory.mixers.loss, memory.mixers.experts, np.array([0.5]))
-    blank.play(KINDS * rows + ISSUE, batch._replace(groups=np.zeros_like(batch.groups)))
+    by_moment = keys.drop_nulls("outcome").group_by(moment).agg(pl.max(*news), least=pl.min("outcome"))
+    shared = _looked_up(waiting, by_moment.filter(pl.col("least") == pl.col("outcome")), moment)
+    found = pl.DataFrame([own[name].zip_with(own["row"].is_not_null(), shared[name]) for name in news])
+    arrived = waiting["outcome"].is_null() & found["outcome"].is_not_null()
+    return waiting.with_columns(found[name].zip_with(arrived, waiting[name]) for name in news)
 
 
 def _count_rows(keys: pl.DataFrame, chosen: Flags, roles: Roles) -> int:
@@ -103,78 +129,113 @@ def _revisions(keys: pl.DataFrame, before: pl.Series) -> tuple[Revision, ...]:
 
 
 def _keyed(entries: Entries, memory: DailyMemory, settings: Settings) -> pl.DataFrame:
-    """The table's keys on the clock, with their groups and outcomes. The memory makes room for them."""
+    """The table's keys on the clock, with their outcomes."""
     keys = entries.keys.with_columns(
         labels_as_text(labels) for labels in entries.keys if labels.name in ("series", "by")
     )
-    keys = clocked(keys, settings.delay, settings.pool, memory.steps)
+    keys = clocked(keys, settings.delay, bool(settings.pool), memory.steps)
     if isinstance(settings.delay, int) and settings.delay:
         recent = pl.int_range(pl.len()).reverse() <= settings.delay + 1
-        steps = time_steps(keys, settings.pool, memory.steps)
+        steps = time_steps(keys, bool(settings.pool), memory.steps)
         memory.steps = steps.filter(recent.over("series") if "series" in steps.columns else recent)
-    labels, groups = grouped(keys, settings.pool, memory.labels)
-    memory.make_room(entries.experts, labels, levels_of(labels, settings.level))
-    return keys.with_columns(group=groups, outcome=pl.Series(entries.outcomes, nan_to_null=True))
+    first = entries.outcomes if entries.first_outcomes is None else entries.first_outcomes
+    return keys.with_columns(
+        outcome=pl.Series(entries.outcomes, nan_to_null=True), first_outcome=pl.Series(first, nan_to_null=True)
+    )
 
 
 class _Day:
     """One run's work: the entries that were waiting, followed by the table's new ones."""
 
-    def __init__(self, memory: DailyMemory, keys: pl.DataFrame, entries: Entries, new: Flags) -> None:
-        self.memory = memory
+    def __init__(
+        self, memory: DailyMemory, keys: pl.DataFrame, entries: Entries, new: Flags, settings: Settings
+    ) -> None:
+        self.memory, self.shape, method = memory, memory.setup["shape"], memory.method
         waiting, fresh = memory.waiting, _unissued(keys.filter(new))
         waiting = fresh.clear() if waiting is None else waiting
         if "arrives" not in waiting.columns:  # as version 1 wrote it
-            waiting = waiting.with_columns(arrives="time").select(fresh.columns)
-        outcomes = waiting["outcome"].fill_null(_arrivals(waiting, keys))
-        self.keys = pl.concat([waiting.with_columns(outcomes), fresh])
+            waiting = waiting.with_columns(arrives="time", first_outcome="outcome").select(fresh.columns)
+        self.keys = pl.concat([_with_arrivals(waiting, keys), fresh])
+        labels, groups = grouped(self.keys, bool(settings.pool) and not method.joins_levels, memory.labels)
+        memory.make_room(entries.experts, labels, layout_of(labels, settings.level, self.shape))
+
+        self.new = np.arange(len(groups)) >= waiting.height
+        self.timing, places = (
+            timing_of(self.keys, method.learners[groups]),
+            places_of(method, self.shape, self.keys, groups),
+        )
+        self.order = in_issuing_order(self.keys, self.timing, np.ones(len(groups), np.bool_), places, [])
+        horizons, follows = windows_of(self.order, self.timing, places)
+        if len(self.order):  # a forecast's first level may have been issued by an earlier run
+            follows[self.order[1:]] &= self.new[self.order[1:]] == self.new[self.order[:-1]]
         sources = positions_in(entries.experts, memory.experts)
         forecasts = rearranged(entries.forecasts[new], fresh.height, sources, axis=1, fill=np.nan)
+        self.outcomes = self.keys["outcome"].to_numpy(writable=True)
         self.batch = Batch(
-            groups=self.keys["group"].to_numpy(writable=True),
+            groups=groups,
             forecasts=np.concatenate([memory.forecasts, forecasts]),
-            outcomes=self.keys["outcome"].to_numpy(writable=True),
+            outcomes=self.keys["first_outcome"].fill_null(self.keys["outcome"]).to_numpy(writable=True),
             predictions=self.keys["prediction"].to_numpy(writable=True),
-            notes=np.concatenate([memory.notes, np.zeros((fresh.height, memory.mixers.note_width))]),
+            notes=np.concatenate([memory.notes, np.zeros(fresh.height, method.note)], dtype=method.note),
+            slots=np.arange(len(groups)),
+            watch=UNWATCHED,
+            weights=NO_ROWS,
+            horizons=np.minimum(horizons, method.reach_horizons(int(horizons.max(initial=0)) + 1) - 1),
+            follows=follows,
         )
+        method.adopt(self.batch, self.order[~self.new[self.order]])
         self.issued = self.keys["issued"].to_numpy(writable=True)
-        groups, self.times, self.known = (
-            self.batch.groups,
-            self.keys["arrives"].to_numpy(),
-            self.keys["known"].to_numpy(),
-        )
-        self.order = in_issuing_order(self.keys, groups, np.ones(len(groups), np.bool_), [])
-        self.new = np.arange(len(groups)) >= waiting.height
-        self.has_outcome = ~np.isnan(self.batch.outcomes)
+        self.has_outcome = ~np.isnan(self.outcomes)
         self.arrived = self.has_outcome & np.append(waiting["outcome"].is_null(), np.ones(fresh.height, np.bool_))
-        self.late = self.arrived & ~self.new & (self.times <= memory.issued_until[groups])
-        self.backdated = self.new & (self.known < memory.learnt_until[groups])
+        self.late = self.arrived & ~self.new & (self.timing.arrives <= self._on_own_clock(memory.issued_until))
+        self.backdated = self.new & (self.timing.known < self._on_own_clock(memory.learnt_until))
 
-    def _events(self, to_issue: Integers, learnt: Flags) -> Integers:
-        to_learn = in_learning_order(self.keys, self.batch.groups, self.order[learnt[self.order]])
-        return events_of(self.keys, self.batch.groups, to_issue, to_learn)
+    def _on_own_clock(self, moments: Integers) -> Integers:
+        """For each entry, the latest of these moments among the groups that keep time with it."""
+        method = self.memory.method
+        clocks = np.zeros_like(method.learners) if method.shares_rounds else method.learners
+        latest = np.full(len(clocks), NEVER)
+        np.maximum.at(latest, clocks, moments)
+        return latest[clocks][self.batch.groups]
+
+    def _in_order(self, chosen: Flags) -> Integers:
+        return self.order[chosen[self.order]]
 
     def _due(self) -> Flags:
-        return self.has_outcome & (self.times <= self.memory.issued_until[self.batch.groups])
+        is_due: Flags = self.timing.arrives <= self._on_own_clock(self.memory.issued_until)
+        return self.has_outcome & is_due
+
+    def _issue_blind(self, rows: Integers, level: float) -> None:
+        """Issue from learners that know nothing, since the real ones know these rows' future."""
+        memory, blank = self.memory, self.memory.method.blank()
+        labels = pl.DataFrame() if memory.labels is None else memory.labels
+        blank.rearrange(layout_of(labels, level, self.shape), np.full(memory.method.experts, -1))
+        blank.reach_horizons(int(self.batch.horizons.max()) + 1)
+        blank.try_out(rows, self.batch)
+        memory.method.disown(self.batch, rows)
 
     def play(self, executor: Executor, roles: Roles, history_times: pl.Series | None) -> History | None:
         """Issue the new entries, learn the outcomes that are due, and leave the rest waiting in the memory."""
-        memory, batch, groups = self.memory, self.batch, self.batch.groups
-        _issue_blind(memory, batch, np.flatnonzero(self.backdated))
-        to_issue = self.order[(self.new & ~self.backdated)[self.order]]
+        memory, groups = self.memory, self.batch.groups
+        if self.backdated.any():
+            self._issue_blind(self._in_order(self.backdated), memory.setup["level"])
+        to_issue = self._in_order(self.new & ~self.backdated)
         last = last_of_groups(to_issue, groups)
-        memory.latest[groups[last]] = batch.forecasts[last]
-        np.maximum.at(memory.issued_until, groups[last], self.known[last])
+        memory.latest[groups[last]] = self.batch.forecasts[last]
+        np.maximum.at(memory.issued_until, groups[last], self.timing.known[last])
         due = self._due()
-        np.maximum.at(memory.learnt_until, groups[due], self.times[due])
+        np.maximum.at(memory.learnt_until, groups[due], self.timing.arrives[due])
 
-        run = Run(memory.mixers, batch, history_times)
-        run.play(executor, self._events(to_issue, due))
-        self.issued[self.new] = uncrossed(self.keys.filter(self.new), batch.predictions[self.new], roles)
+        batch = with_watch(self.batch, to_issue, history_times)
+        if len(groups):
+            parallel.play(executor, Part(memory.method, batch, self.timing, to_issue, self._in_order(due)))
+        new_keys = self.keys.filter(self.new)
+        self.issued[self.new] = as_issued(memory.method, new_keys, batch.predictions[self.new], roles, self.shape)
         self.keys = self.keys.with_columns(prediction=batch.predictions, issued=self.issued)
         memory.waiting = self.keys.filter(~due)
         memory.forecasts, memory.notes = batch.forecasts[~due], batch.notes[~due]
-        return run.count(memory.ledger, np.flatnonzero(self.arrived), self.issued)
+        scored = batch._replace(outcomes=self.outcomes)
+        return count(memory.ledger, memory.method, scored, np.flatnonzero(self.arrived), self.issued, history_times)
 
     def suspects(self, table: pl.DataFrame, roles: Roles) -> list[Suspect]:
         """Wild values among the table's new forecasts and outcomes, the latter judged by the forecasts kept."""
@@ -183,20 +244,23 @@ class _Day:
         news = (self.new | self.arrived) & keys["row"].is_not_null().to_numpy()
         experts = tuple(self.memory.experts)
         entries = Entries(
-            keys=keys, experts=experts, forecasts=batch.forecasts, outcomes=batch.outcomes, has_forecast=news
+            keys=keys, experts=experts, forecasts=batch.forecasts, outcomes=self.outcomes, has_forecast=news
         )
         return suspects_among(entries, self.order[news[self.order]], batch.groups, self.memory.ledger, roles)
 
-    def caught_up(self) -> Mixers:
+    def caught_up(self) -> Method:
         """A copy of the learners that has also learnt the outcomes held back."""
-        ahead = self.memory.mixers.part(slice(None))
-        ahead.play(self._events(self.order[:0], self.has_outcome & ~self._due()), self.batch)
+        ahead, held_back = copy.copy(self.memory.method), self._in_order(self.has_outcome & ~self._due())
+        if len(held_back):
+            batch = self.batch._replace(notes=self.batch.notes.copy())
+            parallel.play(None, Part(ahead, batch, self.timing, self.order[:0], held_back))
         return ahead
 
 
 def _unissued(keys: pl.DataFrame) -> pl.DataFrame:
     nothing = pl.lit(None, pl.Float64)
-    return keys.select(*identity_of(keys), "known", "arrives", "group", "outcome", prediction=nothing, issued=nothing)
+    kept = ("known", "arrives", "outcome", "first_outcome")
+    return keys.select(*identity_of(keys), *kept, prediction=nothing, issued=nothing)
 
 
 def _issued_before(file: StateFile, memory: DailyMemory, keys: pl.DataFrame) -> pl.DataFrame:
@@ -231,25 +295,29 @@ def run_day(
         raise CellError("a state needs times to recognise rows that it has seen; name their column with --time")
     entries = _with_cutoffs(file, entries, roles)
     refuse_repeats(entries.keys, roles, "so a later run could not tell them apart")
-    memory = _resume(file, entries.keys, settings)
+    memory = _resume(file, entries, roles, settings)
+    if memory.setup["shape"] == "classes":
+        entries = classes.with_whole_distributions(entries)
     memory.columns = dict(entries.record)
     keys = _keyed(entries, memory, settings)
     before = _issued_before(file, memory, keys)
     shown, skipped = before["issued"].to_numpy(writable=True), before["outcome"].is_not_null().to_numpy()
     new = np.isnan(shown) & entries.has_forecast
 
-    day = _Day(memory, keys, entries, new)
+    day = _Day(memory, keys, entries, new, settings)
     history = day.play(executor, roles, off_clock(day.keys["time"], entries.keys) if settings.history else None)
     shown[new] = day.issued[day.new]
     suspects = day.suspects(keys, roles)
     file.write(memory, day.keys.filter(day.arrived).select(before.columns))
 
-    mixers = day.caught_up()
-    weights, bias = mixers.explain(memory.latest)
+    method = day.caught_up()
+    weights, bias = method.explain(memory.latest)
     return shown, Findings(
         experts=tuple(memory.experts),
         labels=pl.DataFrame() if memory.labels is None else memory.labels,
-        mixers=mixers,
+        levels=method.levels,
+        bounds=method.bounds(memory.ledger.tally()),
+        uncalibrated=method.uncalibrated,
         ledger=memory.ledger,
         weights=weights,
         bias=bias,

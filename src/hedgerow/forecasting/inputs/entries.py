@@ -12,9 +12,7 @@ import polars as pl
 from hedgerow.forecasting.inputs.names import quantile_of
 from hedgerow.forecasting.inputs.preparation import Prepared
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.methods.losses import LOSSES
-from hedgerow.forecasting.methods.mixers import why_refused
-from hedgerow.forecasting.scoring.ledger import refusal_finder
+from hedgerow.forecasting.methods.losses import LOSSES, refusal_finder, why_refused
 from hedgerow.support.checks import Flags, Floats
 from hedgerow.tables.cells import CellError
 

@@ -1,45 +1,59 @@
 """A run as a list of events: issue this row's forecast, learn that row's outcome.
 
-Every method is one kernel over such a list, so stepping, whole tables and late outcomes share one code path:
-
-    play(events, groups, forecasts, outcomes, predictions, notes, lanes, scalars, levels, loss, explained)
-
-Row r belongs to group `groups[r]`, whose state is `lanes[group]` (a few numbers an expert) and `scalars[group]`.
-Both start as zeros. Issuing changes no state: it writes `predictions[r]`, and in `notes[r]` whatever else learning
-will need. One row of notes serves all when each outcome follows its own forecast at once. If `explained` has rows,
-issuing the k-th event also writes the experts' weights to `explained[k]`.
+Every method is one kernel over such a list, so stepping, whole tables and late outcomes share one code path.
 """
 
 from __future__ import annotations
 
-from hedgerow.compiled.jit import lean_kernel
-from hedgerow.support.checks import Integers
+from typing import Any, NamedTuple
 
-ISSUE, LEARN, LEARN_TIED = range(3)
-"""An event is `KINDS * row + kind`. A tied outcome has the same time as the one learnt before it."""
-KINDS = 4
-LEARNT, UNPROVEN = -2, -1
-"""The last scalars of a method with a guarantee: how many outcomes it has learnt, which is also its one note, and
-whether anything has happened that the proof excludes."""
+import numpy as np
+
+from hedgerow.support.checks import Flags, Floats, Integers
+
+ISSUE, LEARN, KINDS = range(3)
+"""An event is `KINDS * row + kind`."""
+POINTS, QUANTILES, INTERVALS, CLASSES = range(4)
+"""What is forecast. Intervals are quantiles made from point forecasts."""
+SHAPES = {"points": POINTS, "quantiles": QUANTILES, "intervals": INTERVALS, "classes": CLASSES}
+
+UNWATCHED, NO_ROWS = np.empty(0, np.int64), np.empty((0, 0))
 
 
-@lean_kernel
-def interleave(
-    to_issue: Integers, to_learn: Integers, groups: Integers, times: Integers, cutoffs: Integers, events: Integers
-) -> None:
-    """Merge rows sorted by (group, cutoff) with rows sorted by (group, time): each outcome as soon as it is due."""
-    issued, previous = 0, -1
-    for learnt in range(len(to_learn)):
-        row = to_learn[learnt]
-        group, time = groups[row], times[row]
-        while issued < len(to_issue):
-            upcoming = to_issue[issued]
-            if groups[upcoming] > group or (groups[upcoming] == group and cutoffs[upcoming] >= time):
-                break
-            events[issued + learnt] = KINDS * upcoming + ISSUE
-            issued += 1
-        tied = previous >= 0 and groups[previous] == group and times[previous] == time
-        events[issued + learnt] = KINDS * row + (LEARN_TIED if tied else LEARN)
-        previous = row
-    for rest in range(issued, len(to_issue)):
-        events[rest + len(to_learn)] = KINDS * to_issue[rest] + ISSUE
+class Batch(NamedTuple):
+    """Rows as the kernels take them."""
+
+    groups: Integers
+    forecasts: Floats
+    outcomes: Floats
+    predictions: Floats
+    """Written on issuing."""
+    notes: Any
+    """Records of whatever else learning will need, written on issuing."""
+    slots: Integers
+    """Each row's place in the notes. Rows that never wait at the same time may share one."""
+    watch: Integers
+    """Each row's place in `weights`, or −1. It may be empty."""
+    weights: Floats
+    """Zeros, to which issuing a watched row writes the experts' weights."""
+    horizons: Any
+    """Bytes: how many earlier times the row's series forecast at the same moment."""
+    follows: Flags
+    """Whether the row is a further level or class of the forecast issued just before it."""
+
+
+def batch_of(groups: Integers, forecasts: Floats, outcomes: Floats, notes: Any) -> Batch:
+    """Rows that are each one step ahead, with a note each or else one for all."""
+    rows = len(groups)
+    return Batch(
+        groups=groups,
+        forecasts=forecasts,
+        outcomes=outcomes,
+        predictions=np.full(rows, np.nan),
+        notes=notes,
+        slots=np.arange(rows) if len(notes) == rows else np.zeros(rows, np.int64),
+        watch=UNWATCHED,
+        weights=NO_ROWS,
+        horizons=np.zeros(rows, np.uint8),
+        follows=np.zeros(rows, np.bool_),
+    )

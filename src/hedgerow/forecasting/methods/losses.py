@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
-from hedgerow.compiled.jit import inline
+import numpy as np
+
+from hedgerow.compiled.jit import bind, inline, lean_kernel
+from hedgerow.support.checks import Floats
 
 SQUARE, ABSOLUTE, PERCENTAGE, PINBALL, LOG = range(5)
 LOSSES = {"square": SQUARE, "absolute": ABSOLUTE, "percentage": PERCENTAGE, "pinball": PINBALL, "log": LOG}
@@ -41,3 +46,32 @@ def loss_of(loss: int, level: float, forecast: float, outcome: float) -> float:
 def _surprise(chance: float) -> float:
     floored = max(chance, LOG_MARGIN)
     return (floored - chance) / LOG_MARGIN - math.log(floored)
+
+
+@lean_kernel
+def first_refused(values: Floats, loss: int, are_outcomes: bool) -> int:
+    """The position of the first value that the loss cannot take, or −1. NaN stands for missing, and passes."""
+    least, most = (0.0, 1.0) if loss == LOG else (-LARGEST_VALUE, LARGEST_VALUE)
+    nearest_zero = 1 / LARGEST_VALUE if are_outcomes and loss == PERCENTAGE else 0.0
+    refused = 0
+    for i in range(len(values)):
+        refused += (values[i] < least) | (values[i] > most) | (abs(values[i]) < nearest_zero)
+    for i in range(len(values) if refused else 0):
+        if values[i] < least or values[i] > most or abs(values[i]) < nearest_zero:
+            return i
+    return -1
+
+
+@functools.cache
+def refusal_finder() -> Any:
+    """`first_refused`, compiled once for writable and read-only arrays alike."""
+    return bind(first_refused, np.empty(0), 0, False)
+
+
+def why_refused(value: float, loss: str) -> str:
+    """What is wrong with a value that `first_refused` found."""
+    if LOSSES[loss] == LOG:
+        return f"log loss needs values from 0 to 1, not {value:g}"
+    if LOSSES[loss] == PERCENTAGE and abs(value) < 1:
+        return f"percentage loss divides by the outcome, which is {value:g}; choose another loss or leave it out"
+    return f"{value:g} is not finite and at most {LARGEST_VALUE:g} in size"

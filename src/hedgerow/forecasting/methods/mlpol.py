@@ -1,99 +1,57 @@
-"""MLpol (Gaillard, Stoltz and van Erven 2014) on the gradient of the loss, with sleeping experts.
-
-w_i ∝ max(R_i, 0) / (V_i + B), where R_i sums expert i's gains r_i = slope · (prediction − x_i), V_i sums
-their squares and B is the largest square so far.
-"""
+"""MLpol as a method."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from typing import ClassVar, Self
 
-from hedgerow.compiled.jit import inline, lean_kernel
-from hedgerow.compiled.vector_math import greater
-from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARNT, UNPROVEN
-from hedgerow.forecasting.methods.losses import slope_of
+import numpy as np
+
+from hedgerow.compiled.jit import bind
+from hedgerow.forecasting.methods import mlpol_kernels as kernels
+from hedgerow.forecasting.methods.events import Batch
+from hedgerow.forecasting.methods.separate import Separate
+from hedgerow.saving.fields import Fields, Records, Tables
 from hedgerow.support.checks import Floats, Integers
 
-LARGEST, FIRST_LARGEST, JUMPS = range(3)
-"""B, its first positive value, and how often it has more than doubled."""
-LANES, SCALARS, NOTES = 2, 5, 1
-TINY = 1e-300
 
+class MLpol(Separate):
+    _saved: ClassVar[Fields] = {"states": Records("states", kernels.STATE), "tables": Tables("tables", **kernels.ROWS)}
+    _transient = ("_kernel",)
+    _state, _rows = kernels.STATE, len(kernels.ROWS)
 
-@inline
-def weight_of(regret: float, variance: float, largest: float) -> float:
-    """An expert's weight before normalising."""
-    return greater(regret, 0.0) / (variance + (largest + TINY))
+    def _restore(self) -> None:
+        super()._restore()
+        self._kernel = bind(kernels.play, *self._example())
 
+    @property
+    def argument(self) -> str:
+        return "mlpol"
 
-@inline
-def plain_average(forecasts: Floats) -> float:
-    """The mean of the forecasts that are not NaN."""
-    total = count = 0.0
-    for i in range(len(forecasts)):
-        awake = forecasts[i] == forecasts[i]
-        total += forecasts[i] if awake else 0.0
-        count += 1.0 if awake else 0.0
-    return total / count if count else math.nan
+    def blank(self) -> Self:
+        return type(self)(self.loss)
 
+    def stepper(self, events: Integers, batch: Batch) -> Callable[[], object]:
+        return functools.partial(self._kernel, events, *self._arguments(batch))
 
-@inline
-def add_shares(
-    forecasts: Floats, low: float, high: float, regrets: Floats, variances: Floats, largest: float, share: float,
-    weights: Floats,
-) -> None:  # fmt: skip
-    """Add `share` times the normalised weights to `weights`."""
-    total = count = 0.0
-    for i in range(len(forecasts)):
-        if low <= forecasts[i] <= high:
-            total += weight_of(regrets[i], variances[i], largest)
-            count += 1.0
-    for i in range(len(forecasts)):
-        if low <= forecasts[i] <= high:
-            weights[i] += share * (weight_of(regrets[i], variances[i], largest) / total if total > 0 else 1 / count)
+    def _penalties(self) -> Floats:
+        return np.zeros(len(self.levels))
 
+    def guarantees(self) -> Floats:
+        """√(max V + B) · (√A + J √(N/2)), with A = (2 / ln 3) Σ_i ln((V_i + B) / B_1).
 
-@inline
-def learn_gains(forecasts: Floats, prediction: float, slope: float, regrets: Floats, variances: Floats) -> float:
-    """Add one round to the sums, and return its largest squared gain."""
-    largest = 0.0
-    for i in range(len(forecasts)):
-        gain = slope * (prediction - forecasts[i])
-        gain = gain if gain == gain else 0.0
-        regrets[i] += gain
-        variances[i] += gain * gain
-        largest = greater(largest, gain * gain)
-    return largest
-
-
-@lean_kernel
-def play(
-    events: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, notes: Floats,
-    lanes: Floats, scalars: Floats, levels: Floats, loss: int, explained: Floats,
-) -> None:  # fmt: skip
-    """Play the events; see `hedgerow.forecasting.methods.events`."""
-    for step in range(len(events)):
-        row = events[step] // KINDS
-        group, x, noted = groups[row], forecasts[row], min(row, len(notes) - 1)
-        regrets, variances, largest = lanes[group, 0], lanes[group, 1], scalars[group, LARGEST]
-        if events[step] % KINDS == ISSUE:
-            total = mixed = 0.0
-            for i in range(len(x)):
-                weight = weight_of(regrets[i], variances[i], largest)
-                total += weight if x[i] == x[i] else 0.0
-                mixed += weight * (x[i] if x[i] == x[i] else 0.0)
-            predictions[row] = mixed / total if total > 0 else plain_average(x)
-            notes[noted, 0] = scalars[group, LEARNT]
-            if len(explained):
-                add_shares(x, -math.inf, math.inf, regrets, variances, largest, 1.0, explained[step])
-        elif not (math.isnan(predictions[row]) or math.isnan(outcomes[row])):
-            slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
-            square = learn_gains(x, predictions[row], slope, regrets, variances)
-            if square > largest:  # seldom, so that the next round need not wait for it
-                scalars[group, LARGEST] = square
-                scalars[group, JUMPS] += square > 2 * largest
-                if largest == 0:
-                    scalars[group, FIRST_LARGEST] = square
-            if notes[noted, 0] != scalars[group, LEARNT]:
-                scalars[group, UNPROVEN] = 1.0
-            scalars[group, LEARNT] += 1
+        Let Φ = Σ_i max(R_i, 0)² / (V_i + B). The weights make Σ w_i r_i = 0, so a round adds at most
+        Σ_i r_i² / (V_i + B) to Φ. Unless B more than doubles, each of those terms x is at most 2, and so at most
+        (2 / ln 3) ln(1 + x); they sum to at most A. In each of the J other rounds the triangle inequality raises
+        √Φ by at most √(N/2).
+        """
+        variances, states = self.tables[:, kernels.VARIANCES], self.states
+        largest, first = (states[name][:, None] + kernels.TINY for name in ("largest", "first_largest"))
+        steady = 2 / math.log(3) * np.sum(np.log(variances + largest) - np.log(first), axis=1, where=variances > 0)
+        jumps = states["jumps"] * np.sqrt(np.count_nonzero(variances, axis=1) / 2)
+        # A gain below √TINY leaves no trace in V, and so earns no weight.
+        unseen = states["learnt"] * math.sqrt(kernels.TINY)
+        width = np.sqrt(variances.max(axis=1, initial=0.0) + states["largest"])
+        return np.asarray(width * (np.sqrt(steady) + jumps) + unseen)

@@ -14,9 +14,9 @@ import numpy as np
 from hedgerow.compiled.jit import inline, kernel
 from hedgerow.compiled.vector_math import least_of
 from hedgerow.forecasting.methods.events import ISSUE, KINDS
-from hedgerow.forecasting.methods.guard import extremes
 from hedgerow.forecasting.methods.losses import slope_of
-from hedgerow.forecasting.methods.mlpol import add_shares, plain_average
+from hedgerow.forecasting.methods.mlpol_kernels import explain
+from hedgerow.forecasting.methods.rows import extremes, plain_average
 from hedgerow.learners.core import leader_kernels
 from hedgerow.learners.core.leader_kernels import (
     LEAST_SCALE,
@@ -34,7 +34,8 @@ from hedgerow.learners.core.leader_kernels import (
 from hedgerow.learners.experts.kernels import tally_range
 from hedgerow.support.checks import Flags, Floats, Integers
 
-KEPT_LOSSES, KEPT_WEIGHTS, KNOWN, LANES = range(4)
+KEPT_LOSSES, KEPT_WEIGHTS, KNOWN = range(3)
+KEPT_ROWS = {"cumulative_losses": KEPT_LOSSES, "weights": KEPT_WEIGHTS, "known": KNOWN}
 SOLVER = np.dtype((np.record, [("address", "i8"), ("parameters", "i8"), ("per_gap", "f8")]))
 FAILED = -1
 RANGES = ("largest_range", "ranges", "squared_ranges")
@@ -46,8 +47,8 @@ STATE = np.dtype((np.record, {"_start": ("f8", 0), **_FIELDS}))
 
 
 @inline
-def _is_member(lanes: Floats, x: Floats, i: int, learning: bool) -> bool:
-    return bool(lanes[KNOWN, i] > 0 or (learning and x[i] == x[i]))
+def _is_member(kept: Floats, x: Floats, i: int, learning: bool) -> bool:
+    return bool(kept[KNOWN, i] > 0 or (learning and x[i] == x[i]))
 
 
 @inline
@@ -58,7 +59,7 @@ def _issue(state: State, table: Floats, members: Integers, x: Floats, awake: Fla
         anyone |= awake[k]
     if not anyone:
         if len(weights):
-            add_shares(x, -math.inf, math.inf, weights, weights, math.inf, 1.0, weights)
+            explain(x, weights, weights, math.inf, weights)
         return plain_average(x)
     total, mixed = restrict(state, table, awake), 0.0
     for k in range(table.shape[1]):
@@ -71,12 +72,12 @@ def _issue(state: State, table: Floats, members: Integers, x: Floats, awake: Fla
 
 @inline
 def _learn(
-    state: State, table: Floats, members: Integers, x: Floats, lanes: Floats, prediction: float, slope: float
+    state: State, table: Floats, members: Integers, x: Floats, kept: Floats, prediction: float, slope: float
 ) -> None:
     joined = False
     for k in range(table.shape[1]):
-        if not lanes[KNOWN, members[k]]:
-            table[LOSSES, k], lanes[KNOWN, members[k]], joined = state.own_loss, 1.0, True
+        if not kept[KNOWN, members[k]]:
+            table[LOSSES, k], kept[KNOWN, members[k]], joined = state.own_loss, 1.0, True
     if joined:
         if state.learnt:
             state.unproven = 1.0
@@ -92,13 +93,14 @@ def _learn(
     state.learnt += 1
     charge(state, table, table[SCRATCH], 0.0)
     for k in range(table.shape[1]):
-        lanes[KEPT_LOSSES, members[k]], lanes[KEPT_WEIGHTS, members[k]] = table[LOSSES, k], table[WEIGHTS, k]
+        kept[KEPT_LOSSES, members[k]], kept[KEPT_WEIGHTS, members[k]] = table[LOSSES, k], table[WEIGHTS, k]
 
 
 @kernel
 def play(
-    events: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, notes: Floats,
-    lanes: Floats, states: Any, levels: Floats, loss: int, explained: Floats, solvers: Any,
+    events: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, predictions: Floats, notes: Any,
+    slots: Integers, watch: Integers, weights: Floats, tables: Floats, states: Any, levels: Floats, loss: int,
+    solvers: Any,
 ) -> tuple[int, int]:  # fmt: skip
     """Play events until one needs an empty entry of `solvers`, which is indexed by the number of experts.
 
@@ -112,28 +114,28 @@ def play(
         if learning and (math.isnan(predictions[row]) or math.isnan(outcomes[row])):
             continue
         group, x, count = groups[row], forecasts[row], 0
-        state, note = states[group], notes[min(row, len(notes) - 1)]
+        state, note = states[group], notes[slots[row]]
         for i in range(experts):
             members[count] = i
-            count += _is_member(lanes[group], x, i, learning)
+            count += _is_member(tables[group], x, i, learning)
         if count and not solvers[count].address:
             return step, count
         if count != table.shape[1]:
             table = np.zeros((ROWS, count))
         for k in range(count):
-            table[LOSSES, k] = lanes[group, KEPT_LOSSES, members[k]]
-            table[WEIGHTS, k] = lanes[group, KEPT_WEIGHTS, members[k]]
+            table[LOSSES, k] = tables[group, KEPT_LOSSES, members[k]]
+            table[WEIGHTS, k] = tables[group, KEPT_WEIGHTS, members[k]]
         state.solver, state.parameters = solvers[count].address, solvers[count].parameters
         if learning:
             state.scale_per_gap = solvers[count].per_gap
-            if note[0] != state.learnt:
+            if note.learnt != state.learnt:
                 state.unproven = 1.0
             slope = slope_of(loss, levels[group], predictions[row], outcomes[row])
-            _learn(state, table, members, x, lanes[group], predictions[row], slope)
+            _learn(state, table, members, x, tables[group], predictions[row], slope)
         else:
-            note[0] = state.learnt
+            note.learnt = state.learnt
             predictions[row] = _issue(
-                state, table, members, x, awake, explained[step] if len(explained) else unexplained
+                state, table, members, x, awake, weights[watch[row]] if len(watch) and watch[row] >= 0 else unexplained
             )
         state.solver = state.parameters = 0  # addresses mean nothing in another process
         if learning and not state.total_weight > 0:

@@ -11,22 +11,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.entries import Entries, expert_names, output_names, uncrossed
+from hedgerow.forecasting.inputs.entries import Entries, columns_by_level, expert_names, output_names, uncrossed
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.methods.events import ISSUE, KINDS
-from hedgerow.forecasting.methods.mixers import Batch, Mixers, method_name
-from hedgerow.forecasting.running import parallel
-from hedgerow.forecasting.running.schedule import (
-    NEVER,
-    clocked,
-    events_of,
-    grouped,
-    in_issuing_order,
-    in_learning_order,
-    levels_of,
-)
+from hedgerow.forecasting.methods.bounds import Bounds
+from hedgerow.forecasting.methods.catalogue import method_name, new_method
+from hedgerow.forecasting.methods.events import NO_ROWS, UNWATCHED, Batch
+from hedgerow.forecasting.methods.method import Method
+from hedgerow.forecasting.running import classes, parallel
+from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_of, places_of
+from hedgerow.forecasting.running.parallel import Part
+from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
+from hedgerow.forecasting.running.schedule import NEVER, clocked
 from hedgerow.forecasting.scoring.hindsight import best_mixture, error_products, suspects_among
-from hedgerow.forecasting.scoring.history import add_with_history, events_to_watch
+from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch
 from hedgerow.forecasting.scoring.ledger import Ledger, score
 from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Scores, Suspect, Weights
 from hedgerow.forecasting.scoring.tallies import EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE
@@ -40,9 +37,13 @@ class Settings:
     loss: str
     level: float
     method: Any
-    pool: bool
+    pool: bool | None
     delay: int | str
     history: bool
+    quantiles: Any = None
+    """As they were asked for."""
+    shape: str | None = None
+    """What is forecast, if the table is not to say."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +52,9 @@ class Findings:
 
     experts: tuple[str, ...]
     labels: pl.DataFrame
-    mixers: Mixers
+    levels: Floats
+    bounds: Bounds
+    uncalibrated: int
     ledger: Ledger
     weights: Floats
     bias: Floats
@@ -63,83 +66,132 @@ class Findings:
     history: History | None = None
 
 
-class Run:
-    """Plays events and then counts the results, keeping the history in between if it is wanted."""
-
-    def __init__(self, mixers: Mixers, batch: Batch, times: pl.Series | None) -> None:
-        self.mixers, self.batch, self.times = mixers, batch, times
-
-    def play(self, executor: Executor | None, events: Integers) -> None:
-        watched = np.empty(0, np.int64) if self.times is None else events_to_watch(events, self.times)
-        self._watched_rows = events[watched] // KINDS
-        self._weights = parallel.play(executor, self.mixers, self.batch, events, watched)
-
-    def count(self, ledger: Ledger, rows: Integers, issued: Floats) -> History | None:
-        batch, watched = self.batch._replace(predictions=issued), self._watched_rows
-        if issued is not self.batch.predictions:  # quantiles that were uncrossed are not the learners' own
-            self.mixers.forfeit_guarantee(batch.groups[rows[issued[rows] != self.batch.predictions[rows]]])
-        if self.times is None:
-            ledger.add(rows, batch, self.mixers)
-            return None
-        bias = self.mixers.bias_of(self._weights, batch.forecasts[watched], self.batch.predictions[watched])
-        return add_with_history(ledger, rows, batch, self.mixers, self.times, watched, self._weights, bias)
+def shape_of(entries: Entries, roles: Roles) -> str:
+    """What a table forecasts: one of `SHAPES`."""
+    if "level" not in entries.keys.columns:
+        return "classes" if roles.classes or classes.holds_classes(entries) else "points"
+    named_by_level = (
+        model != column for models in columns_by_level(roles).values() for model, column in models.items()
+    )
+    return "quantiles" if roles.level is not None or any(named_by_level) else "intervals"
 
 
-def last_of_groups(rows: Integers, groups: Integers) -> Integers:
-    """Each group's last row, among rows sorted by group."""
-    return rows[np.flatnonzero(np.diff(groups[rows], append=-1))]
+def with_watch(batch: Batch, to_issue: Integers, times: pl.Series | None) -> Batch:
+    """A batch that keeps the weights of some rows, if there are times to draw a history over."""
+    if times is None:
+        return batch
+    watched, watch = rows_to_watch(to_issue, times), np.full(len(batch.groups), -1)
+    watch[watched] = np.arange(len(watched))
+    return batch._replace(watch=watch, weights=np.zeros((len(watched), batch.forecasts.shape[1])))
 
 
-def _is_delayed(events: Integers) -> bool:
-    """Whether any outcome is learnt later than straight after its own forecast."""
-    kinds = events & (KINDS - 1)
-    return bool(((kinds[1:] != ISSUE) & (events[1:] - kinds[1:] != events[:-1])).any())
+def as_issued(method: Method, keys: pl.DataFrame, predictions: Floats, roles: Roles, shape: str) -> Floats:
+    """Separate learners' quantiles are sorted, and their classes' chances scaled to sum to 1."""
+    if method.joins_levels:
+        return predictions
+    return classes.scaled_to_one(keys, predictions) if shape == "classes" else uncrossed(keys, predictions, roles)
 
 
-def _opening_sums(keys: pl.DataFrame, to_learn: Integers, batch: Batch, mixers: Mixers) -> Floats:
-    first_times = np.full(len(mixers.levels), NEVER)
-    firsts = last_of_groups(to_learn[::-1], batch.groups)
-    first_times[batch.groups[firsts]] = keys["arrives"].to_numpy()[firsts]
-    ledger = Ledger(len(mixers.levels), mixers.experts)
-    ledger.add(np.flatnonzero(keys["known"].to_numpy() < first_times[batch.groups]), batch, mixers)
-    sums: Floats = ledger.sums.sum(axis=0)
-    return sums
+def count(
+    ledger: Ledger, method: Method, batch: Batch, rows: Integers, issued: Floats, times: pl.Series | None
+) -> History | None:
+    """Add rows to the ledger, with the forecasts as issued. Return the history, if the batch was watched."""
+    if not method.joins_levels and issued is not batch.predictions:
+        method.forfeit_guarantee(batch.groups[rows[issued[rows] != batch.predictions[rows]]])
+    scored = batch._replace(predictions=issued)
+    if times is None:
+        ledger.add(rows, scored, method)
+        return None
+    watched = np.flatnonzero(batch.watch >= 0)
+    weights = batch.weights[batch.watch[watched]]
+    bias = method.bias_of(weights, batch.forecasts[watched], batch.predictions[watched])
+    return add_with_history(ledger, rows, scored, method, times, watched, weights, bias)
+
+
+class TableRun(Part):
+    """A whole table, or a worker's series of it, from a blank start."""
+
+    def __init__(self, entries: Entries, roles: Roles, settings: Settings) -> None:
+        self.shape = settings.shape or shape_of(entries, roles)
+        entries = classes.with_whole_distributions(entries) if self.shape == "classes" else entries
+        self.entries, self.roles, self.settings = entries, roles, settings
+        self.keys = keys = clocked(entries.keys, settings.delay, bool(settings.pool))
+        method = self.method = new_method(settings.method, settings.loss, settings.pool)
+        self.labels, groups = grouped(keys, bool(settings.pool) and not method.joins_levels)
+        self.start_learners()
+
+        timing, places = timing_of(keys, self.method.learners[groups]), places_of(method, self.shape, keys, groups)
+        ties = [entries.outcomes, *(entries.forecasts.T if places is None else [keys["row"].to_numpy()])]
+        to_issue = in_issuing_order(keys, timing, entries.has_forecast, places, ties)
+        horizons, follows = windows_of(to_issue, timing, places)
+        self.horizon_count = self.method.reach_horizons(int(horizons.max(initial=0)) + 1)
+        learnt = entries.outcomes if entries.first_outcomes is None else entries.first_outcomes
+        batch = Batch(
+            groups=groups,
+            forecasts=entries.forecasts,
+            outcomes=np.ascontiguousarray(learnt),
+            predictions=np.full(keys.height, np.nan),
+            notes=np.zeros(0, method.note),
+            slots=np.empty(keys.height, np.int64),
+            watch=UNWATCHED,
+            weights=NO_ROWS,
+            horizons=np.minimum(horizons, self.horizon_count - 1),
+            follows=follows,
+        )
+        self.times = entries.keys["time"] if settings.history else None
+        unknown = np.isnan(learnt)
+        to_learn = to_issue[~unknown[to_issue]] if unknown.any() else to_issue
+        super().__init__(self.method, with_watch(batch, to_issue, self.times), timing, to_issue, to_learn)
+
+    def start_learners(self, pools: pl.Series | None = None, horizons: int = 1) -> None:
+        """Workers that are to play in step must agree on the values of `by`, and on the number of horizons."""
+        self.method = self.method.blank()
+        self.method.set_shape(self.shape)
+        layout = layout_of(self.labels, self.settings.level, self.shape, pools)
+        self.method.rearrange(layout, np.full(len(self.entries.experts), -1))
+        self.method.reach_horizons(horizons)
+
+    def _opening_sums(self, scored: Batch) -> Floats:
+        first_times = np.full(len(self.method.levels), -(NEVER + 1))
+        np.minimum.at(first_times, scored.groups[self.to_learn], self.timing.arrives[self.to_learn])
+        first_times[first_times == -(NEVER + 1)] = NEVER
+        ledger = Ledger(len(self.method.levels), self.method.experts)
+        ledger.add(np.flatnonzero(self.timing.known < first_times[scored.groups]), scored, self.method)
+        sums: Floats = ledger.sums.sum(axis=0)
+        return sums
+
+    def finish(self) -> tuple[Floats, Findings]:
+        """After playing: the forecasts issued, and the findings."""
+        entries, method, groups = self.entries, self.method, self.batch.groups
+        batch = self.batch = self.batch._replace(outcomes=entries.outcomes, notes=np.zeros(0, method.note))
+        issued = as_issued(method, self.keys, batch.predictions, self.roles, self.shape)
+        ledger, scored = Ledger(len(method.levels), method.experts), entries.has_forecast & ~np.isnan(entries.outcomes)
+        history = count(ledger, method, batch, np.flatnonzero(scored), issued, self.times)
+
+        last, latest = last_of_groups(self.to_issue, groups), np.full((len(method.levels), method.experts), np.nan)
+        latest[groups[last]] = entries.forecasts[last]
+        weights, bias = method.explain(latest)
+        return issued, Findings(
+            experts=entries.experts,
+            labels=self.labels,
+            levels=method.levels,
+            bounds=method.bounds(ledger.tally()),
+            uncalibrated=method.uncalibrated,
+            ledger=ledger,
+            weights=weights,
+            bias=bias,
+            suspects=suspects_among(entries, self.to_issue, groups, ledger, self.roles),
+            opening=self._opening_sums(batch._replace(predictions=issued)),
+            products=error_products(entries) if self.settings.loss == "square" else None,
+            history=history,
+        )
 
 
 def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Executor | None) -> tuple[Floats, Findings]:
     """Combine a whole table from a blank start. Return the forecasts issued, and the findings."""
-    keys = clocked(entries.keys, settings.delay, settings.pool)
-    labels, groups = grouped(keys, settings.pool)
-    mixers = Mixers(settings.method, settings.loss, len(entries.experts), levels_of(labels, settings.level))
-    scored = entries.has_forecast & ~np.isnan(entries.outcomes)
-    to_issue = in_issuing_order(keys, groups, entries.has_forecast, [entries.outcomes, *entries.forecasts.T])
-    to_learn = in_learning_order(keys, groups, to_issue[scored[to_issue]])
-    events = events_of(keys, groups, to_issue, to_learn)
-
-    learnt = entries.outcomes if entries.first_outcomes is None else entries.first_outcomes
-    batch = mixers.batch(groups, entries.forecasts, learnt, delayed=_is_delayed(events))
-    run = Run(mixers, batch, entries.keys["time"] if settings.history else None)
-    run.play(executor, events)
-    run.batch = batch = batch._replace(outcomes=entries.outcomes)
-    issued = uncrossed(keys, batch.predictions, roles)
-    ledger = Ledger(len(mixers.levels), mixers.experts)
-    history = run.count(ledger, np.flatnonzero(scored), issued)
-
-    last, latest = last_of_groups(to_issue, groups), np.full((len(mixers.levels), mixers.experts), np.nan)
-    latest[groups[last]] = entries.forecasts[last]
-    weights, bias = mixers.explain(latest)
-    return issued, Findings(
-        experts=entries.experts,
-        labels=labels,
-        mixers=mixers,
-        ledger=ledger,
-        weights=weights,
-        bias=bias,
-        suspects=suspects_among(entries, to_issue, groups, ledger, roles),
-        opening=_opening_sums(keys, to_learn, batch._replace(predictions=issued), mixers),
-        products=error_products(entries) if settings.loss == "square" else None,
-        history=history,
-    )
+    run = TableRun(entries, roles, settings)
+    parallel.play(executor, run)
+    return run.finish()
 
 
 def _scores(findings: Findings, loss: str, names: Sequence[str]) -> Scores:
@@ -164,11 +216,25 @@ def _scores(findings: Findings, loss: str, names: Sequence[str]) -> Scores:
     )
 
 
+def _shown_groups(findings: Findings, settings: Settings) -> tuple[pl.DataFrame, Integers]:
+    """The groups whose weights are reported. Pooled series have one set, for which the last to have any stands."""
+    labels = findings.labels
+    if not (settings.pool and "series" in labels.columns):
+        return labels, np.arange(len(findings.bias))
+    order = np.argsort(findings.weights.any(axis=1), kind="stable")
+    if labels.width == 1:
+        return pl.DataFrame(), order[-1:]
+    labels = labels.drop("series")
+    shown = np.sort(order[labels[order].to_struct().is_last_distinct().to_numpy()])
+    return labels[shown], shown
+
+
 def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, settings: Settings) -> Combination:
     """The findings as the caller sees them, with the experts in the table's order."""
     names = list(dict.fromkeys([*expert_names(roles), *findings.experts]))
     order = np.searchsorted(np.array(findings.experts, dtype=object), np.array(names, dtype=object))
     titles = {"series": roles.series, "by": roles.by, "level": "quantile_level"}
+    labels, shown = _shown_groups(findings, settings)
     history = findings.history
     if history is not None:
         weights, regret = history.weights[:, order], history.expert_regret[:, order]
@@ -181,16 +247,17 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
         loss=settings.loss,
         method=method_name(settings.method),
         delay=settings.delay,
-        certificate=findings.ledger.certificate(findings.mixers),
+        certificate=findings.bounds.certificate(),
         weights=Weights(
-            groups=pl.DataFrame({str(titles[labels.name]): labels for labels in findings.labels}),
+            groups=pl.DataFrame({str(titles[column.name]): column for column in labels}),
             experts=tuple(names),
-            values=findings.weights[:, order],
-            bias=findings.bias,
+            values=findings.weights[shown][:, order],
+            bias=findings.bias[shown],
         ),
         scores=_scores(findings, settings.loss, names),
-        coverage=findings.ledger.coverage(findings.mixers.levels) if settings.loss == "pinball" else {},
+        coverage=findings.ledger.coverage(findings.levels) if settings.loss == "pinball" else {},
         suspects=tuple(findings.suspects),
+        uncalibrated=findings.uncalibrated,
         daily=findings.daily,
         history=history,
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from hedgerow.forecasting.inputs.entries import Entries, column_of
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.methods.mixers import CELLS_PER_CALL
+from hedgerow.forecasting.methods.method import CELLS_PER_CALL
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import Suspect
 from hedgerow.forecasting.scoring.tallies import MOST_SUSPECTS, add_products, mark_suspects
@@ -19,7 +19,9 @@ _ROWS_PER_BLOCK = 224  # a power of two would map every expert's errors to the s
 
 
 def suspects_among(entries: Entries, rows: Integers, groups: Integers, ledger: Ledger, roles: Roles) -> list[Suspect]:
-    """The values that stand far apart in the given entries, which are sorted by group."""
+    """The values that stand far apart in the given entries, which are in issuing order."""
+    if (np.diff(own := groups[rows]) < 0).any():
+        rows = rows[np.argsort(own, kind="stable")]
     spans, marked = np.empty(len(rows)), np.empty(len(rows), dtype=np.bool_)
     scratch = np.empty(MOST_SUSPECTS + 1)
     mark_suspects(rows, groups, entries.forecasts, entries.outcomes, ledger.totals, spans, scratch, marked)
@@ -49,31 +51,15 @@ def error_products(entries: Entries) -> Floats | None:
 
 
 def best_mixture(products: Floats) -> Floats:
-    """The weights on the simplex that minimise w' · products · w, by Wolfe's method for the nearest point.
+    """The weights on the simplex that minimise w' · products · w."""
+    from scipy.optimize import nnls
 
-    Importing SciPy's solver would take longer than combining most tables does.
-    """
-    sizes, weights = np.sqrt(products.diagonal()), np.zeros(len(products))
-    weights[sizes.argmin()] = 1.0
-    for _ in range(20 * len(products)):
-        slopes = products @ weights
-        total = weights @ slopes
-        if total <= 1e-15 * sizes.min() ** 2:
-            break
-        gains = (total - slopes) / sizes
-        if gains.max() <= 1e-10 * np.sqrt(total):
-            break
-        active = np.union1d(np.flatnonzero(weights), gains.argmax())
-        while True:  # towards the best affine mixture of the active experts, dropping any whose weight reaches 0
-            unit = sizes.min() / sizes[active]
-            system = products[np.ix_(active, active)] / np.outer(sizes[active], sizes[active]) + np.outer(unit, unit)
-            target = np.linalg.solve(system + 1e-14 * np.eye(len(unit)), unit) * unit
-            target, now = target / target.sum(), weights[active]
-            if target.min() >= 0:
-                weights[active] = target
-                break
-            room = np.divide(now, now - target, out=np.full(len(now), np.inf), where=target < 0)
-            weights[active] = np.maximum(now + room.min() * (target - now), 0)
-            weights[active[room.argmin()]] = 0.0
-            active = np.delete(active, room.argmin())
-    return weights
+    # With the errors scaled to length 1, the nearest point of their hull is a multiple of this non-negative fit.
+    sizes = np.sqrt(products.diagonal())
+    if not sizes.all():
+        return np.asarray(1.0 * (np.arange(len(sizes)) == sizes.argmin()))
+    values, vectors = np.linalg.eigh(products / np.outer(sizes, sizes))
+    relative = sizes.min() / sizes
+    system = np.vstack([np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, relative])
+    weights = nnls(system, np.append(np.zeros(len(sizes)), 1.0))[0] * relative
+    return np.asarray(weights / weights.sum())

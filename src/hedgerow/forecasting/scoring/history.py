@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.methods.events import ISSUE, KINDS
-from hedgerow.forecasting.methods.mixers import Batch, Mixers
+from hedgerow.forecasting.methods.events import Batch
+from hedgerow.forecasting.methods.method import Method
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import History
 from hedgerow.forecasting.scoring.tallies import AVERAGE_LOSS, COMBINED_LOSS, EXPERT_LOSS, LOSS_BESIDE
@@ -28,15 +28,14 @@ def _last_of_each(times: pl.Series, most: int) -> Integers:
     return ends[_spread(len(ends), most)]
 
 
-def events_to_watch(events: Integers, times: pl.Series) -> Integers:
-    """The positions of issuing events, spread evenly over time."""
-    issuing = np.flatnonzero(events % KINDS == ISSUE)
-    by_time = issuing[times.gather(events[issuing] // KINDS).arg_sort().to_numpy()]
-    return np.sort(by_time[_spread(len(by_time), MOST_WATCHED)])
+def rows_to_watch(to_issue: Integers, times: pl.Series) -> Integers:
+    """Some of the rows, spread evenly over time."""
+    by_time = to_issue[times.gather(to_issue).arg_sort().to_numpy()]
+    return np.asarray(by_time[_spread(len(by_time), MOST_WATCHED)])
 
 
 def add_with_history(
-    ledger: Ledger, rows: Integers, batch: Batch, mixers: Mixers, times: pl.Series, watched_rows: Integers,
+    ledger: Ledger, rows: Integers, batch: Batch, method: Method, times: pl.Series, watched_rows: Integers,
     weights: Floats, bias: Floats,
 ) -> History:  # fmt: skip
     """Count the rows into the ledger in order of time, and note the totals on the way."""
@@ -44,18 +43,19 @@ def add_with_history(
     ends = _last_of_each(
         times.gather(rows), min(MOST_POINTS, max(20, _MOST_CELLS_READ // max(1, ledger.sums[:, 0].size)))
     )
-    curves, expert_regret = np.empty((4, len(ends))), np.empty((len(ends), mixers.experts))
+    curves, expert_regret = np.empty((4, len(ends))), np.empty((len(ends), method.experts))
     for point, stretch in enumerate(np.split(rows, ends + 1)[: len(ends)]):
-        ledger.add(stretch, batch, mixers)
+        ledger.add(stretch, batch, method)
         totals, sums = ledger.totals.sum(axis=0), ledger.sums.sum(axis=0)
-        curves[:, point] = *ledger.regret_and_bound(), totals[COMBINED_LOSS], totals[AVERAGE_LOSS]
+        tally = ledger.tally()
+        curves[:, point] = tally.regrets.sum(), tally.bounds.sum(), totals[COMBINED_LOSS], totals[AVERAGE_LOSS]
         expert_regret[point] = sums[LOSS_BESIDE] - sums[EXPERT_LOSS]
 
     order = times.gather(watched_rows).arg_sort().to_numpy()
     weight_times = times.gather(watched_rows[order])
     stops = _last_of_each(weight_times, MOST_POINTS) + 1
     stretches = np.split(np.column_stack([weights, bias])[order], stops)[: len(stops)]
-    means = np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(len(stops), mixers.experts + 1)
+    means = np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(len(stops), method.experts + 1)
     return History(
         times=times.gather(rows[ends]),
         regret=curves[0],

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hedgerow.compiled.jit import bind
-from hedgerow.forecasting.methods.mixers import CELLS_PER_CALL, NO_ROWS, Batch, Mixers, rearranged
+from hedgerow.forecasting.methods.bounds import ROUNDING, Tally
+from hedgerow.forecasting.methods.events import NO_ROWS, Batch
+from hedgerow.forecasting.methods.method import CELLS_PER_CALL, Method, rearranged
 from hedgerow.forecasting.scoring import tallies
-from hedgerow.forecasting.scoring.guarantees import penalty_and_guarantees
 from hedgerow.forecasting.scoring.result import Score, Scores
 from hedgerow.forecasting.scoring.tallies import (
     AVERAGE_LOSS,
@@ -23,14 +24,16 @@ from hedgerow.forecasting.scoring.tallies import (
     LOSS_BESIDE,
     ROUNDS,
     ROUNDS_AWAKE,
+    SENSITIVITY,
 )
-from hedgerow.learners.core.certificate import Certificate
 from hedgerow.saving.archive import Storable
-from hedgerow.saving.fields import Fields
+from hedgerow.saving.fields import Fields, Packed, Tables
 from hedgerow.support.checks import Floats, Integers
 
-ROUNDING = 1e-12
-"""The bound is raised by this share of the losses compared, as it can equal the regret in exact arithmetic."""
+_TOTALS = Tables(
+    "totals", rounds=ROUNDS, combined_loss=COMBINED_LOSS, average_loss=AVERAGE_LOSS, covered=COVERED,
+    spans_seen=tallies.SPANS_SEEN, usual_span=tallies.USUAL_SPAN, sensitivity=SENSITIVITY,
+)  # fmt: skip
 _NONE = np.empty(0)
 
 
@@ -38,12 +41,6 @@ _NONE = np.empty(0)
 def _tally() -> Any:
     whole, cube = np.empty(0, np.int64), np.empty((0, 0, 0))
     return bind(tallies.tally, whole, whole, NO_ROWS, _NONE, _NONE, _NONE, 0, cube, NO_ROWS, _NONE)
-
-
-@functools.cache
-def refusal_finder() -> Any:
-    """`tallies.first_refused`, compiled once for writable and read-only arrays alike."""
-    return bind(tallies.first_refused, _NONE, 0, False)
 
 
 def score(name: str, loss: str, rows: float, total: float, combined_total: float) -> Score:
@@ -56,85 +53,53 @@ def score(name: str, loss: str, rows: float, total: float, combined_total: float
 class Ledger(Storable):
     """Totals for each group and expert, on the raw data and the forecasts as issued."""
 
-    _saved: ClassVar[Fields] = {"sums": "sums", "totals": "totals"}
+    _saved: ClassVar[Fields] = {
+        "sums": Tables(
+            "sums", linear_regret=LINEAR_REGRET, expert_loss=EXPERT_LOSS, loss_beside=LOSS_BESIDE, rounds=ROUNDS_AWAKE
+        ),
+        "totals": Packed("totals", lambda totals: _TOTALS.pack(totals.T), lambda saved: _TOTALS.unpack(saved).T.copy()),
+    }
 
     def __init__(self, groups: int, experts: int) -> None:
         self.sums = np.zeros((groups, tallies.SUMS, experts))
         self.totals = np.zeros((groups, tallies.TOTALS))
 
-    def require_fit(self, mixers: Mixers) -> None:
+    def require_fit(self, method: Method) -> None:
         """Refuse saved arrays that the kernels would overrun."""
-        groups = len(mixers.levels)
-        if self.sums.shape != (groups, tallies.SUMS, mixers.experts) or self.totals.shape != (groups, tallies.TOTALS):
+        groups = len(method.levels)
+        if self.sums.shape != (groups, tallies.SUMS, method.experts) or self.totals.shape != (groups, tallies.TOTALS):
             raise ValueError("the totals do not fit the learners")
 
     def rearrange(self, groups: int, sources: Integers) -> None:
-        """As `Mixers.rearrange`."""
+        """As `Method.rearrange`."""
         self.sums = rearranged(self.sums, groups, sources, axis=2)
         self.totals = rearranged(self.totals, groups, np.arange(tallies.TOTALS), axis=1)
 
-    def step(self, rows: Integers, batch: Batch, mixers: Mixers, losses: Floats = _NONE) -> None:
+    def step(self, rows: Integers, batch: Batch, method: Method, losses: Floats = _NONE) -> None:
         """Count a few rows. Those with no outcome or no prediction count for nothing."""
-        _tally()(rows, *batch[:4], mixers.levels, mixers.loss_code, self.sums, self.totals, losses)
+        _tally()(rows, *batch[:4], method.levels, method.loss_code, self.sums, self.totals, losses)
 
-    def stepper(self, rows: Integers, batch: Batch, mixers: Mixers) -> Callable[[], None]:
+    def stepper(self, rows: Integers, batch: Batch, method: Method) -> Callable[[], None]:
         """`step` with its arguments ready, until the next `rearrange`."""
         arrays = (self.sums, self.totals, _NONE)
-        return functools.partial(_tally(), rows, *batch[:4], mixers.levels, mixers.loss_code, *arrays)
+        return functools.partial(_tally(), rows, *batch[:4], method.levels, method.loss_code, *arrays)
 
-    def add(self, rows: Integers, batch: Batch, mixers: Mixers) -> None:
+    def add(self, rows: Integers, batch: Batch, method: Method) -> None:
         """Count any number of rows."""
-        size = max(1, CELLS_PER_CALL // mixers.experts)
+        size = max(1, CELLS_PER_CALL // method.experts)
         for first in range(0, len(rows), size):
-            self.step(rows[first : first + size], batch, mixers)
+            self.step(rows[first : first + size], batch, method)
 
-    def regret_and_bound(self) -> tuple[float, float]:
-        """Summed over the groups, each against its own best expert."""
+    def tally(self) -> Tally:
+        """Each group against its own best expert."""
         awake = self.sums[:, ROUNDS_AWAKE] > 0
         own, theirs = self.sums[:, LOSS_BESIDE], self.sums[:, EXPERT_LOSS]
-        per_expert = (own - theirs, self.sums[:, LINEAR_REGRET] + ROUNDING * (own + theirs))
-        regret, bound = (
-            float(np.max(values, axis=1, where=awake, initial=-np.inf).sum(where=awake.any(axis=1)))
-            for values in per_expert
+        regrets, bounds, compared = (
+            np.where(awake.any(axis=1), np.max(values, axis=1, where=awake, initial=-np.inf), 0.0)
+            for values in (own - theirs, self.sums[:, LINEAR_REGRET] + ROUNDING * (own + theirs), own + theirs)
         )
-        return regret, bound
-
-    def _guarantee(self, each: Floats | None, bound: float) -> float | None:
-        if each is None:
-            return None
-        compared = np.max(self.sums[:, LOSS_BESIDE] + self.sums[:, EXPERT_LOSS], axis=1, initial=0.0)
-        guarantee = float(np.sum(each + 2 * ROUNDING * (each + compared)))
-        # The proofs are for exact arithmetic. They say nothing where the experts differ by no more than rounding.
-        return guarantee if bound <= guarantee < math.inf else None
-
-    def certificate(self, mixers: Mixers) -> Certificate:
-        """For learners that have learnt exactly the rows counted here."""
-        regret, bound = self.regret_and_bound()
-        penalty, each = penalty_and_guarantees(mixers)
-        guarantee = self._guarantee(each, bound)
-        claim = (
-            f"Measured after the fact, in total {mixers.loss} loss, on the forecasts as issued. The regret is against "
-            "the best expert, each on its own rows. The bound also covers every fixed mixture of the experts that "
-            "have no gaps. "
-        )
-        if guarantee is not None:
-            claim += "The guarantee holds in advance, for all data whose rounds have gradients of these sizes."
-        elif mixers.method == "auto":
-            claim += "It promises nothing about future rows; the other methods have a guarantee in advance."
-        else:
-            claim += (
-                "It promises nothing about future rows. A guarantee needs each outcome before the next forecast, "
-                "the learner's own forecasts, and no change of experts."
-            )
-        if len(self.totals) > 1:
-            claim += f" All are sums over {len(self.totals):,} groups of rows, each with its own best."
-        stability = bound - penalty
-        while penalty + stability < bound:  # the sum must not be rounded down
-            stability = math.nextafter(stability, math.inf)
-        return Certificate(
-            rounds=int(self.totals[:, ROUNDS].sum()), regret=regret, penalty=penalty, stability=stability,
-            guarantee=guarantee, claim=claim,
-        )  # fmt: skip
+        rounding = ROUNDING * compared + self.sums.shape[2] * math.ulp(1) * self.totals[:, SENSITIVITY]
+        return Tally(int(self.totals[:, ROUNDS].sum()), regrets, bounds, rounding)
 
     def scores(self, loss: str, experts: Sequence[str]) -> Scores:
         totals, sums = self.totals.sum(axis=0), self.sums.sum(axis=0)

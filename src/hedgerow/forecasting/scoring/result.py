@@ -154,6 +154,8 @@ class Combination:
     coverage: dict[float, float]
     """Under pinball loss: for each level, the share of outcomes at or below the forecast."""
     suspects: tuple[Suspect, ...]
+    uncalibrated: int = 0
+    """How many rows got intervals from point forecasts before there were 20 past errors to calibrate them on."""
     daily: DailyCounts | None = None
     history: History | None = None
     """Kept only on request. Its experts are those of `weights`."""
@@ -162,7 +164,19 @@ class Combination:
 
     def summary(self) -> dict[str, Any]:
         """Everything but the frame and the history, as data that strict JSON can hold."""
-        small = ("rows", "columns", "roles", "loss", "method", "delay", "scores", "coverage", "suspects", "daily")
+        small: tuple[str, ...] = (
+            "rows",
+            "columns",
+            "roles",
+            "loss",
+            "method",
+            "delay",
+            "scores",
+            "coverage",
+            "suspects",
+            "daily",
+        )
+        small += ("uncalibrated",)
         return {
             **{name: _plain(getattr(self, name)) for name in small},
             "certificate": _plain(self.certificate.as_dict()),
@@ -175,6 +189,8 @@ class Combination:
         lines += [f"  {self.roles.schedule.replace('--delay ', 'delay=')}"]
         lines += [f"  mean {self.loss} loss {score.loss:<12.6g} {score.name}" for score in scores if score]
         lines += [f"  check row {item.row}, column {item.column!r}: {item.value:g}" for item in self.suspects[:5]]
+        if self.uncalibrated:
+            lines.append(f"  {self.uncalibrated:,} rows had too little history to calibrate their intervals")
         lines += [f"  {line}" for line in self.roles.left_out()]
         return "\n".join(map(printable, lines))
 

@@ -6,30 +6,17 @@ import math
 
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import greater, lesser
-from hedgerow.forecasting.methods.guard import extremes
-from hedgerow.forecasting.methods.losses import LARGEST_VALUE, LOG, PERCENTAGE, SQUARE, loss_of, slope_of
-from hedgerow.forecasting.methods.mlpol import plain_average
+from hedgerow.forecasting.methods.auto.constants import FENCE
+from hedgerow.forecasting.methods.losses import SQUARE, loss_of, slope_of
+from hedgerow.forecasting.methods.rows import plain_average
 from hedgerow.support.checks import Flags, Floats, Integers
 
 LINEAR_REGRET, EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE, SUMS = range(5)
 """For each expert, on its own rounds: Σ slope · (prediction − x), its loss, the combination's loss, the count."""
-ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SPANS_SEEN, USUAL_SPAN, TOTALS = range(7)
+ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SPANS_SEEN, USUAL_SPAN, SENSITIVITY, TOTALS = range(8)
+"""The sensitivity is Σ |slope · prediction|: what the losses gain, for each share by which the forecasts are off."""
 MOST_SUSPECTS = 32
 """In one group."""
-
-
-@lean_kernel
-def first_refused(values: Floats, loss: int, are_outcomes: bool) -> int:
-    """The position of the first value that the loss cannot take, or −1. NaN stands for missing, and passes."""
-    least, most = (0.0, 1.0) if loss == LOG else (-LARGEST_VALUE, LARGEST_VALUE)
-    nearest_zero = 1 / LARGEST_VALUE if are_outcomes and loss == PERCENTAGE else 0.0
-    refused = 0
-    for i in range(len(values)):
-        refused += (values[i] < least) | (values[i] > most) | (abs(values[i]) < nearest_zero)
-    for i in range(len(values) if refused else 0):
-        if values[i] < least or values[i] > most or abs(values[i]) < nearest_zero:
-            return i
-    return -1
 
 
 @inline
@@ -87,6 +74,7 @@ def tally(
             totals[group, COMBINED_LOSS] += own
             totals[group, AVERAGE_LOSS] += loss_of(loss, level, average, outcome)
             totals[group, COVERED] += outcome <= prediction
+            totals[group, SENSITIVITY] += abs(slope_of(loss, level, prediction, outcome) * prediction)
         if len(losses):
             losses[row] = own
     if unsettled_rounds:
@@ -113,22 +101,45 @@ def add_products(rows: Integers, forecasts: Floats, outcomes: Floats, errors: Fl
                 products[i, j] += total
 
 
+@inline
+def _oddness(x: Floats, outcome: float, previous: float) -> float:
+    """How far the outcome lies from every forecast, or a forecast from this outcome and the previous one.
+
+    So a peak that any model foresaw is not odd, and nor are the models that missed it. Until the outcome is known, only
+    a forecast beyond the fence is.
+    """
+    if outcome != outcome:
+        least, most = math.inf, 0.0
+        for forecast in x:
+            if forecast == forecast:
+                least, most = lesser(least, abs(forecast)), greater(most, abs(forecast))
+        usual = greater(least, abs(previous)) if previous == previous else least
+        return most if most > FENCE * usual > 0 else 0.0
+    previous = previous if previous == previous else outcome
+    nearest, farthest = math.inf, 0.0
+    for i in range(len(x)):
+        awake = x[i] == x[i]
+        miss, change = abs(x[i] - outcome) if awake else math.inf, abs(x[i] - previous) if awake else 0.0
+        nearest, farthest = lesser(nearest, miss), greater(farthest, lesser(miss, change))
+    return greater(nearest, farthest)
+
+
 @lean_kernel
 def mark_suspects(
     rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, totals: Floats, spans: Floats,
     scratch: Floats, suspect: Flags,
 ) -> None:  # fmt: skip
-    """Mark the few rows whose values span several times more than those of all other rows in their group.
+    """Mark the few rows that are several times odder than all other rows in their group.
 
     `rows` is sorted by group. `spans` has a place for each of them, and `scratch` for each suspect and one more.
     """
     start = 0
     while start < len(rows):
-        group, stop = groups[rows[start]], start
+        group, stop, previous = groups[rows[start]], start, math.nan
         while stop < len(rows) and groups[rows[stop]] == group:  # a loop of its own, so that its reads overlap
-            low, high = extremes(forecasts[rows[stop]])
             outcome = outcomes[rows[stop]]
-            spans[stop] = max(high - low, high - outcome, outcome - low) if outcome == outcome else high - low
+            spans[stop] = _oddness(forecasts[rows[stop]], outcome, previous)
+            previous = outcome if outcome == outcome else previous
             stop += 1
         seen = totals[group, SPANS_SEEN] + stop - start
         widest = scratch[: 2 + int(seen) // 20]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from hedgerow.saving.migrations import v2_bandits, v2_names, v2_pending
+from hedgerow.saving.migrations import v2_bandits, v2_combining, v2_names, v2_pending
 from hedgerow.saving.plain import Saved, replace_objects
 
 Steps: TypeAlias = Mapping[str, Callable[[Saved], None]]
@@ -20,6 +20,7 @@ MIGRATIONS: list[list[Steps]] = [
         v2_names.STEPS,
         v2_pending.STEPS,
         v2_bandits.STEPS,
+        v2_combining.STEPS,
     ],
 ]
 VERSION = len(MIGRATIONS) + 1

@@ -1,0 +1,58 @@
+"""The default method's loop over events."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hedgerow.compiled.jit import lean_kernel
+from hedgerow.forecasting.methods.auto.issuing import issue, prepare
+from hedgerow.forecasting.methods.auto.learning import close_round, learn
+from hedgerow.forecasting.methods.auto.state import Room, State
+from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN, Batch
+from hedgerow.support.checks import Integers
+
+
+@lean_kernel
+def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, room_arrays: Any, settings: Any) -> int:
+    """Play the events, and stop at the first round's end after `budget` of them. Return how many were played.
+
+    A series' events of one moment must be next to each other, and so must a pool's outcomes of one round.
+    The arrays come in plain tuples, which cost far less to pass than named ones.
+    """
+    batch, state, room, options = Batch(*batch_arrays), State(*state_arrays), Room(*room_arrays), settings[0]
+    if options.in_step:  # the last call left its round open, for the other parts' sums
+        for pool in range(len(state.pools)):
+            close_round(state, options, pool)
+    step = 0
+    while step < len(events):
+        kind, at = events[step] % KINDS, state.groups[batch.groups[events[step] // KINDS]].series
+        count = 0
+        while step < len(events) and events[step] % KINDS == kind:
+            row = events[step] // KINDS
+            if state.groups[batch.groups[row]].series != at:
+                break
+            if kind == ISSUE or not (math.isnan(batch.outcomes[row]) or math.isnan(batch.predictions[row])):
+                room.rows[count], count = row, count + 1
+            step += 1
+
+        if kind == ISSUE:
+            prepare(state, at, room)
+            first = 0
+            for stop in range(1, count + 1):
+                if stop == count or not batch.follows[room.rows[stop]]:
+                    issue(state, options, at, batch, room.rows[first:stop], room)
+                    first = stop
+        else:
+            if count:
+                learn(state, options, at, batch, room.rows[:count])
+            pool = state.series[at].pool
+            if step < len(events) and events[step] % KINDS == LEARN:
+                following = state.groups[batch.groups[events[step] // KINDS]].series
+                if state.series[following].pool == pool:
+                    continue
+            if not options.in_step:
+                close_round(state, options, pool)
+        if step >= budget:
+            break
+    return step

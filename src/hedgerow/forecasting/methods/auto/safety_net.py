@@ -1,0 +1,97 @@
+"""Step 4: the guarantee. docs/certificates.md proves it, in the same letters.
+
+The rivals of a series are its models, their median and their mean. R holds the regrets against them, and Q the variance
+that those would have if the rows were noise. While ‖R₊‖ ≤ PATIENCE √Q the forecast stands. Otherwise it is replaced by
+the rivals' average with the weights R₊: regret matching, which is the leader under the quadratic potential.
+"""
+
+from __future__ import annotations
+
+import math
+
+from hedgerow.compiled.jit import inline
+from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.forecasting.methods.auto.constants import PATIENCE
+from hedgerow.forecasting.methods.auto.members import add_median_weights
+from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, MET, Record
+from hedgerow.forecasting.methods.losses import loss_of
+from hedgerow.forecasting.methods.rows import plain_average
+from hedgerow.support.checks import Floats, Integers
+
+_LEAST_SIZE = 1e-150
+"""Added to each row's size, whose square could otherwise vanish."""
+
+
+@inline
+def must_guard(series: Record, rivals: Floats) -> bool:
+    potential = 0.0
+    for i in range(rivals.shape[1]):
+        potential += greater(rivals[COVERED, i], 0.0) ** 2
+    return bool(potential > PATIENCE**2 * series.variance)
+
+
+@inline
+def rival_forecast(x: Floats, rival: int, median: float, average: float) -> float:
+    return float(x[rival]) if rival < len(x) else median if rival == len(x) else average
+
+
+@inline
+def match_regrets(x: Floats, rivals: Floats, note: Record, otherwise: float) -> float:
+    """The average of the rivals inside the fence. If we trail none of them, any forecast will do."""
+    average, total, weighted, low, high = plain_average(x), 0.0, 0.0, math.inf, -math.inf
+    for i in range(rivals.shape[1]):
+        forecast, weight = rival_forecast(x, i, note.rival_median, average), rivals[COVERED, i]
+        if weight > 0 and abs(forecast) <= note.fence:
+            total, weighted = total + weight, weighted + weight * forecast
+            low, high = lesser(low, forecast), greater(high, forecast)
+    note.pull = total
+    return lesser(greater(weighted / total, low), high) if total > 0 else otherwise
+
+
+@inline
+def explain_matching(x: Floats, order: Integers, rivals: Floats, note: Record, weights: Floats) -> None:
+    """Write each model's weight in `match_regrets`. `order` sorts all the awake."""
+    average = plain_average(x)
+    for i in range(len(x)):
+        weights[i] = 0.0
+    for i in range(rivals.shape[1]):
+        share = rivals[COVERED, i] / note.pull
+        if share > 0 and abs(rival_forecast(x, i, note.rival_median, average)) <= note.fence:
+            if i < len(x):
+                weights[i] += share
+            elif i == len(x):
+                add_median_weights(order, share, weights)
+            else:
+                for model in order:
+                    weights[model] += share / len(order)
+
+
+@inline
+def count_regrets(
+    x: Floats, outcome: float, prediction: float, note: Record, covered: bool, series: Record, rivals: Floats,
+    loss: int, level: float,
+) -> None:  # fmt: skip
+    """Add one entry's regrets. Those that the net could not prevent are excused: the guarantee has them in full."""
+    own, average = loss_of(loss, level, prediction, outcome), plain_average(x)
+    squares = excused_squares = 0.0
+    for i in range(rivals.shape[1]):
+        forecast = rival_forecast(x, i, note.rival_median, average)
+        if forecast != forecast:
+            continue
+        regret = own - loss_of(loss, level, forecast, outcome)
+        rivals[MET, i] = 1.0
+        if covered and abs(forecast) <= note.fence:
+            rivals[COVERED, i] += regret
+            squares += regret * regret
+        else:
+            rivals[EXCUSED, i] += regret
+            if regret > 0:
+                excused_squares += regret * regret + _LEAST_SIZE**2
+                if covered:  # the fence was wrong, and must not be so again
+                    series.largest_outcome = greater(series.largest_outcome, abs(forecast))
+    if excused_squares > 0:
+        series.excused += math.sqrt(excused_squares)
+    if covered:
+        size = math.sqrt(squares) + _LEAST_SIZE
+        series.variance += size * (size + 2 * (series.sum_of_sizes - note.sizes_at_issue))
+        series.sum_of_sizes += size

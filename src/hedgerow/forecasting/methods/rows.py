@@ -1,0 +1,64 @@
+"""Summaries of one row of forecasts, in which NaN is asleep."""
+
+from __future__ import annotations
+
+import math
+
+from hedgerow.compiled.jit import inline
+from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.support.checks import Floats, Integers
+
+_MOST_RANKED = 96
+
+
+@inline
+def plain_average(forecasts: Floats) -> float:
+    """The mean of the forecasts that are not NaN."""
+    total = count = 0.0
+    for i in range(len(forecasts)):
+        awake = forecasts[i] == forecasts[i]
+        total += forecasts[i] if awake else 0.0
+        count += 1.0 if awake else 0.0
+    return total / count if count else math.nan
+
+
+@inline
+def extremes(forecasts: Floats) -> tuple[float, float]:
+    """The least and the greatest forecast; (∞, −∞) if there is none."""
+    low, high = math.inf, -math.inf
+    for i in range(len(forecasts)):
+        awake = forecasts[i] == forecasts[i]
+        low = lesser(low, forecasts[i] if awake else math.inf)
+        high = greater(high, forecasts[i] if awake else -math.inf)
+    return low, high
+
+
+@inline
+def sort_awake(x: Floats, order: Integers) -> int:
+    """Write the positions of the forecasts that are not NaN, least first. Return how many there are."""
+    count = 0
+    if len(x) <= _MOST_RANKED:  # counting has no branches to mispredict
+        for i in range(len(x)):
+            value, rank = x[i], 0
+            for j in range(len(x)):
+                rank += (x[j] < value) | ((x[j] == value) & (j < i))
+            if value == value:
+                order[rank], count = i, count + 1
+        return count
+    for i in range(len(x)):
+        order[count] = i
+        count += x[i] == x[i]
+    gap = count
+    while gap > 1:  # Shell's sort, as NumPy's would allocate
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for k in range(gap, count):
+            moved, at = order[k], k
+            while at >= gap and x[order[at - gap]] > x[moved]:
+                order[at], at = order[at - gap], at - gap
+            order[at] = moved
+    return count
+
+
+@inline
+def median_of(x: Floats, order: Integers) -> float:
+    return float(x[order[(len(order) - 1) // 2]] + x[order[len(order) // 2]]) / 2
