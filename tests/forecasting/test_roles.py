@@ -196,6 +196,7 @@ A, OUTCOME = pl.col("a"), pl.col("y")
         (OUTCOME - A) ** 2,
         100 * (A / OUTCOME - 1),
         OUTCOME.log(),
+        (1.19 * OUTCOME).round(2),
     ],
     ids=str,
 )
@@ -252,3 +253,13 @@ def test_a_state_knows_a_label_in_another_spelling_unless_that_is_in_doubt():
 def test_words_and_numbers_for_no_value():
     frame = TABLE.with_columns(TABLE["a"].clone().scatter(0, -999), TABLE["b"].cast(str).scatter(1, "k.A."))
     assert prepared(frame, na=[-999, "k.a."]).forecasts.null_count().row(0) == (1, 1)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.03, 0.2])
+def test_smooth_models_of_intermittent_demand_stay_beside_one_of_zeros(rate):
+    generator = np.random.default_rng(3)
+    y = 5.0 * (generator.random(200) < rate)
+    frame = pl.DataFrame(
+        {"y": y, "naive": np.roll(y, 1), "zero": 0.0, "croston": 5 * rate + generator.random(200) / 10}
+    )
+    assert prepared(frame).roles.experts == ("naive", "zero", "croston")

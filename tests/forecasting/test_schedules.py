@@ -52,6 +52,7 @@ COLUMNS = {
     "échéance": H,
     "lead_hours": 24 * H,
     "lead": pl.duration(days=H),
+    "Dauer": pl.duration(days=H),
     "vorlauf": pl.format("t+{}", H),
     "fold": pl.col("k"),
     "Durchlauf": pl.col("k") + 1,
@@ -140,11 +141,25 @@ def test_the_day_before_is_the_local_one_even_if_the_times_have_bare_offsets(zon
     assert prepared(text).keys["known"].dt.convert_time_zone(zone).dt.hour().unique().to_list() == [12]
 
 
-def test_the_start_and_end_of_each_hour_are_no_schedule():
-    table = regular("h", 72).select("y", "a", "b", von=TIME, bis=TIME + timedelta(hours=1))
+@pytest.mark.parametrize(("name", "hours"), [("bis", 1), ("Zeit (UTC)", -2), ("utc_time", 5)])
+def test_the_same_hours_on_another_clock_are_no_schedule(name, hours):
+    table = regular("h", 72).select("y", "a", "b", (TIME + timedelta(hours=hours)).alias(name), von=TIME)
     roles = prepared(table).roles
-    assert (roles.time, roles.cutoff, roles.ignored) == ("von", None, {"bis": "dates"})
+    assert (roles.time, roles.cutoff, roles.ignored) == ("von", None, {name: "dates"})
     assert "day-ahead" in roles.schedule
+
+
+@pytest.mark.parametrize("name", ["Hour Ending", "settlement_period"])
+def test_a_day_in_numbered_parts_is_forecast_whole_on_the_day_before(name):
+    table = regular("h", 96).with_columns(TIME.dt.date(), (TIME.dt.hour() + 1).alias(name))
+    assert prepared(table).keys["known"].equals(table["ds"].cast(pl.Datetime) - timedelta(hours=12))
+    with pytest.raises(ValueError, match="the series, or the parts of each day"):
+        prepared(table.rename({name: "x"}))
+
+
+def test_a_horizon_shows_through_missing_rows():
+    table = stated(backtest(steps=9, stride=9, windows=20), x=H).sample(fraction=0.7, seed=0)
+    assert prepared(table).roles.horizon == "x"
 
 
 def test_a_cutoff_inside_a_month_waits_for_its_end_unless_months_are_dated_by_their_ends():

@@ -9,14 +9,19 @@ from datetime import datetime
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import CLOCK, holds_clocks, holds_dates
-from hedgerow.forecasting.inputs.names import calendar_unit
+from hedgerow.forecasting.inputs.names import calendar_unit, is_called
 from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, refuse_first, to_numbers
 from hedgerow.tables.times import parse_time, to_clocks, to_times
 
 _MINUTE = 60_000_000
 _MINUTES_IN = {"week": 7 * 1440, "day": 1440, "hour": 60, "minute": 1}
 _RANGES = {"quarter": (1, 4), "month": (1, 12), "week": (0, 53), "day": (1, 31), "hour": (0, 25), "minute": (0, 59)}
-_FINER = {"year": ("month", "quarter", "week"), "month": ("day",), "day": ("clock", "hour"), "hour": ("minute",)}
+_FINER = {
+    "year": ("month", "quarter", "week"),
+    "month": ("day",),
+    "day": ("clock", "hour", "slot"),
+    "hour": ("minute",),
+}
 _CLOCK_NAMES = r"time|clock|hour|^h[er]$|slot|start|interval|period|zeit|heure|hora"
 _SPREADSHEET_EPOCH, _SERIALS = datetime(1899, 12, 30), (20_000, 80_000)
 
@@ -24,10 +29,20 @@ _Series = Callable[[], pl.Series | None]
 """Gives each row's series, which takes work and is seldom needed."""
 
 
+def slots_a_day(counts: pl.Series) -> int | None:
+    """24, 48, 96 or 288, if the numbers count that many parts of a day. A change of clocks may add an hour's worth."""
+    distinct = counts.drop_nulls().n_unique()
+    if counts.min() not in (0, 1) or counts.max() != counts.min() + distinct - 1:  # type: ignore[operator]
+        return None
+    return next((slots for slots in (24, 48, 96, 288) if distinct in (slots, slots + slots // 24)), None)
+
+
 def _unit(column: pl.Series) -> str | None:
     """The part of the calendar that a column counts, if its name and its cells agree on one."""
     if holds_clocks(column):
         return "clock" if re.search(_CLOCK_NAMES, name_key(column.name)) else None
+    if is_called(column.name, "slot") and column.dtype.is_integer() and slots_a_day(column):
+        return "slot"
     unit = calendar_unit(column.name)
     if unit is None or holds_dates(column):
         return None
@@ -75,6 +90,12 @@ def _joined(time: pl.Series, parts: Mapping[str, pl.Series]) -> pl.Series:
         if unit == "clock":
             text = column.cast(pl.String).str.extract(CLOCK, 1)
             steps = to_clocks(text)[0]
+        elif unit == "slot":
+            if not (slots := slots_a_day(column)):
+                raise CellError("it does not count the parts of a whole day; give whole days", column=column.name)
+            steps = ((column.cast(pl.Int64) - column.min()).clip(0, slots - 1) * (1440 // slots * _MINUTE)).cast(
+                pl.Duration("us")
+            )
         else:
             counts, (low, high) = _counts(column, unit), _RANGES[unit]
             steps = counts.set(~counts.is_between(low, high).fill_null(False), None).cast(pl.Int64)
@@ -82,7 +103,7 @@ def _joined(time: pl.Series, parts: Mapping[str, pl.Series]) -> pl.Series:
         refuse_first(steps.is_null() & time.is_not_null(), cells, f"{{}} is no {unit}; correct it, or use --ignore")
         if unit in ("month", "quarter"):
             time = time.dt.offset_by(((steps - 1) * (1 if unit == "month" else 3)).cast(pl.String) + "mo")
-        elif unit == "clock":
+        elif unit in ("clock", "slot"):
             time += steps
         else:
             time += ((steps - (unit in ("week", "day"))) * _MINUTES_IN[unit] * _MINUTE).cast(pl.Duration("us"))

@@ -80,6 +80,7 @@ def _from_outcomes(names: Sequence[str], values: Floats, outcomes: Floats) -> di
         names[at]: "a copy of the outcome"
         for at in np.flatnonzero((copies >= 0.95 * counts) & (counts >= _ENOUGH_ROWS)).tolist()
     }
+    found = {names[at]: OF_OUTCOME for at in _recoded(values, outcomes[:, 0])} | found
     values, outcomes = values[:40], outcomes[:40]
     misses, errors = _median(np.abs(values - outcomes)), np.stack(list(_errors_of(values, outcomes)))
     sizes = _median(np.abs(errors - _median(errors, axis=1)[:, None]), axis=1)
@@ -99,15 +100,18 @@ def _from_outcomes(names: Sequence[str], values: Floats, outcomes: Floats) -> di
     return found
 
 
-def _is_recoded(values: Floats, outcomes: Floats) -> bool:
-    """Whether a column is the outcome in other units, or its logarithm: it ranks the rows exactly as that does."""
-    if np.allclose(values - outcomes, values[0] - outcomes[0]):  # as a made-up model with a bias is
-        return False
+def _recoded(values: Floats, outcomes: Floats) -> list[int]:
+    """The columns that are the outcome in other units, or its logarithm: they rank the rows exactly as it does."""
     order = np.argsort(outcomes, kind="stable")
-    rises, steps = np.diff(outcomes[order]) > 0, np.diff(values[order])
-    return bool(
-        (steps > 0).sum() >= 20 and (steps >= 0).all() and not steps[~rises].any() and (np.diff(outcomes) < 0).any()
-    )
+    steps, ties = np.diff(values[order], axis=0), np.diff(outcomes[order]) == 0
+    alike = ((steps > 0).sum(axis=0) >= 20) & (steps >= 0).all(axis=0) & ~steps[ties].any(axis=0)
+    found = []
+    for at in np.flatnonzero(alike & (np.diff(outcomes) < 0).any() & ~alike.all()).tolist():
+        # A model's error is not the outcome over again; and a constant error is a bias.
+        errors = values[:, at] - outcomes
+        if not np.allclose(errors, errors[0]) and abs(np.corrcoef(errors, outcomes)[0, 1]) > 0.99:
+            found.append(at)
+    return found
 
 
 def _beside_a_model(names: Sequence[str], values: Floats, as_quantiles: bool) -> dict[str, str]:
@@ -201,8 +205,11 @@ def _by_values(free: pl.DataFrame, first: Floats, outcomes: Floats, sample: Floa
     """`first` has the rows of the earliest `outcomes`, and `sample` rows from all over the table."""
     names, misses = free.columns, np.full(free.width, np.nan)
     found = _from_outcomes(names, first, outcomes) if len(outcomes) >= _ENOUGH_ROWS and names else {}
-    if len(outcomes) >= 5:
-        misses = np.where((~np.isnan(first)).sum(axis=0) >= 5, _median(np.abs(first - outcomes[:, None])), np.nan)
+    if len(outcomes) >= 5 and outcomes.min() < outcomes.max():
+        errors = np.abs(first - outcomes[:, None])
+        is_intermittent = np.mean(outcomes == _median(outcomes)) > 0.25  # a model of zeros is then mostly exact
+        usual = np.nanmean(errors, axis=0) if is_intermittent else _median(errors)
+        misses = np.where((~np.isnan(errors)).sum(axis=0) >= 5, usual, np.nan)
     unnamed = np.array([name not in found and not is_called(name, *_IF_WHOLE, *_IF_ASTRAY) for name in names], bool)
     best = float(np.fmin.reduce(misses[unnamed], initial=np.nan))
     good = unnamed & (misses <= 3 * best)
@@ -221,9 +228,7 @@ def _by_values(free: pl.DataFrame, first: Floats, outcomes: Floats, sample: Floa
             or (probabilities and unnamed[at] and not (abs(sample[:, at] - 0.5) > 0.5).any())
         ):
             continue
-        if _stands_apart(sample[:, at], reference, best) and _is_recoded(first[:, at], outcomes):
-            found[column.name] = OF_OUTCOME
-        elif reason := _why_no_expert(column, sample[:, at], reference, misses[at], best):
+        if reason := _why_no_expert(column, sample[:, at], reference, misses[at], best):
             found[column.name] = reason
     return found
 

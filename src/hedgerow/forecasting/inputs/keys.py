@@ -176,6 +176,8 @@ class Keys:
         apart = telling_apart([*self.frame, *fixed, *stated], candidates)
         for name in apart:
             others = [*fixed, *stated, *(self.table[other] for other in apart if other != name)]
+            if name == named.roles.get("by") and is_called(name, "calendar", "slot"):
+                continue
             shape = shape_of_label(self.table[name], self.frame, others, self.outcomes["outcome"])
             if shape and "cutoff" not in self.frame.columns and not stated:
                 self._set_lead_time(shape, name)
@@ -279,7 +281,9 @@ class Keys:
         period = period_of(self.frame["time"], self.frame.get_column("series", default=None))
         kind, due = self._kind(period), self.asked.due
         if self.earlier.schedule is None:
-            schedule = Schedule(kind=kind, period=period, due=due)
+            hours = rough_numbers(self.table[self.parts["hour"]]) if "hour" in self.parts else pl.Series([0])
+            by_end = is_called(self.time_name or "", "period end") or ((hours > 0).all() and (hours == 24).any())
+            schedule = Schedule(kind=kind, period=period, by_end=by_end, due=due)
             if kind == "horizon":
                 return with_horizon(schedule, self.table[self.named.roles["horizon"]], self.frame["time"])
             return schedule
@@ -303,7 +307,7 @@ class Keys:
         if "horizon" in self.named.roles and self.time_name:
             self._refuse_origins_as_times()
         observed = self.outcomes["outcome"].is_not_null()
-        self.frame = scheduled(frame, self.schedule, lead, self.asked.delay, observed, self.time_name or "")
+        self.frame = scheduled(frame, self.schedule, lead, self.asked.delay, observed)
 
     def _refuse_origins_as_times(self) -> None:
         """One time has one outcome. If they agree only once the horizon is added, the times are the origins."""

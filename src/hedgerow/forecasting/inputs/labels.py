@@ -88,7 +88,7 @@ def first_rows(columns: Sequence[pl.Series]) -> pl.Series:
 def may_label(column: pl.Series) -> bool:
     if is_text(column) and not holds_numbers(column):
         return True
-    return column.dtype == pl.Boolean or is_called(column.name, "note") or holds_whole_numbers(column)
+    return column.dtype in (pl.Boolean, pl.Duration) or is_called(column.name, "note") or holds_whole_numbers(column)
 
 
 def telling_apart(keys: Sequence[pl.Series], others: Sequence[pl.Series]) -> list[str]:

@@ -9,11 +9,11 @@ from typing import Literal, NoReturn
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.chronology import as_dates
+from hedgerow.forecasting.inputs.chronology import as_dates, slots_a_day
 from hedgerow.forecasting.inputs.columns import holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.labels import row_hashes, share_outcomes
 from hedgerow.forecasting.inputs.names import called, is_called
-from hedgerow.forecasting.inputs.periods import DAY, local, period_of, some_series
+from hedgerow.forecasting.inputs.periods import DAY, Period, local, period_of, some_series
 from hedgerow.forecasting.inputs.schedules import STEP_LABEL
 from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import CellError, is_text
@@ -39,21 +39,28 @@ def _comparable(columns: Sequence[pl.Series], day_first: bool | None) -> pl.Data
     )
 
 
+def _is_same_clock(one: pl.Series, other: pl.Series) -> bool:
+    """Whether times of day keep step a few hours apart, as a span's start and end do, or local time and UTC."""
+    if not one.dtype.is_temporal() or min(one.dt.time().n_unique(), other.dt.time().n_unique()) <= 2:
+        return False
+    gaps = one - other
+    return (
+        bool((gaps.abs() <= timedelta(hours=14)).all())
+        and 3 * min(one.n_unique(), other.n_unique()) > 2 * one.n_unique()
+    )
+
+
 def choose_time(dated: Sequence[pl.Series], day_first: bool | None) -> str:
-    """Of several columns of dates, the one that the forecasts are about: the latest, unless it ends a span."""
+    """Of several columns of dates, the one that the forecasts are about: the latest, by its local start."""
     about = [column for column in dated if not is_called(column.name, "origin", "run", "stamp")] or list(dated)
     if len(about) == 1:
         return about[0].name
     dates = _comparable(about, day_first)
     most = max(column.n_unique() for column in dates)
-    *earlier, latest = sorted((c for c in dates if 2 * c.n_unique() > most), key=lambda c: c.to_physical().mean())  # type: ignore[arg-type,return-value]
-    for start in earlier:
-        lengths = (latest - start).to_physical().drop_nulls()
-        if latest.dtype.is_temporal() and lengths.n_unique() <= 3 and lengths.median() < DAY:  # type: ignore[operator]
-            period = period_of(as_dates([next(c for c in about if c.name == start.name)], day_first)[0])
-            if period and lengths.median() == period.size:
-                return start.name
-    return latest.name
+    fine = [column for column in dates if 2 * column.n_unique() > most]
+    fine.sort(key=lambda column: float(np.nanmean(column.to_physical().to_numpy())))
+    alike = [column.name for column in fine if column is fine[-1] or _is_same_clock(fine[-1], column)]
+    return min(alike, key=lambda name: is_called(name, "universal"))
 
 
 def _is_rounded(dates: pl.Series, times: pl.Series) -> bool:
@@ -75,7 +82,7 @@ def find_cutoff(time: pl.Series, dated: Sequence[pl.Series], day_first: bool | N
             day = timedelta(days=1) if times.dtype.is_temporal() else 0
             if is_called(dates.name, "round") or not dates.count() or (dates < times + day).any():
                 found.append(dates.name)
-        elif before > after and not _is_rounded(dates, times):
+        elif before > after and not _is_rounded(dates, times) and not _is_same_clock(times, dates):
             if after or (dates.max() < times.min() and len(times) > 1):  # type: ignore[operator]
                 _two_ways(dates.name, "when the forecasts were made, or some other date", "--cutoff")
             found.append(dates.name)
@@ -106,26 +113,33 @@ def _calendar_parts(times: pl.Series) -> Iterator[pl.Series]:
         yield from (minutes // length for length in (60, 30, 15, 5))
 
 
-def _cycles(values: Floats) -> bool:
-    """Whether the numbers climb by equal steps and start again, as 1, 2, 3, 1, 2, 3 do."""
+def _cycles(values: Floats, times: Floats | None = None) -> bool:
+    """Whether the numbers climb by equal steps and start again, as 1, 2, 3, 1, 2, 3 do, where no rows are missing."""
     distinct = np.unique(values)
     if len(distinct) < 2 or len(values) < 6 or not -1 <= distinct[0] <= distinct[-1] - distinct[0]:
         return False
     climbs = np.diff(np.searchsorted(distinct, values))
     restarts = climbs == 1 - len(distinct)
     even = len(np.unique(np.diff(distinct))) == 1 or restarts.sum() >= 5
-    return bool(even and restarts.any() and np.mean((climbs == 1) | restarts) >= 0.8)
+    fits = (climbs == 1) | restarts
+    if times is not None:
+        fits = fits[fits | (np.diff(times) <= 1.2 * np.median(np.diff(times)))]
+    return bool(even and restarts.any() and fits.mean() >= 0.8)
 
 
 def _comes_in_blocks(values: Floats) -> bool:
     """Whether the numbers count stretches of about equal length, as 0, 0, 1, 1, 2, 2 do."""
     steps = np.diff(values)
-    lengths = np.diff(np.flatnonzero(steps), prepend=-1)
+    lengths = np.diff(np.flatnonzero(steps), prepend=-1, append=len(steps))
     counted = set(steps) in ({0, 1}, {0, -1}) and values.min() in (0, 1)
-    return counted and len(lengths) >= 2 and 2 <= lengths[1:].min() >= 0.8 * lengths.max()
+    whole = lengths[1:-1] if len(lengths) > 2 else lengths  # the first and the last may be cut short
+    return counted and 2 <= whole.min() >= 0.8 * lengths.max()
 
 
 def _counts(column: pl.Series) -> pl.Series | None:
+    if column.dtype == pl.Duration and column.count():
+        lengths = column.to_physical()
+        return lengths / max(1, np.gcd.reduce(lengths.drop_nulls().to_numpy()))
     if is_text(column):
         counts = column.cast(pl.String).str.strip_chars().str.extract(STEP_LABEL).cast(pl.Float64, strict=False)
         return counts if 0 < counts.count() == column.count() else None
@@ -142,10 +156,11 @@ def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame) -> dict[str, Shape | No
         )
     rows = rows.bottom_k(10 * _SAMPLED_ROWS, by="time").unique(order).sort(order)
     calendar = np.array([part.to_numpy() for part in _calendar_parts(rows["time"])]).reshape(-1, rows.height)
-    return {column.name: _shape(columns[column.name], column, calendar) for column in columns[rows["index"]]}
+    times = rows["time"].to_physical().to_numpy()
+    return {column.name: _shape(columns[column.name], column, times, calendar) for column in columns[rows["index"]]}
 
 
-def _shape(column: pl.Series, along_time: pl.Series, calendar: Floats) -> Shape | None:
+def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Floats) -> Shape | None:
     """`along_time` has the column's cells for one series, and `calendar` their weekdays, hours and the like."""
     name, counts = column.name, _counts(along_time)
     if is_called(name, "fold") and column.n_unique() > 1 and (is_text(column) or counts is not None):
@@ -153,17 +168,20 @@ def _shape(column: pl.Series, along_time: pl.Series, calendar: Floats) -> Shape 
     if counts is None:
         return "horizon" if is_called(name, "horizon") and column.count() and not column.dtype.is_numeric() else None
     values = counts.to_numpy()
-    offsets, values = (values - calendar)[:, ~np.isnan(values)], values[~np.isnan(values)]
+    filled = ~np.isnan(values)
+    offsets, values, times = (values - calendar)[:, filled], values[filled], times[filled]
     varies = values.min() < values.max()
-    of_calendar = varies and ((offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)).any()
+    of_calendar = len(set(values)) > 2 and ((offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)).any()
     if is_called(name, "horizon") and values.min() >= -1:
         is_hour = of_calendar and values.min() == 0 and len(name) == 1
         return "calendar" if is_hour else "horizon"
-    if is_called(name, "step") and (_cycles(values) or (len(values) > 1 and not varies)):
+    if is_called(name, "step") and (_cycles(values, times) or (len(values) > 1 and not varies)):
         return "horizon"
-    if of_calendar or is_called(name, "calendar"):
+    if of_calendar or is_called(name, "calendar", "place", "note", "covariate"):
         return "calendar" if of_calendar else None
-    return "horizon" if _cycles(values) else "fold" if _comes_in_blocks(values) else None
+    if filled.mean() < 0.9 or (len(set(values)) == 2 and len(values) < 20):  # as a model's 0s and 1s may be by chance
+        return None
+    return "horizon" if _cycles(values, times) else "fold" if _comes_in_blocks(values) else None
 
 
 def shape_of_label(
@@ -174,7 +192,14 @@ def shape_of_label(
         return "fold" if is_called(column.name, "fold") else "horizon"
     if is_called(column.name, "label", "series") or (counts := _counts(column)) is None:
         return None
-    if "cutoff" in keys.columns or not share_outcomes([*keys, *others], outcomes):
+    if "cutoff" in keys.columns:
+        return None
+    if not share_outcomes([*keys, *others], outcomes):
+        if slots_a_day(counts) and period_of(keys["time"]) == Period(size=DAY):
+            problem = (
+                "it could number the series, or the parts of each day; name it with --series, or rename it 'period'"
+            )
+            raise CellError(problem, column=column.name)
         return None
     rest = row_hashes([*keys.drop("time"), *others, pl.repeat(0, len(column), eager=True)])
     rows = pl.DataFrame({"count": counts, "time": keys["time"]}).filter(rest == rest[0])

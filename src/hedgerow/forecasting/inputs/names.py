@@ -14,7 +14,7 @@ UNITS = {
     "month": r"month(_?of_?year|_name)?|mon|mth|monat|mois|mes",
     "week": r"(iso_?|epi_?)?(week|wk)(_?of_?year)?|woche|semaine|semana",
     "day": r"day(_?of_?month)?|tag|jour|día|dia",
-    "hour": r"hour(_?of_?day|_ending)?|hr|he|stunde|heure|hora",
+    "hour": r"hour(_?of_?day|_ending)?|hr|he|stunde|heure|hora|ora|uur|godzina",
     "minute": r"minute",
 }
 _ROUND = r"reference_date|origin_date"
@@ -26,12 +26,14 @@ _NAMES = {
     "date": r"date|datum|datetime|timestamp",
     "tick": r"t|period|round|time_?(idx|step)",
     "period end": r".*(^|_)end(ing)?(_.*)?",
+    "slot": r"(.*_)?(period[eo]?|slot|interval|block)|sp|isp|mtu|quarter_hour|half_hour",
+    "universal": r"(.*\W|.*_)?(utc|gmt)(\W.*|_.*)?",
     "stamp": r".*(updat|modif|creat|export|publish|insert|load|record|retriev).*",
     "cutoff": r"cutoff",
     "origin": rf"((forecast_)?origin|issued?|made|as_?of|init|cutoff)(_?(date|time|at|on))?|{_ROUND}",
     "run": r"(forecast|fcst|run|reference|base)_?(date|time|datetime)|vintage|run",
     "round": _ROUND,
-    "horizon": r"(forecast_)?(horizon|lead)(_?(time|step))?(_?\(?(minutes|h|hours|d|days|weeks|months)\)?)?"
+    "horizon": r"(forecast_)?(horizon(te?)?|lead)(_?(time|step))?(_?\(?(minutes|h|hours|d|days|weeks|months)\)?)?"
     r"|(steps?|hours|days|weeks|months)_ahead|h|fh",
     "step": r"(forecast_)?step",
     "fold": r"(cv_|backtest_)?(fold|window|split)(_?(id|idx|index|no|number))?",

@@ -26,6 +26,7 @@ from hedgerow.forecasting.inputs.roles import (
     as_in_earlier_runs,
     found_columns,
     named_roles,
+    outcome_column,
     refuse_misnamed_outcomes,
     require_column,
     require_columns,
@@ -192,6 +193,8 @@ def prepare(
         wide = widened(frame, named, asked) if not earlier.columns or "model" in named.roles else None
     if wide:
         frame, rows = wide.frame, rows.gather(wide.firsts)
+        if "target" not in named.roles and (column := outcome_column(frame.select(wide.models), asked.target)):
+            named.roles["target"] = column  # the outcomes stood among the models
     frame, columns = as_in_earlier_runs(frame, earlier.columns)
     named.reserved = found_columns(frame.columns, [*named.reserved, *(wide.models if wide else ())])
     earlier = dataclasses.replace(earlier, columns=columns)

@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.forecasting.inputs.periods import (
     DAY,
     HOUR,
@@ -51,6 +50,8 @@ class Schedule:
     """Of the horizon."""
     first_step: int = 1
     """The horizon of a forecast one step ahead. Some tables count from 0."""
+    by_end: bool = False
+    """Whether each time marks the end of its period, so that midnight belongs to the day before."""
     due: int | None = None
     """How many days before its date a hub's round closes."""
 
@@ -153,7 +154,7 @@ def _inside_a_period(keys: pl.DataFrame, period: Period) -> pl.Series:
     return inside
 
 
-def _known_at_cutoffs(keys: pl.DataFrame, schedule: Schedule, delay: int | str | None, time_name: str) -> pl.Series:
+def _known_at_cutoffs(keys: pl.DataFrame, schedule: Schedule, delay: int | str | None) -> pl.Series:
     times, cutoffs, period = keys["time"], keys["cutoff"], schedule.period
     known = cutoffs
     if schedule.kind == "round":
@@ -161,16 +162,16 @@ def _known_at_cutoffs(keys: pl.DataFrame, schedule: Schedule, delay: int | str |
         known = just_before(_earliest(closes, times))
     known = _delayed(known, delay, schedule)
     # An outcome dated by its period's start is not there before the period's end, unless `as_of` says when it was.
-    by_start = times.dtype.is_temporal() and not (is_called(time_name, "period end") or are_month_ends(times))
+    by_start = times.dtype.is_temporal() and not (schedule.by_end or are_month_ends(times))
     if period and by_start and "arrives" not in keys.columns and (inside := _inside_a_period(keys, period)).any():
         spans_a_period = _delayed(cutoffs, delay, schedule) <= period.before(cutoffs)
         known = period.before(known).zip_with((inside & ~spans_a_period).fill_null(False), known)
     return known
 
 
-def _known_a_day_ahead(keys: pl.DataFrame, has_outcome: pl.Series) -> pl.Series:
+def _known_a_day_ahead(keys: pl.DataFrame, has_outcome: pl.Series, by_end: bool) -> pl.Series:
     times = keys["time"]
-    noon = in_zone_of(times, local(times).dt.truncate("1d") - timedelta(hours=12))
+    noon = in_zone_of(times, local(just_before(times) if by_end else times).dt.truncate("1d") - timedelta(hours=12))
     if has_outcome.all():
         return noon
     series = pl.col("series") if "series" in keys.columns else pl.lit(0)
@@ -187,11 +188,10 @@ def scheduled(
     lead: pl.Series | None,
     delay: int | str | None,
     has_outcome: pl.Series,
-    time_name: str,
 ) -> pl.DataFrame:
     """Add the "cutoff" that a horizon or a fold (`lead`) implies, and "known" wherever that is not the cutoff."""
     if schedule.kind == "day-ahead":
-        return keys.with_columns(known=_known_a_day_ahead(keys, has_outcome))
+        return keys.with_columns(known=_known_a_day_ahead(keys, has_outcome, schedule.by_end))
     times, by_grid = keys["time"], None
     if lead is not None and schedule.kind == "fold":
         fold = ["fold", "series"] if "series" in keys.columns else ["fold"]
@@ -204,7 +204,7 @@ def scheduled(
         keys = keys.with_columns(cutoff=cutoffs)
     if "cutoff" not in keys.columns or (schedule.kind == "cutoff" and times.dtype.is_numeric()):
         return keys
-    known = _known_at_cutoffs(keys, schedule, delay, time_name)
+    known = _known_at_cutoffs(keys, schedule, delay)
     if by_grid is not None:
         known = _earliest(known, _delayed(by_grid, delay, schedule))
     return keys if known.equals(keys["cutoff"]) and not delay else keys.with_columns(known=known)
