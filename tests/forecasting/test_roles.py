@@ -93,6 +93,7 @@ def test_text_is_ignored_and_an_empty_column_is_an_expert_asleep():
 def test_a_total_row_is_skipped(label):
     frame = below(TABLE, [None] * 4, [label, *TABLE.drop("time").sum().row(0)], ["Source: us", *[None] * 3])
     assert skipped(frame) == [ROWS, ROWS + 1, ROWS + 2]
+    assert prepared(frame).roles.left_out() == ["left out: 2 rows (totals, notes or headers)"]
 
 
 def test_totals_without_times():

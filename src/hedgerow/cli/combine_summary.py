@@ -93,7 +93,8 @@ def _rows_left_out(result: Combination, table: Table) -> list[str]:
     roles, frame = result.roles, result.frame
     rows = pl.DataFrame([frame[name] for name in result.columns]).mean_horizontal().is_null().arg_true()
     if roles.model:
-        return [f"{counted(len(rows), 'forecast')} left out, with no model to combine."] if len(rows) else []
+        counts = {"totals, notes or headers": roles.other_rows, "no model to combine": len(rows)}
+        return [f"{counted(count, 'row')} left out: {why}." for why, count in counts.items() if count]
     if len(rows):
         rows = rows.filter(table.frame[rows].select(pl.any_horizontal(pl.all().is_not_null())).to_series())
     if not len(rows):

@@ -251,6 +251,8 @@ class Keys:
             return
         is_open = not ({"cutoff", "horizon", "fold"} & roles.keys() or self.earlier.columns)
         shapes = shapes_of(free.select(names), self.frame)
+        if not is_open:  # with the schedule settled, a count that rises in blocks is more likely a coarse forecast
+            shapes = {name: shape for name, shape in shapes.items() if shape != "fold" or is_called(name, "fold")}
         self.of_schedule = {name: CALENDAR for name, shape in shapes.items() if shape and name != roles.get("by")}
         for role in ("horizon", "fold") if is_open else ():
             found = [name for name, shape in shapes.items() if shape == role]

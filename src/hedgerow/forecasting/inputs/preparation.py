@@ -187,7 +187,10 @@ def prepare(
     wanted = frame["output_type"].cast(pl.String).eq_missing(asked.output_type) if asked.output_type else None
     is_data = data_rows(frame, named, wanted)
     rows = is_data.arg_true().cast(pl.Int64)
+    other_rows = 0
     if len(rows) < height:
+        others = frame.filter(~is_data if wanted is None else wanted & ~is_data)
+        other_rows = others.filter(pl.any_horizontal(pl.all().is_not_null())).height
         frame = frame.filter(is_data)
     with renumbered(rows):
         wide = widened(frame, named, asked) if not earlier.columns or "model" in named.roles else None
@@ -229,7 +232,7 @@ def prepare(
         keys=tables[0],
         outcomes=tables[1],
         forecasts=tables[2],
-        roles=dataclasses.replace(roles, notes=notes),
+        roles=dataclasses.replace(roles, notes=notes, other_rows=other_rows),
         record=_record(keys, roles, asked, columns),
         places=places,
         wide=wide.frame if wide else None,

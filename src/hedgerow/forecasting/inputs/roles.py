@@ -12,7 +12,7 @@ import polars as pl
 from hedgerow.forecasting.inputs import labels
 from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_numbers
 from hedgerow.forecasting.inputs.names import called, interval_of, is_called
-from hedgerow.support.text import listed
+from hedgerow.support.text import counted, listed
 from hedgerow.tables.cells import CellError, name_key
 
 ROLES = ("target", "time", "cutoff", "horizon", "fold", "by", "model", "value")
@@ -103,6 +103,8 @@ class Roles:
     benchmarks: tuple[str, ...] = ()
     schedule: str = ""
     """Which outcomes each forecast may use, in a sentence."""
+    other_rows: int = 0
+    """How many rows were taken for totals, notes or headers."""
     notes: tuple[str, ...] = ()
     """Rows that were left out or counted once, in sentences."""
 
@@ -117,10 +119,12 @@ class Roles:
         return labels.split(series, self.series_columns)
 
     def left_out(self) -> list[str]:
-        """One line for each reason to leave columns out, and then the notes."""
+        """One line for each reason to leave columns or rows out, and then the notes."""
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.ignored.items():
             by_reason.setdefault(reason, []).append(name)
+        if self.other_rows:
+            by_reason["totals, notes or headers"] = [counted(self.other_rows, "row")]
         return [*(f"left out: {', '.join(names)} ({reason})" for reason, names in by_reason.items()), *self.notes]
 
 
