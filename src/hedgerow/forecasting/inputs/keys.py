@@ -11,7 +11,7 @@ import polars as pl
 from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import Actuals
 from hedgerow.forecasting.inputs.chronology import as_dates, in_repeated_hour
-from hedgerow.forecasting.inputs.columns import holds_numbers, rough_numbers
+from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.experts import CALENDAR
 from hedgerow.forecasting.inputs.labels import (
     NUMBER,
@@ -99,6 +99,7 @@ class Keys:
         self._name_lead_time()
         self.schedule = self._schedule()
         self._apply_schedule()
+        self._add_horizons()
         if actuals and matches is not None:
             self._use_the_rest(actuals, matches)
 
@@ -311,6 +312,14 @@ class Keys:
         observed = self.outcomes["outcome"].is_not_null()
         self.frame = scheduled(frame, self.schedule, lead, self.asked.delay, observed)
 
+    def _add_horizons(self) -> None:
+        """The table's own numbers for the steps ahead, by which the scores are broken down."""
+        for name in self.named.columns("horizon") or called(self.of_schedule, "horizon")[:1]:
+            if "cutoff" in self.frame.columns and holds_whole_numbers(self.table[name]):
+                self.frame = self.frame.with_columns(
+                    horizon=rough_numbers(self.table[name]).cast(pl.Int64, strict=False)
+                )
+
     def _refuse_origins_as_times(self) -> None:
         """One time has one outcome. If they agree only once the horizon is added, the times are the origins."""
         roles, outcomes, period = self.named.roles, self.outcomes["outcome"], self.schedule.period
@@ -373,7 +382,7 @@ def without_copies(
     """
     frame, places, copies = keys.frame, np.arange(keys.frame.height), 0
     kept = None
-    identity = [*frame.drop("known", "arrives", strict=False), *ignored.select(~pl.selectors.float())]
+    identity = [*frame.drop("known", "arrives", "horizon", strict=False), *ignored.select(~pl.selectors.float())]
     if "cutoff" in frame.columns and count_distinct(identity) < frame.height:
         first = first_rows(identity)
         values = [*keys.outcomes, *forecasts]
