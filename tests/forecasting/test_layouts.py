@@ -9,6 +9,7 @@ import pytest
 from forecast_tables import combined, panel, prepared, stream, table
 
 import hedgerow as hr
+from hedgerow.forecasting.inputs.entries import entries_of
 
 MODELS, KEYS = ["m0", "m1", "m2", "m3"], ["unique_id", "ds", "cutoff"]
 WIDE = panel(gaps=0).with_columns(pl.col("ds", "cutoff").cast(pl.Date)).select(*KEYS, "y", *MODELS)
@@ -219,3 +220,10 @@ def test_darts_historical_forecasts_put_end_to_end():
 def test_a_models_name_may_be_retyped_unless_both_spellings_forecast_the_same(expected):
     assert hr.combine(LONG.with_columns(LONG["model"].clone().scatter(0, "M0 "))).frame.equals(expected)
     assert hr.combine(LONG.with_columns(pl.col("model").replace("m1", "M0"))).roles.experts == ("m0", "M0", "m2", "m3")
+
+
+def test_the_entries_carry_the_tables_own_horizons_and_a_point_benchmark_at_the_median():
+    frame = WIDE.with_columns(horizon=(pl.col("ds") - pl.col("cutoff")).dt.total_days() - 1)
+    entries = entries_of(prepared(frame, quantiles=[0.1, 0.5], benchmark="m0"), "pinball")
+    assert entries.keys["horizon"].to_list() == 2 * frame["horizon"].to_list()
+    np.testing.assert_array_equal(entries.benchmarks["m0"].reshape(2, -1), [np.full(WIDE.height, np.nan), WIDE["m0"]])

@@ -26,7 +26,7 @@ class Entries:
     """Entries, level after level if the levels are in columns, and otherwise in the table's order."""
 
     keys: pl.DataFrame
-    """Columns "row" and "time", and of "cutoff", "series", "by" and "level" those in use.
+    """Columns "row" and "time", and of "cutoff", "series", "by", "level" and "horizon" those in use.
 
     Where the schedule departs from what time and cutoff say, also "known" and "arrives", which `clocked` completes.
     """
