@@ -42,6 +42,7 @@ nav:
       - Stability: stability.md
       - Other libraries: integrations.md
   - Look-up:
+      - How the default combines: default.md
       - Certificates: certificates.md
       - The papers: papers.md
       - Benchmarks: benchmarks.md

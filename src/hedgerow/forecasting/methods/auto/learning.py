@@ -204,7 +204,8 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
     horizon_table = state.horizon_tables[series.pool, shared_horizon]
     per_unit = note.trust / series.unit
     # A blunder that the median did not share is forgiven, unless we have lately made one as large.
-    reach = greater(SURPRISE * greater(series.scale, abs(outcome - note.members[MEDIAN])), worst_error)
+    median_miss = abs(outcome - note.members[MEDIAN])
+    reach = greater(SURPRISE * greater(series.scale, median_miss), worst_error)
     low, high = outcome - reach, outcome + reach
 
     median_loss, middle = _loss(loss, level, note.members[MEDIAN], note), note.members[MIDDLE]
@@ -215,7 +216,7 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
     horizon_slope = per_unit * _slope(loss, level, by_horizon, note)
     own_slope = per_unit * _slope(loss, level, own, note)
     for i in range(len(x)):
-        if abs(x[i]) <= note.fence:
+        if abs(x[i]) <= note.fence or abs(x[i] - outcome) < median_miss:  # one left out may have been right
             seen = lesser(greater(middle + windowed(x[i], note), low), high)
             excess = summable(per_unit * (_loss(loss, level, lesser(greater(x[i], low), high), note) - median_loss))
             pool_table[NEW_GAINS, i] += summable(recent_slope * (recent - seen))
