@@ -32,8 +32,8 @@ class SlowDefault:
     """One series of points under square loss, with no wild value, a forecast a round, and the safety net at rest."""
 
     def __init__(self, experts):
-        self.regrets, self.variances = np.zeros((2, experts)), np.zeros((2, experts))  # recent, and over all rounds
-        self.excess, self.awake = np.zeros(experts), np.zeros(experts)
+        self.regrets, self.variances = np.zeros((2, 3, experts))  # recent, by horizon, and the series' own
+        self.excess, self.own_excess, self.awake = np.zeros((3, experts))
         self.mixing = SlowLeader([c.MEDIAN_PRIOR] + [(1 - c.MEDIAN_PRIOR) / 4] * 4)
         self.correcting = SlowLeader([0.5, 0.5])
         self.gram, self.moments, self.coefficients, self.noise = np.zeros((3, 3)), np.zeros(3), np.zeros(3), 1.0
@@ -49,7 +49,7 @@ class SlowDefault:
         awake, scale = ~np.isnan(x), self.scale()
         average = self.excess.sum() / max(self.awake.sum(), 1)
         pooled = (self.excess + c.NEWCOMER_ROUNDS * average) / (self.awake + c.NEWCOMER_ROUNDS)
-        record = (self.excess + c.POOL_ROUNDS * pooled) / (self.awake + c.POOL_ROUNDS)
+        record = (self.own_excess + c.POOL_ROUNDS * pooled) / (self.awake + c.POOL_ROUNDS)
         order = np.argsort(x)[: awake.sum()]
         hedge = np.exp(-np.sqrt(len(self.outcomes)) * record[order])
         edges = np.clip(np.append(0, hedge.cumsum() / hedge.sum()), c.TRIM, 1 - c.TRIM)
@@ -57,8 +57,8 @@ class SlowDefault:
         window = c.WINDOW * scale or np.inf
         seen = np.clip(x, middle - window, middle + window)
         mlpol = np.maximum(self.regrets + c.BENEFIT_OF_DOUBT * np.sqrt(self.variances + 1), 0) / (self.variances + 1)
-        recent, steady = (np.average(seen[awake], weights=weights[awake] + 1e-100) for weights in mlpol)
-        members = np.array([np.nanmedian(x), middle, recent, steady, steady])
+        mixtures = [np.average(seen[awake], weights=weights[awake] + 1e-100) for weights in mlpol]
+        members = np.array([np.nanmedian(x), middle, *mixtures])
         if not self.outcomes:
             return members[0], (x, seen, members, np.zeros(3), members[0], members[0])
         mixed, limit = self.mixing.weights() @ members, c.LARGEST_FEATURE * scale
@@ -75,11 +75,14 @@ class SlowDefault:
         self.last_error = np.clip(y - mixed, -c.LARGEST_FEATURE * scale, c.LARGEST_FEATURE * scale)
         self.mean_error += (self.last_error - self.mean_error) / (self.recent().sum() + 1)
 
-        self.excess += np.nan_to_num((x - y) ** 2 - (members[0] - y) ** 2) / unit
+        restated = np.mean(np.square(self.median_errors[:-1] or [0])) / unit
+        excess = np.nan_to_num((x - y) ** 2 - (members[0] - y) ** 2) / unit
+        self.excess, self.own_excess = self.excess + excess, restated * self.own_excess + excess
         self.awake += ~np.isnan(x)
-        issued, memory = members[2:4, None], np.array([[c.RECENT], [1]])
+        issued = members[2:, None]
         gains = np.nan_to_num(2 * (issued - y) * (issued - seen)) / unit
-        self.regrets, self.variances = memory * self.regrets + gains, memory * self.variances + gains**2
+        self.regrets = [[c.RECENT], [1], [restated]] * self.regrets + gains
+        self.variances = [[c.RECENT], [1], [restated**2]] * self.variances + gains**2
         self.mixing.learn((members - y) ** 2 / unit)
         self.correcting.learn((np.array([mixed, corrected]) - y) ** 2 / unit)
 
@@ -148,11 +151,11 @@ def test_a_trusted_models_first_peak_is_followed_and_is_no_suspect():
     assert result.suspects == ()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_rare_peaks_cost_no_more_than_with_mlpol(seed):
+@pytest.mark.parametrize("seed", range(5))
+def test_a_trusted_models_rare_peaks_cost_no_more_than_with_mlpol(seed):
     generator = np.random.default_rng(seed)
     peaks = 50 * (generator.random(6000) < 0.004)
-    forecasts, outcomes = generator.normal(100, 0.5, (6000, 5)), generator.normal(100, 1, 6000) + peaks
+    forecasts, outcomes = generator.normal(100, [2, 3, 3, 3, 3], (6000, 5)), generator.normal(100, 1, 6000) + peaks
     forecasts[:, 0] += peaks
     ours, theirs = (hr.Combiner(5, method=name).run(forecasts, outcomes).losses.mean() for name in ("auto", "mlpol"))
     assert ours < 1.1 * theirs

@@ -49,8 +49,10 @@ def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) 
     """Learn a series' outcomes of one round."""
     series = state.series[at]
     _count_regrets(state, options, at, batch, rows)
-    worst_before = series.worst_error
+    worst_before, unit_before = series.worst_error, series.unit
     count = _update_yardsticks(state, options, series, batch, rows)
+    if unit_before > 0 and series.unit > 0:
+        _restate(state.series_tables[at], unit_before / series.unit)
     for row in rows:
         note = batch.notes[batch.slots[row]]
         if options.shape == INTERVALS and note.entries:
@@ -239,6 +241,15 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
     horizon.new_rows += 1
     if options.shape != CLASSES and series.scale > 0:  # one class's errors say nothing of the next one's
         correction.add_row(horizon, note, series.scale, loss, level)
+
+
+@inline
+def _restate(table: Floats, factor: float) -> None:
+    """Put a series' own sums in its new unit, so that a rare peak outweighs the quiet rounds as it does in the loss."""
+    for i in range(table.shape[1]):
+        table[EXCESS, i] *= factor
+        table[REGRETS, i] *= factor
+        table[VARIANCES, i] *= factor * factor
 
 
 @inline
