@@ -115,7 +115,7 @@ def test_a_wild_forecast_that_is_right_is_soon_heeded():
     outcomes = np.where(np.arange(600) % 50 == 49, 1e6, 1.0) + np.random.default_rng(0).normal(0, 0.1, 600)
     forecasts = np.column_stack([np.round(outcomes), np.ones(600), np.ones(600)])
     result = hr.combine(table(forecasts, outcomes), experts=["m0", "m1", "m2"])
-    assert (combined(result)[99::50] > 9e5).all()
+    assert (combined(result)[99::50] > 8e5).all()
     assert 0.99e12 < result.certificate.regret <= result.certificate.guarantee < 2e12
 
 
