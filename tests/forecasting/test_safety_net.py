@@ -116,7 +116,7 @@ def test_a_wild_forecast_that_is_right_is_soon_heeded():
     forecasts = np.column_stack([np.round(outcomes), np.ones(600), np.ones(600)])
     result = hr.combine(table(forecasts, outcomes), experts=["m0", "m1", "m2"])
     assert (combined(result)[99::50] > 8e5).all()
-    assert 0.99e12 < result.certificate.regret <= result.certificate.guarantee < 2e12
+    assert 0.99e12 < result.certificate.regret <= result.certificate.bound <= result.certificate.guarantee
 
 
 @pytest.mark.parametrize("method", ["auto", "mlpol", "shannon"])
