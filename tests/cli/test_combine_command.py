@@ -55,18 +55,19 @@ def test_the_example_is_what_its_script_makes():
     assert_frame_equal(made, pl.read_csv(EXAMPLE, try_parse_dates=True))
 
 
-def test_the_summary_shows_scores_weights_the_next_forecast_the_certificate_and_roles(run):
+def test_the_summary_shows_scores_weights_the_next_forecast_the_guarantee_and_roles(run):
     printed, result = run("in.csv"), hr.combine(TABLE)
     average = TABLE.select(((pl.mean_horizontal(TABLE.columns[2:]) - pl.col("y")) ** 2).mean().sqrt()).item()
     for pattern in (
-        rf"plain average +59 +{average:.4f}",
-        rf"combined +59 +{result.scores.combined.rmse:.4f}",
-        "best expert: same_anomaly",
+        re.escape(result.verdict.text),
+        rf"plain average +{average:.4f} +[\d.]+% lower +-\d+% to .* 59\n",
+        rf"combined +{result.scores.combined.rmse:.4f} +{result.scores.combined.mae:.4f}",
+        "best model: same_anomaly",
         "best fixed mixture",
         rf"trend +{result.weights.records()[0]['weights']['trend']:.3f}",
         rf"2011-01-01 +{result.frame['combined'][-1]:.3f}",
-        rf"bound +{result.certificate.bound:.4g}",
-        "experts +last_month, last_year",
+        r"Guaranteed .* RMSE is at most [\d.]+ above",
+        "models +last_month, last_year",
     ):
         assert re.search(pattern, printed), pattern
 
@@ -192,7 +193,7 @@ def test_a_daily_file_may_retype_its_header_or_bring_only_outcomes(run):
     run("in.csv", "--state", "state.db", "--out", "out.csv")
     assert pl.read_csv("out.csv")["combined"][0] == pytest.approx(hr.combine(TABLE).frame["combined"][40], rel=1e-12)
     TABLE[40].select("time", "y").write_csv("in.csv")
-    assert "5 experts" in (printed := run("in.csv", "--state", "state.db"))
+    assert "5 models" in (printed := run("in.csv", "--state", "state.db"))
     assert "1 outcome learnt" in printed
 
 
@@ -240,7 +241,7 @@ def test_a_real_pipe_in_an_ascii_locale(tmp_path, monkeypatch):
     frame, command = TABLE.rename({"trend": "趋势"}), [sys.executable, "-m", "hedgerow", "combine", "-", "--out"]
     done = subprocess.run([*command, "-"], input=frame.write_csv().encode(), capture_output=True, check=True)
     assert np.array_equal(pl.read_csv(done.stdout)["combined"], hr.combine(frame).frame["combined"])
-    assert b"Certificate" in done.stderr
+    assert b"Guaranteed" in done.stderr
     path = Path(shutil.copy(EXAMPLE, tmp_path))
     with path.open() as redirected:
         done = subprocess.run([*command, path], stdin=redirected, capture_output=True, text=True)
@@ -295,15 +296,16 @@ def test_a_narrow_terminal_keeps_rows_whole(run, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     printed = re.sub("\x1b\\[[0-9;]*m", "", run("in.csv", "--quantiles", "0.1,0.3,0.5,0.7,0.9"))
     assert max(map(len, printed.splitlines())) <= 50
-    assert re.search(r"best expert +[\d.]+ +\S+ (lower|higher)\n", printed)
-    assert re.search(r"quantile +0\.9\n +share +[\d.]+%\n", printed)
+    assert re.search(r"best model: \S+ +[\d.]+ +\S+ (lower|higher)\n", printed)
+    assert re.search(r"80% interval +[\d.]+%", printed)
 
 
-def test_a_potential_shows_the_parts_of_its_bound(run):
-    printed, certificate = run("in.csv", "--method", "shannon"), hr.combine(TABLE, method="shannon").certificate
-    for part in ("penalty", "stability"):
-        assert float(re.search(rf"{part} +(\S+)", printed)[1]) == pytest.approx(getattr(certificate, part), rel=1e-3)
-    assert "penalty" not in run("in.csv")
+def test_the_certificates_numbers_are_in_the_json_alone(run):
+    summary = json.loads(run("in.csv", "--method", "shannon", "--json"))
+    assert summary["certificate"] == hr.combine(TABLE, method="shannon").certificate.as_dict()
+    printed = run("in.csv", "--method", "shannon")
+    assert summary["guarantee"] in printed
+    assert not re.search("regret|bound", printed)
 
 
 def test_cautions_reach_the_terminal_the_json_and_the_report(run):
@@ -317,14 +319,13 @@ def test_cautions_reach_the_terminal_the_json_and_the_report(run):
         assert "Only one sheet was read" in text
 
 
-def test_the_verdict_says_when_the_opening_rows_lost_the_lead(run):
-    y = np.sin(np.arange(40.0))
-    pl.DataFrame({"y": y, "good": y + 0.1 * np.cos(np.arange(40) * 3), "bad": y + 3}).write_csv("start.csv")
-    assert "Its lead comes from the 1 row at the start" in run("start.csv", "--method", "mlpol")
-    pl.DataFrame({"y": y, "good": y + 1e-3, "bad": y + 3 * (np.arange(40) > 0)}).write_csv("later.csv")
-    printed = run("later.csv", "--method", "mlpol")
-    assert "good, did better" in printed
-    assert "Its lead" not in printed
+def test_a_benchmark_is_scored_but_not_combined(run):
+    summary = json.loads(run("in.csv", "--benchmark", "trend", "--json"))
+    (benchmark,) = summary["scores"]["benchmarks"]
+    assert benchmark["rmse"] == pytest.approx(((TABLE["trend"] - TABLE["y"]) ** 2).mean() ** 0.5)
+    assert summary["scores"]["combined"]["loss"] == hr.combine(TABLE.drop("trend")).scores.combined.loss
+    assert summary["by_horizon"][0]["vs_benchmark_trend"] == pytest.approx(benchmark["ratio"])
+    assert re.search(r"the benchmark trend.*benchmark: trend ", run("in.csv", "--benchmark", "trend"), re.DOTALL)
 
 
 def test_a_file_of_forecasts_alone_continues_a_state(run):

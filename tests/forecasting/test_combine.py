@@ -10,7 +10,7 @@ from scipy.optimize import minimize, nnls
 from scipy.stats import norm
 
 import hedgerow as hr
-from hedgerow.forecasting.scoring.hindsight import best_mixture
+from hedgerow.forecasting.scoring.mixture import best_mixture
 
 LEVELS = [0.1, 0.5, 0.9]
 

@@ -4,32 +4,63 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import polars as pl
 
 from hedgerow.cli.printing import Printer
-from hedgerow.forecasting.inputs.columns import rough_numbers
 from hedgerow.forecasting.inputs.experts import CALENDAR, INTERVAL_END
-from hedgerow.forecasting.methods.catalogue import NAMES
 from hedgerow.forecasting.scoring.result import Combination, Weights
 from hedgerow.report import findings
+from hedgerow.report.combination_forecasts import forecasts_to_act_on
 from hedgerow.support.text import counted, number, printable
-from hedgerow.tables.cells import filled_text, is_text
 from hedgerow.tables.table import Table
 
-_MOST_EXPERTS, _MOST_ROWS, _BAR, _NARROW = 8, 5, 24, 64
+_MOST_EXPERTS, _MOST_ROWS, _MOST_HORIZONS, _BAR = 8, 5, 6, 24
+
+
+def _as_json(result: Combination) -> dict[str, Any]:
+    return {**result.summary(), "guarantee": findings.guarantee(result)}
 
 
 def print_json(result: Combination, table: Table) -> None:
-    summary = {"file": table.name, "verdict": findings.verdict(result)[0], **result.summary()}
-    summary["others"] = {name: other.summary() for name, other in result.others.items()}
-    summary["cautions"] = findings.cautions(table.other_sheets)
+    summary = {"file": table.name, **_as_json(result), "cautions": findings.cautions(table.other_sheets)}
+    summary["others"] = {name: _as_json(other) for name, other in result.others.items()}
     flagged = [*summary["suspects"], *(summary["daily"]["revised"] if summary["daily"] else [])]
     for item, line in zip(flagged, table.numbers([item["row"] for item in flagged]), strict=True):
         item["line"] = line
-    print(json.dumps(summary, allow_nan=False, indent=2 if len(summary["weights"]) <= 100 else None))
+    is_short = max(len(summary["weights"]), len(summary["by_series"])) <= 100
+    print(json.dumps(summary, allow_nan=False, indent=2 if is_short else None))
+
+
+def _print_scores(printer: Printer, result: Combination) -> None:
+    rows = findings.score_table(result.scores)
+    if not rows:
+        return
+    rows = [[printable(row[0], max(20, printer.width // 3)), *row[1:]] for row in rows]
+    widths = np.cumsum([2 + max(map(len, column)) for column in zip(*rows, strict=True)])
+    fitting = max(3, int(np.sum(widths <= printer.width)))  # the columns that matter most come first
+    printer.gap()
+    printer.table([row[:fitting] for row in rows[1:]], header=rows[0][:fitting], highlight=0)
+    for note in (*findings.score_notes(result.scores), findings.guarantee(result)):
+        if note:
+            printer.line(note, "dim")
+
+
+def _spread_out(rows: findings.Rows, most: int) -> findings.Rows:
+    """Up to `most` of the rows, with the first and the last."""
+    return [rows[at] for at in np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+
+
+def _print_breakdown(printer: Printer, result: Combination) -> None:
+    if rows := findings.horizon_table(result):
+        shown = _spread_out(rows[1:], _MOST_HORIZONS)
+        printer.heading("By horizon", f"{len(shown)} of {len(rows) - 1:,}; --json has all" if shown != rows[1:] else "")
+        printer.table(shown, header=rows[0], align="r")
+    if rows := findings.coverage_table(result.scores):
+        printer.heading("Coverage", "the share of outcomes in each interval, or at or below a quantile")
+        printer.table(rows[1:], align="lrl", styles=["", "", "red"])
 
 
 def _print_weights(printer: Printer, weights: Weights) -> None:
@@ -56,27 +87,13 @@ def _print_weights(printer: Printer, weights: Weights) -> None:
 
 
 def _print_waiting(printer: Printer, result: Combination) -> None:
-    """The forecasts that a user is most likely waiting for: those with no outcome yet."""
-    roles, frame = result.roles, result.frame
-    shown = [result.columns[at] for at in sorted({0, len(result.columns) // 2, len(result.columns) - 1})]
-    keys = [
-        name
-        for name in dict.fromkeys([*roles.series_columns, roles.time, *roles.time_parts, roles.classes, roles.level])
-        if name in frame.columns
-    ]
-    rows = frame[shown[0]].is_not_null().arg_true()
-    if roles.target in frame.columns:
-        outcomes = frame[roles.target].gather(rows)
-        rows = rows.filter((filled_text(outcomes) if is_text(outcomes) else rough_numbers(outcomes)).is_null())
-    if result.others:
-        rows = rows.filter(~frame["output_type"].gather(rows).is_in(list(result.others)))
-    waiting = pl.DataFrame([frame[name].gather(rows) for name in (*keys, *shown)])
-    if waiting.height:
-        detail = f"the last {_MOST_ROWS} of {waiting.height:,}; --out has all" if waiting.height > _MOST_ROWS else ""
+    rows, count, _ = forecasts_to_act_on(result, _MOST_ROWS)
+    if rows:
+        detail = f"{_MOST_ROWS} of {count:,}; --out has all" if count > _MOST_ROWS else ""
         printer.heading("Forecasts with no outcome yet", detail)
-        last = waiting.tail(_MOST_ROWS).rows()
-        cells = [[*map(str, row[: len(keys)]), *(number(value, 5) for value in row[len(keys) :])] for row in last]
-        printer.table(cells, header=waiting.columns, align="l" * len(keys) + "r")
+        printer.table(
+            rows[1:], header=rows[0], align="l" * (1 + bool(result.roles.series) + bool(result.roles.by)) + "r"
+        )
 
 
 def _hints(result: Combination) -> list[str]:
@@ -110,35 +127,17 @@ def print_summary(result: Combination, table: Table, written: Sequence[str], str
     printer.line(result.roles.schedule)
     if daily := findings.daily_line(result):
         printer.line(daily)
-    if scores := findings.score_table(result):
-        printer.gap()
-        if printer.width < _NARROW:  # the verdict names the best expert, and the certificate counts the outcomes
-            scores = [[name.partition(":")[0], figure, gain] for name, _, figure, gain in scores]
-        printer.table(scores[1:], header=scores[0], highlight=0)
     printer.gap()
-    verdict, good = findings.verdict(result)
-    printer.line(verdict, "green" if good else "yellow")
+    printer.line(result.verdict.text, result.verdict.colour)
+    _print_scores(printer, result)
     for name, other in result.others.items():
-        printer.line(f"Output type {name}: {findings.verdict(other)[0]}")
+        printer.heading("Output type", name)
+        printer.line(other.verdict.text, other.verdict.colour)
+    _print_breakdown(printer, result)
+    _print_waiting(printer, result)
     if len(result.weights.bias):
         _print_weights(printer, result.weights)
-    if scores and (coverage := findings.coverage_table(result)):
-        printer.heading("Coverage", "the share of outcomes at or below each quantile")
-        across = max(1, (printer.width - 12) // 8)
-        for first in range(1, len(coverage), across):
-            levels, shares = zip(*coverage[first : first + across], strict=True)
-            printer.table([["share", *(f"{share:>6}" for share in shares)]], header=["quantile", *levels])
-    if in_memory := isinstance(result.frame, pl.DataFrame):
-        _print_waiting(printer, result)
-    if scores:
-        certificate = result.certificate
-        figures = {"regret": certificate.regret, "bound": certificate.bound}
-        if result.method not in NAMES:  # only a potential smooths a leader
-            figures |= {"= penalty": certificate.penalty, "+ stability": certificate.stability}
-        figures["guarantee"] = certificate.guarantee
-        printer.heading("Certificate", counted(certificate.rounds, "round"))
-        printer.table([[name, number(value)] for name, value in figures.items() if value is not None])
-        printer.line(certificate.claim, "dim")
+    in_memory = isinstance(result.frame, pl.DataFrame)
     printer.heading("Columns")
     printer.table(findings.role_rows(result, 12), align="ll")
     for hint in (*result.roles.notes, *(_rows_left_out(result, table) if in_memory else ()), *_hints(result)):

@@ -23,8 +23,9 @@ from hedgerow.forecasting.running.cutoffs import with_cutoffs
 from hedgerow.forecasting.running.engine import Findings, Settings, TableRun, combination_of, shape_of
 from hedgerow.forecasting.running.parallel import play_in_step
 from hedgerow.forecasting.running.schedule import Delay
-from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import Combination
+from hedgerow.forecasting.scoring.scorecard import Scorecard
+from hedgerow.forecasting.scoring.sums import merged
 from hedgerow.support.checks import Integers
 from hedgerow.support.crews import crew_of
 from hedgerow.support.executors import open_executor, workers_of
@@ -59,9 +60,13 @@ class _WorkersRun(TableRun):
 
     def results(self) -> _Results:
         issued, findings = self.finish()
-        suspects = [dataclasses.replace(suspect, row=self.rows[suspect.row]) for suspect in findings.suspects]
+        suspects = [dataclasses.replace(suspect, row=self.rows[suspect.row]) for suspect in findings.find_suspects()]
+        # The rows themselves stay here.
+        findings = dataclasses.replace(
+            findings, scorecard=Scorecard(None, findings.scorecard.sums), find_suspects=suspects.copy
+        )
         forecasts = output_columns(self.prepared, issued).with_columns(self.rows)
-        return forecasts, dataclasses.replace(findings, suspects=suspects), self.roles
+        return forecasts, findings, self.roles
 
 
 def _combine_alone(start: Callable[[pl.Series], _WorkersRun], labels: pl.Series) -> _Results:
@@ -93,22 +98,16 @@ def _split(counts: pl.DataFrame, series: str, workers: int) -> list[pl.Series]:
 
 
 def _merged(parts: list[Findings]) -> Findings:
-    ledger = Ledger(0, 0)
-    ledger.sums = np.concatenate([part.ledger.sums for part in parts])
-    ledger.totals = np.concatenate([part.ledger.totals for part in parts])
-    products = [part.products for part in parts if part.products is not None]
+    suspects = sorted((suspect for part in parts for suspect in part.find_suspects()), key=lambda suspect: suspect.row)
     return Findings(
         experts=parts[0].experts,
         labels=pl.concat([part.labels for part in parts]),
-        levels=np.concatenate([part.levels for part in parts]),
         bounds=side_by_side([part.bounds for part in parts]),
         uncalibrated=sum(part.uncalibrated for part in parts),
-        ledger=ledger,
+        scorecard=Scorecard(None, merged([part.scorecard.sums for part in parts])),
         weights=np.concatenate([part.weights for part in parts]),
         bias=np.concatenate([part.bias for part in parts]),
-        suspects=sorted((suspect for part in parts for suspect in part.suspects), key=lambda suspect: suspect.row),
-        opening=np.sum([part.opening for part in parts if part.opening is not None], axis=0),
-        products=np.sum(products, axis=0) if len(products) == len(parts) else None,
+        find_suspects=suspects.copy,
     )
 
 

@@ -2,19 +2,55 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hedgerow.forecasting.scoring.result import Combination, History, Score
-from hedgerow.report import findings
-from hedgerow.report.page import ACCENT, GREY, INK, PALETTE, WARNING, label, legend, new_figure
+from hedgerow.forecasting.inputs.labels import labels_as_text
+from hedgerow.forecasting.scoring.record import Record
+from hedgerow.forecasting.scoring.result import Combination, History
+from hedgerow.forecasting.scoring.scores import Scores
+from hedgerow.forecasting.scoring.verdict import difference
+from hedgerow.report.combination_forecasts import latest_of_each, levels_in_columns, series_that_matter
+from hedgerow.report.page import ACCENT, GREY, INK, PALETTE, PANEL_WIDTH, WARNING, label, new_figure
 from hedgerow.support.checks import Floats, Integers
 
-MOST_SERIES, MOST_BANDS, MOST_BARS, RECENT = 3, 8, 14, 96
-_STRETCHES = 600
+MOST_BANDS, RECENT = 7, 96
+_STRETCHES, _BINS, _MOST_BINNED = 400, 10, 200_000
 _FORECAST = "#22b06a"  # ACCENT is too dark to tell from the outcome's line
+_OTHERS = "#d3d9d5"
+
+
+def _panel(title: str = "", height: float = 2.9) -> tuple[Figure, Axes]:
+    figure, axes = new_figure(height, PANEL_WIDTH)
+    axes.set_title(title, loc="left", fontsize=9.5)
+    return figure, axes
+
+
+def _legend(figure: Figure, columns: int = 4) -> None:
+    figure.legend(loc="outside lower center", ncols=columns, fontsize=8.5, handlelength=1.2, columnspacing=1.0)
+
+
+def _dots(points: int) -> dict[str, Any]:
+    return {"marker": "o", "markersize": 3} if points <= 40 else {}
+
+
+def _local(times: pl.Series) -> Any:
+    return (times.dt.replace_time_zone(None) if isinstance(times.dtype, pl.Datetime) else times).to_numpy()
+
+
+def _few_ticks(axes: Axes, times: pl.Series) -> None:
+    if times.dtype.is_temporal():
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=times.dtype.is_integer()))
 
 
 def _extremes(values: Floats) -> Integers:
@@ -28,112 +64,168 @@ def _extremes(values: Floats) -> Integers:
     return np.unique(np.concatenate([starts + ends[0], starts + ends[1], [len(values) - 1]]))
 
 
-def _dots(points: int) -> dict[str, object]:
-    return {"marker": "o", "markersize": 3} if points <= 40 else {}
+def _band(axes: Axes, times: Any, low: Floats, high: Floats, **style: Any) -> None:
+    kept = np.union1d(_extremes(low), _extremes(high))
+    axes.fill_between(times[kept], low[kept], high[kept], lw=0, **style)
 
 
-def _draw_series(axes: Axes, rows: pl.DataFrame, levels: list[float]) -> None:
-    """`rows` has the time, the outcome, then the forecast or each of its quantiles."""
-    times, outcomes, *forecasts = (column.to_numpy() for column in rows)
-    kept = np.union1d(_extremes(forecasts[0]), _extremes(forecasts[-1]))
-    for depth in range(pairs := len(forecasts) // 2):
-        if depth in (0, pairs // 2, pairs - 1):
-            band = f"{levels[depth]:g} to {levels[-1 - depth]:g}"
-            low, high = forecasts[depth][kept], forecasts[-1 - depth][kept]
-            axes.fill_between(times[kept], low, high, color=ACCENT, alpha=0.14 + 0.2 * depth / pairs, lw=0, label=band)
-    style = {"lw": 0.8 if len(times) > 300 else 1.4, **_dots(len(times))}
-    kept = _extremes(outcomes)
-    axes.plot(times[kept], outcomes[kept], color=INK, label="outcome", **style)  # type: ignore[arg-type]
-    if len(forecasts) % 2:
-        kept, name = _extremes(forecasts[pairs]), f"quantile {levels[pairs]:g}" if levels else "combined"
-        axes.plot(times[kept], forecasts[pairs][kept], color=_FORECAST, label=name, **style)  # type: ignore[arg-type]
+def _line(axes: Axes, times: Any, values: Floats, **style: Any) -> None:
+    kept = _extremes(values)
+    axes.plot(times[kept], values[kept], lw=0.7 if len(times) > 200 else 1.3, **_dots(len(times)), **style)
 
 
-def forecast_figure(result: Combination, frame: pl.DataFrame) -> Figure:
-    """The forecast against the outcome, for the longest series. `frame` has typed columns."""
-    roles, levels = result.roles, list(result.roles.quantile_experts)
-    named = {"time": roles.time, "cutoff": roles.cutoff, "series": roles.series, "level": roles.level}
-    columns = {"time": pl.int_range(pl.len()), "cutoff": pl.lit(0), "series": pl.lit(""), "y": pl.col(roles.target)}
-    columns |= {role: pl.col(name) for role, name in named.items() if name}
-    frame = frame.select(*result.columns, **columns).filter(pl.any_horizontal(pl.col(result.columns).is_not_null()))
-    sizes = frame.group_by("series").len().sort("len", "series", descending=[True, False])
-    panels = []
-    for name in sizes["series"].head(MOST_SERIES):
-        rows = frame.filter(pl.col("series") == name).sort("time", "cutoff", nulls_last=True, maintain_order=True)
-        if roles.level:
-            forecast, level = pl.col(result.columns[0]), pl.col("level")
-            spread = [forecast.filter((level - at).abs() < 1e-9).last().alias(str(at)) for at in levels]
-            rows = rows.group_by("time", maintain_order=True).agg(pl.col("y").last(), *spread)
-        else:  # of overlapping windows, the latest
-            rows = rows.filter(pl.col("time").is_last_distinct()).select("time", "y", *result.columns)
-        panels.append((label(name, 60), rows))
-    if len(panels) == 1 and panels[0][1].height > 3 * RECENT:
-        panels.append((f"The last {RECENT} forecasts", panels[0][1].tail(RECENT)))
-    figure, grid = new_figure(0.8 + 1.7 * max(1, len(panels)), nrows=max(1, len(panels)), squeeze=False)
-    for axes, (title, rows) in zip(grid[:, 0], panels, strict=False):
-        _draw_series(axes, rows, levels)
-        axes.set_title(title, loc="left", fontsize=9.5)
-        axes.set_ylabel(label(roles.target, 20))
-    if panels:
-        legend(grid[0, 0])
+def _fan(record: Record, rows: pl.DataFrame, title: str, target: str) -> Figure:
+    """One series' outcomes and forecasts, within the combination's intervals or else the range of the models."""
+    figure, axes = _panel(title)
+    levels = rows["level"].unique().sort().to_list() if "level" in rows.columns else []
+    rows = levels_in_columns(rows, levels) if levels else rows
+    times, pairs = _local(rows["time"]), len(levels) // 2
+    for depth in sorted({0, pairs // 2, pairs - 1}) if pairs else ():
+        low, high = levels[depth], levels[-1 - depth]
+        name = f"{100 * (high - low):.3g}%" if abs(low + high - 1) < 1e-9 else f"{low:g} to {high:g}"
+        ends = rows[f"{low:g}"].to_numpy(), rows[f"{high:g}"].to_numpy()
+        _band(axes, times, *ends, color=ACCENT, alpha=0.13 + 0.2 * depth / pairs, label=name)
+    _line(axes, times, rows["outcome"].to_numpy(), color=INK, label="outcome")
+    if len(levels) % 2:
+        middle = f"{levels[pairs]:g}"
+        _line(axes, times, rows[middle].to_numpy(), color=_FORECAST, label=f"q{middle}")
+    elif not levels:
+        _line(axes, times, rows["issued"].to_numpy(), color=_FORECAST, label="combined")
+        axes.set_ylim(axes.get_ylim())  # one wild model must not flatten the rest
+        models = record.entries.forecasts[rows["entry"].to_numpy()]
+        ends = np.fmin.reduce(models, axis=1, initial=np.nan), np.fmax.reduce(models, axis=1, initial=np.nan)
+        _band(axes, times, *np.clip(ends, *axes.get_ylim()), color=_OTHERS, alpha=0.7, label="the models' range")
+    known = np.flatnonzero(rows["outcome"].is_not_null().to_numpy())
+    if len(known) and known[-1] < len(times) - 1:
+        axes.axvline(times[known[-1]], color=GREY, lw=0.8, ls=":")
+    axes.set_ylabel(label(target, 24))
+    _few_ticks(axes, rows["time"])
+    _legend(figure, 5)
     return figure
 
 
-def weights_figure(result: Combination, history: History) -> Figure:
-    """The heaviest experts' weights over time, and the bias correction if there is one."""
-    biased = bool(np.any(history.bias))
-    heights = [3, 1][: 1 + biased]
-    figure, grid = new_figure(2.6 + 0.8 * biased, nrows=len(heights), height_ratios=heights, sharex=True, squeeze=False)
-    times, order = history.weight_times.to_numpy(), np.argsort(-history.weights.sum(axis=0), kind="stable")
+def fan_charts(result: Combination, record: Record, rows: pl.DataFrame) -> dict[str, Figure]:
+    """The series that matter, by title. A lone series that is long is drawn again, near its end."""
+    card, charts, chosen = result.scorecard, {}, series_that_matter(result, rows)
+    ratios = dict(zip(labels_as_text(card.sums.series), card.by_series["vs_median"], strict=True))
+    names = labels_as_text(rows["series"])
+    for name, reasons in chosen.items():
+        own, title = latest_of_each(rows.filter(names == name)), label(name, 44)
+        if "by" in own.columns and own.n_unique(["time", "by"]) > own["time"].n_unique():  # as classes share a time
+            sizes = own.group_by("by").agg(pl.col("issued").abs().mean()).sort("issued", "by")
+            own = own.filter(pl.col("by") == sizes["by"][-1])
+            title = ", ".join(filter(None, [title, label(f"{result.roles.by} {sizes['by'][-1]}", 24)]))
+        if len(chosen) > 1:
+            gain = "" if ratios.get(name) is None else f"error {difference(ratios[name])} against the median"
+            title += "\n" + "; ".join(filter(None, [" and ".join(reasons), gain]))
+        charts[name or "Forecast and outcome"] = _fan(record, own, title, result.roles.target)
+        if len(chosen) == 1 and (times := own["time"].unique(maintain_order=True)).len() > 2 * RECENT:
+            recent, title = own.filter(pl.col("time") >= times[-RECENT]), f"The last {RECENT} forecasts"
+            charts[title] = _fan(record, recent, title, result.roles.target)
+    return charts
+
+
+def horizon_figure(result: Combination) -> Figure:
+    """The combination's headline over each rival's, by horizon."""
+    figure, axes = _panel()
+    frame, scores = result.by_horizon, result.scores
+    names = {"median": "median", "average": "plain average", "best_expert": "best model"}
+    names |= {f"benchmark_{score.name}": label(score.name, 20) for score in scores.benchmarks[:3]}
+    for column, name in names.items():
+        if f"vs_{column}" in frame.columns:
+            changes = np.minimum(frame[f"vs_{column}"].to_numpy() - 1, 1.0)
+            axes.plot(frame["horizon"], changes, label=name, **_dots(frame.height))
+    axes.axhline(0, color=INK, lw=0.8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.set(xlabel="horizon", ylabel=f"change in {scores.measure}", xmargin=0.04)
+    _legend(figure, 3)
+    return figure
+
+
+def gains_figure(ratios: Floats) -> Figure:
+    """How many series gained or lost how much. The end bars also hold all that lie beyond them."""
+    figure, axes = _panel()
+    changes = np.minimum(ratios - 1, 1.0)
+    reach = max(0.01, float(np.quantile(np.abs(changes), 0.98)))
+    edges = reach * np.linspace(-1, 1, 25)
+    counts = np.histogram(np.clip(changes, -reach, reach), edges)[0]
+    middles, width = (edges[1:] + edges[:-1]) / 2, 0.9 * (edges[1] - edges[0])
+    for side, colour, name in ((middles < 0, ACCENT, "better"), (middles > 0, WARNING, "no better")):
+        axes.bar(middles[side], counts[side], width, color=colour, label=f"{name}: {counts[side].sum():,}")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set(xlabel="change in error against the median", ylabel="series")
+    _legend(figure)
+    return figure
+
+
+def coverage_figure(scores: Scores, by_level: dict[float, float]) -> Figure:
+    figure, axes = _panel()
+    axes.plot([0, 1], [0, 1], color=GREY, lw=0.8, ls="--")
+    axes.plot(list(by_level), list(by_level.values()), "o-", color=PALETTE[0], ms=3, label="at or below a quantile")
+    for poor, colour, name in ((False, ACCENT, "within an interval"), (True, WARNING, "poorly covered")):
+        shares = [(one.nominal, one.covered) for one in scores.intervals if one.low and one.poor == poor]
+        if shares:
+            axes.plot(*zip(*shares, strict=True), "s", color=colour, ms=5, label=name)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="share promised", ylabel="share of outcomes")
+    _legend(figure, 3)
+    return figure
+
+
+def reliability_figure(rows: pl.DataFrame) -> Figure:
+    """The mean outcome for each tenth of the forecasts. Several series of amounts are first put on one scale."""
+    figure, axes = _panel()
+    rows, unit = rows.drop_nulls("outcome"), ""
+    values, outcome = pl.col("issued", "outcome"), pl.col("outcome")
+    if rows["series"].n_unique() > 1 and not rows["outcome"].is_between(0, 1).all():
+        # Centring on the outcomes' own mean would make the best forecasts look miscalibrated.
+        scaled = (values - pl.col("issued").mean().over("series")) / outcome.std().over("series")
+        rows, unit = rows.select(scaled).filter(pl.all_horizontal(pl.all().is_finite())), ", standardised"
+    rows = rows.sample(min(rows.height, _MOST_BINNED), seed=0).sort("issued")
+    tenth = pl.int_range(pl.len()) * min(_BINS, max(1, rows.height // 5)) // pl.len()
+    means = rows.group_by(tenth.alias("tenth"), maintain_order=True).agg(values.mean())
+    ends = [means["issued"].min(), means["issued"].max()] if means.height else []
+    axes.plot(ends, ends, color=GREY, lw=0.8, ls="--", label="perfect")  # type: ignore[arg-type]
+    axes.plot(means["issued"], means["outcome"], "o-", color=ACCENT, ms=4, label="combined")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.set(xlabel=f"mean forecast{unit}", ylabel="mean outcome", xmargin=0.04)
+    _legend(figure)
+    return figure
+
+
+def _heaviest(result: Combination, history: History) -> tuple[Integers, Integers]:
+    """The models to name, and the rest."""
+    weights = result.weights.values.mean(axis=0) + (history.weights.mean(axis=0) if len(history.weights) else 0)
+    order = np.argsort(-weights, kind="stable")
     shown, rest = np.split(order, [MOST_BANDS if len(order) > MOST_BANDS + 1 else len(order)])
-    bands, names = list(history.weights[:, shown].T), [label(result.weights.experts[at], 24) for at in shown]
-    colours = list(PALETTE[: len(shown)])
+    return shown, rest
+
+
+def weight_figures(result: Combination, history: History) -> dict[str, Figure]:
+    """The heaviest models' weights over time, and now, in the same colours."""
+    shown, rest = _heaviest(result, history)
+    names = [label(result.weights.experts[at], 24) for at in shown]
+    colours = [*PALETTE[: len(shown)], _OTHERS]
     if len(rest):
-        bands, names = [*bands, history.weights[:, rest].sum(axis=1)], [*names, f"{len(rest):,} others"]
-        colours.append("#d3d9d5")
-    grid[0, 0].stackplot(times, bands, labels=names, colors=colours, lw=0)
-    grid[0, 0].set(ylim=(0, 1), ylabel="weight")
-    legend(grid[0, 0], reverse=True)
-    if biased:
-        grid[1, 0].plot(times, history.bias, color=ACCENT, lw=1)
-        grid[1, 0].set_ylabel("bias")
-    return figure
+        names.append(f"{len(rest):,} others")
 
+    def named(weights: Floats) -> Floats:
+        return np.column_stack([weights[:, shown], weights[:, rest].sum(axis=1)])[:, : len(names)]
 
-def ranked_experts(result: Combination) -> list[Score]:
-    """Best first, each judged against the combination on its own rows. Those with few rows come last."""
-    scored = [score for score in result.scores.experts if score.rows]
-    fullest = max((score.rows for score in scored), default=0)
-    return sorted(scored, key=lambda score: (2 * score.rows < fullest, -findings.ratio_of(score), score.name))
-
-
-def loss_figure(result: Combination, combined: Score, average: Score) -> Figure:
-    """A bar for each of the best experts, with a tick for the combination on the same rows."""
-    bars = [("combined", combined, ACCENT), ("plain average", average, PALETTE[1])]
-    bars += [(label(score.name), score, "#b9c4bd") for score in ranked_experts(result)[:MOST_BARS]]
-    names, scores, colours = zip(*bars, strict=True)
-    figure, axes = new_figure(0.8 + 0.24 * len(bars))
-    places, power = np.arange(len(bars)), 1 if combined.rmse is None else 0.5
-    axes.barh(places, [findings.figure_of(score) for score in scores], color=colours, height=0.7)
-    beside = [score.combined_loss**power for score in scores[1:]]
-    axes.plot(beside, places[1:], "|", color=ACCENT, markersize=13, mew=2, label="combined, on\nthe same rows")
-    axes.set_yticks(places, names)
-    axes.set(xlabel=findings.measure(result), ylim=(len(bars) - 0.5, -0.5))
+    figures = {}
+    if len(history.weight_times) > 1:
+        figures["Weights over time"], axes = _panel("Over time", 2.6)
+        axes.stackplot(_local(history.weight_times), named(history.weights).T, labels=names, colors=colours, lw=0)
+        axes.set(ylim=(0, 1), ylabel="weight")
+        _few_ticks(axes, history.weight_times)
+    figures["Latest weights"], axes = _panel("Latest", 2.6)
+    bars = axes.barh(range(len(names)), named(result.weights.values).mean(axis=0), color=colours, height=0.7)
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(ylim=(len(names) - 0.5, -0.5), xmargin=0.18)
     axes.grid(axis="y", visible=False)
-    legend(axes)
-    return figure
-
-
-def regret_figure(history: History) -> Figure:
-    """Regret under its bound, and the total loss less the plain average's."""
-    figure, (left, right) = new_figure(2.8, ncols=2)
-    times, dots = history.times.to_numpy(), _dots(len(history.times))
-    left.plot(times, history.bound, color=WARNING, ls="--", label="bound", **dots)
-    left.plot(times, history.regret, color=ACCENT, label="regret", **dots)
-    left.legend()
-    right.plot(times, history.combined_loss - history.average_loss, color=ACCENT, **dots)
-    for axes, title in ((left, "Against the best expert so far"), (right, "Against the plain average")):
-        axes.axhline(0, color=GREY, lw=0.8)
-        axes.set_title(title, loc="left", fontsize=9.5)
-    left.set_ylabel("extra total loss")
-    return figure
+    return figures

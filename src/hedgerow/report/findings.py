@@ -2,114 +2,159 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from hedgerow.forecasting.scoring.verdict import FAR, difference, interval_name, span
 from hedgerow.support.text import counted, listed, number
 
 if TYPE_CHECKING:
-    from hedgerow.forecasting.scoring.result import Combination, Score
+    from hedgerow.forecasting.scoring.result import Combination
+    from hedgerow.forecasting.scoring.scores import Score, Scores
 
 Place = Callable[[int], str]
 """Says where a row of the frame is, such as "line 12"."""
-
-TIE = 0.01
-"""A gain below this share of the rival's figure is not worth a word."""
-FEW_OUTCOMES, FAR = 30, 10
+Rows = list[list[str]]
+"""A header, and then rows."""
 
 
 def by_position(row: int) -> str:
     return f"row {row}"
 
 
-def measure(result: Combination) -> str:
-    return "RMSE" if result.loss == "square" else f"mean {result.loss} loss"
-
-
-def figure_of(score: Score) -> float:
-    return score.loss if score.rmse is None else score.rmse
-
-
-def ratio_of(score: Score) -> float:
-    """The combination's figure over this rival's, on the rival's own rows."""
-    if not score.loss:
-        return float("inf") if score.combined_loss else 1.0
-    return float((score.combined_loss / score.loss) ** (1.0 if score.rmse is None else 0.5))
-
-
-def comparison(score: Score) -> str:
-    """Such as "12% lower": the combination's figure against this rival's."""
-    ratio = ratio_of(score)
-    if ratio >= 10:
-        return "far higher"
-    change = abs(ratio - 1)
-    return (
-        "the same"
-        if change < 5e-4
-        else f"{change:.{0 if 0.1 <= change < 0.99 else 1}%} {'lower' if ratio < 1 else 'higher'}"
-    )
+def percent(share: float | None, digits: int = 1) -> str:
+    if share is None:
+        return "-"
+    return f"{share:.{digits}%}" if share < 100 else f"{number(100 * share, 3)}%"
 
 
 def overview(result: Combination) -> str:
-    sizes = [counted(result.rows, "row"), counted(len(result.weights.experts), "expert")]
-    if result.roles.series in result.weights.groups.columns:
-        sizes.append(counted(result.weights.groups[result.roles.series].n_unique(), "series"))
+    sizes = [counted(result.rows, "row"), counted(len(result.weights.experts), "model")]
+    groups, columns = result.weights.groups, result.roles.series_columns
+    if columns and columns[0] in groups.columns:
+        sizes.append(counted(groups.n_unique(list(columns)), "series"))
+    elif columns and result.scores.series:
+        sizes.append(counted(result.scores.series, "series"))
     if result.roles.quantile_experts:
         sizes.append(counted(len(result.roles.quantile_experts), "quantile"))
     return f"{', '.join(sizes)}; method {result.method}, {result.loss} loss"
 
 
-def verdict(result: Combination) -> tuple[str, bool]:
-    """Whether combining paid, in a sentence or two, and whether that is good news."""
-    average, best = result.scores.average, result.scores.best_expert
-    if average is None or best is None:
-        return "No outcome is known yet, so there is nothing to score.", False
-    ratio, name = ratio_of(average), measure(result)
-    if ratio < 1 - TIE:
-        text = f"The combination beat the plain average: its {name} was {comparison(average)}."
-    elif ratio <= 1 + TIE:
-        text = f"The plain average did as well as the combination: they are within {TIE:.0%} in {name}."
-    else:
-        text = f"The plain average did better than the combination, whose {name} was {comparison(average)}."
-    own = f", on its own {counted(best.rows, 'row')}" * (best.rows < average.rows)
-    if ratio_of(best) < 1 - TIE:
-        text += f" {'It also' if ratio < 1 - TIE else 'The combination'} beat the best expert, {best.name}{own}."
-    elif ratio_of(best) <= 1 + TIE:
-        text += f" The best expert in hindsight, {best.name}, did as well{own}."
-    else:
-        text += f" The best expert in hindsight, {best.name}, did better{own}."
-        if (later := result.scores.best_expert_later) and ratio_of(later) <= 1 + TIE:
-            opening = counted(best.rows - later.rows, "row")
-            text += f" Its lead comes from the {opening} at the start, where the plain average had to serve."
-    if average.rows < FEW_OUTCOMES:
-        text += f" This rests on only {counted(average.rows, 'outcome')}."
-    return text, ratio < 1 - TIE
+def rivals_of(scores: Scores) -> list[tuple[str, Score]]:
+    rivals = [(score.name, score) for score in (scores.median, scores.average) if score]
+    rivals += [(f"benchmark: {score.name}", score) for score in scores.benchmarks]
+    return rivals + [(f"best model: {score.name}", score) for score in (scores.best_expert,) if score]
 
 
-def score_table(result: Combination, rivals: Iterable[tuple[str, Score | None]] | None = None) -> list[list[str]]:
-    """A header, then the combination and each rival: by default the average and the best expert and mixture."""
-    scores = result.scores
-    if scores.combined is None:
+def _measure_columns(scores: Scores, own: Score) -> dict[str, Callable[[Score], str]]:
+    """The headline, and those of the field's measures that apply."""
+    columns: dict[str, Callable[[Score], str]] = {scores.measure: lambda score: number(score.headline)}
+    if own.wis is not None:
+        columns["WIS"] = lambda score: number(score.wis)
+    elif own.rmse is not None:
+        columns["RMSE"] = lambda score: number(score.rmse)
+    if own.mae is not None:
+        columns["MAE"] = lambda score: number(score.mae)
+    if own.wape is not None:
+        columns["WAPE"] = lambda score: percent(score.wape)
+    if own.bias is not None:
+        columns["bias"] = lambda score: number(score.bias, 3)
+    return columns
+
+
+def score_table(scores: Scores, rivals: Iterable[tuple[str, Score]] | None = None) -> Rows:
+    """The combination, then each rival. One that has gaps is followed by the combination on the same rows."""
+    name, own = "combined", scores.combined
+    if scores.from_points and scores.median and scores.median.combined:
+        name, own = "combined, 0.5 quantile", scores.median.combined
+    if own is None:
         return []
-    if rivals is None:
-        best = f"best expert: {scores.best_expert.name}" if scores.best_expert else ""
-        rivals = [
-            ("plain average", scores.average),
-            (best, scores.best_expert),
-            ("best fixed mixture", scores.best_mixture),
-        ]
-    rows = [["", "outcomes", measure(result), "combined is"]]
-    rows.append(["combined", f"{scores.combined.rows:,}", number(figure_of(scores.combined)), ""])
-    for name, score in rivals:
-        if score:
-            gaps = " on these rows" * (score.rows < scores.combined.rows)
-            rows.append([name, f"{score.rows:,}", number(figure_of(score)), comparison(score) + gaps])
+    columns = _measure_columns(scores, own)
+
+    def row(name: str, score: Score, *comparison: str) -> list[str]:
+        headline, *others = (cell(score) for cell in columns.values())
+        return [name, headline, *(comparison or ("", "")), *others, f"{score.rows:,}"]
+
+    headline, *others = columns
+    rows = [["", headline, "combined is", "95% interval", *others, "outcomes"], row(name, own)]
+    for name, score in rivals_of(scores) if rivals is None else rivals:
+        rows.append(row(name, score, difference(score.ratio), span(score.interval)))
+        if score.combined and score.rows < own.rows:
+            rows.append(row("  combined, on its rows", score.combined))
     return rows
 
 
-def coverage_table(result: Combination) -> list[list[str]]:
-    rows = [[f"{level:g}", "-" if share != share else f"{share:.1%}"] for level, share in result.coverage.items()]
-    return [["quantile", "outcomes at or below it"], *rows] if rows else []
+def score_notes(scores: Scores) -> list[str]:
+    """What a reader needs in order to read the table of scores."""
+    notes = []
+    if scores.measure.startswith("scaled"):
+        own = scores.measure.removeprefix("scaled ")
+        notes.append(f"Scaled: each series' {own} over the standard deviation of its outcomes, averaged.")
+    if scores.flat_series:
+        notes.append(f"It leaves out {counted(scores.flat_series, 'series')} whose outcomes never changed.")
+    if scores.from_points and scores.combined and scores.combined.wis is not None:
+        notes.append(
+            f"The models gave no intervals to compare with. The combination's WIS is {number(scores.combined.wis)}."
+        )
+    if scores.best_mixture:
+        notes.append(f"The best fixed mixture in hindsight has an RMSE of {number(scores.best_mixture.rmse)}.")
+    return notes
+
+
+def horizon_table(result: Combination) -> Rows:
+    frame, measure = result.by_horizon, result.scores.measure
+    if frame.height < 2 or result.scores.median is None:
+        return []
+    figures = frame.select("horizon", "combined", "median", "vs_median").rows()
+    rows = [[str(horizon), number(own), number(rival), difference(ratio)] for horizon, own, rival, ratio in figures]
+    return [["horizon", measure, "the median's", "combined is"], *rows]
+
+
+def coverage_table(scores: Scores) -> Rows:
+    rows = []
+    for interval in scores.intervals:
+        fault = ("too few" if interval.covered < interval.nominal else "too many") if interval.poor else ""
+        rows.append([interval_name(interval), percent(interval.covered), fault])
+    return [["", "outcomes covered", ""], *rows] if rows else []
+
+
+def _rounded_up(value: float) -> str:
+    """To three figures, so that a bound stays one."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 2) if value > 0 else 1.0
+    return number(math.ceil(value / unit) * unit, 3)
+
+
+def guarantee(result: Combination) -> str:
+    """The certificate in one sentence, in the measure that the user reads."""
+    certificate, scores = result.certificate, result.scores
+    if scores.combined is None or not certificate.rounds:
+        return ""
+    total = certificate.bound if certificate.guarantee is None else certificate.guarantee
+    if total is None or not math.isfinite(total):
+        return ""
+    lead = "Measured on these rows" if certificate.guarantee is None else "Guaranteed for any data of this spread"
+    if not (scores.median and certificate.rounds == scores.median.rows == scores.combined.rows):
+        words = f"the total {result.loss} loss is at most {_rounded_up(max(total, 0.0))} above that of any rival"
+        return f"{lead}: over {counted(certificate.rounds, 'outcome')}, {words} that the certificate names."
+    rivals = "any one model, the median or the plain average" if result.method == "auto" else "any one model"
+    record = result.scorecard.record
+    revised = record is not None and record.entries.first_outcomes is not None
+    rivals += ", on the outcomes as they were learnt" if revised else ""
+    every = [score for score in (scores.median, scores.average, *scores.experts) if score]
+    whole = [score.loss for score in every if score.rows == scores.combined.rows]
+    if len(whole) < len(every):
+        rivals = rivals.replace("model", "model with no gaps")
+    name, excess = f"mean {result.loss} loss", max(total, 0.0) / certificate.rounds
+    if result.loss == "square":
+        least = 0.0 if revised else min(whole)  # the root rises fastest at the lowest loss
+        name, excess = "RMSE", math.sqrt(least + excess) - math.sqrt(least)
+    elif result.loss == "absolute":
+        name = "MAE"
+    elif scores.combined.wis is not None:
+        name, excess = "WIS", 2 * excess
+    return f"{lead}: the combination's {name} is at most {_rounded_up(excess)} above that of {rivals}."
 
 
 def role_rows(result: Combination, most: int) -> list[list[str]]:
@@ -120,7 +165,7 @@ def role_rows(result: Combination, most: int) -> list[list[str]]:
     named |= {"class" if roles.classes else "weights by": roles.by, "level": roles.level}
     named |= {"model": roles.model, "value": roles.value, "benchmarks": listed(roles.benchmarks, most)}
     rows = [[role, column] for role, column in named.items() if column]
-    rows.append(["experts", listed(roles.forecast_columns, most)])
+    rows.append(["models", listed(roles.forecast_columns, most)])
     for reason in dict.fromkeys(roles.ignored.values()):
         columns = [column for column, why in roles.ignored.items() if why == reason]
         rows.append(["ignored", f"{', '.join(columns)} ({reason})"])
@@ -129,11 +174,18 @@ def role_rows(result: Combination, most: int) -> list[list[str]]:
 
 def _doubtful_experts(result: Combination, most: int) -> list[str]:
     """Columns so much worse than the others that they may not be forecasts."""
-    scored = sorted((score for score in result.scores.experts if score.rows >= 10), key=figure_of)
-    typical = figure_of(scored[(len(scored) - 1) // 2]) if scored and not result.suspects else 0
-    if names := [repr(score.name) for score in scored if 0 < FAR * typical < figure_of(score)]:
-        return [f"{listed(names, most)}: over {FAR} times the usual {measure(result)}; if not a forecast, --ignore it"]
+    scores = result.scores
+    figures = {score.name: score.headline for score in scores.experts if score.rows >= 10 and score.headline}
+    typical = statistics.median_low(figures.values()) if figures and not result.suspects else math.inf
+    if names := [repr(name) for name, figure in figures.items() if figure > FAR * typical]:
+        return [f"{listed(names, most)}: over {FAR} times the usual {scores.measure}; if not a forecast, --ignore it"]
     return []
+
+
+def uncalibrated(result: Combination) -> list[str]:
+    if not result.uncalibrated:
+        return []
+    return [f"{counted(result.uncalibrated, 'row')} got intervals on too little history to calibrate them."]
 
 
 def cautions(unread_sheets: Sequence[str]) -> list[str]:
@@ -150,7 +202,7 @@ def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequen
     ]
     if len(result.suspects) > most:
         suspects.append(f"and {counted(len(result.suspects) - most, 'more suspect value')}")
-    suspects += _doubtful_experts(result, most) + cautions(unread_sheets)
+    suspects += _doubtful_experts(result, most) + uncalibrated(result) + cautions(unread_sheets)
     if result.daily is None:
         return suspects
     revised = [

@@ -18,8 +18,8 @@ import contextlib
 import html
 import io
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -35,6 +35,8 @@ from hedgerow.support.text import printable
 INK, GREY, ACCENT, WARNING = "#1f2a24", "#8b958f", "#14804a", "#c8501e"
 PALETTE = ("#3b75af", "#e69f00", "#9467bd", "#4fb0c6", "#d1605e", "#8c6d4f", "#dd8ac0", "#9aa832", "#44546a")
 """For rivals and parts. `ACCENT` is kept for hedgerow's own line."""
+PANEL_WIDTH = 4.7
+"""In inches: half a wide page, and still legible on a phone."""
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -122,6 +124,10 @@ class Section:
     notes: Sequence[str] = ()
     folded: bool = False
     """Closed until it is clicked."""
+    panels: Mapping[str, Figure] = field(default_factory=dict)
+    """Figures of `PANEL_WIDTH`, by name. They stand two abreast, or one above the other on a narrow screen."""
+    half: bool = False
+    """Whether it shares a row of a wide screen with another."""
 
 
 @dataclass(frozen=True)
@@ -136,11 +142,16 @@ class Page:
     facts: Sequence[tuple[str, str]] = ()
     """Headline figures, as (caption, value)."""
     sections: Sequence[Section] = ()
+    undecided: bool = False
+    """Whether a verdict that is not good news is not bad news either."""
 
     @property
     def figures(self) -> dict[str, Figure]:
-        """The Matplotlib figures, by heading."""
-        return {section.heading: section.figure for section in self.sections if section.figure is not None}
+        """The Matplotlib figures, by heading or by their own names."""
+        found: dict[str, Figure] = {}
+        for section in self.sections:
+            found |= section.panels if section.figure is None else {section.heading: section.figure}
+        return found
 
     def html(self) -> str:
         templates = jinja2.Environment(

@@ -12,6 +12,7 @@ from hedgerow.forecasting.daily.state_file import packed
 from hedgerow.forecasting.methods.method import Layout, Method, rearranged
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.sums import Sums
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields, Packed
 from hedgerow.support.checks import Integers
@@ -40,6 +41,7 @@ class DailyMemory(Storable):
         "experts": "experts",
         "method": "method",
         "ledger": "ledger",
+        "sums": "sums",
         "latest": "latest",
         "issued_until": "issued_until",
         "learnt_until": "learnt_until",
@@ -57,6 +59,8 @@ class DailyMemory(Storable):
         """The last run's `Entries.record`."""
         self.experts: list[str] = []
         self.method, self.ledger = method, Ledger(0, 0)
+        self.sums: Sums | None = None
+        """Behind the scores of all runs."""
         self.labels: pl.DataFrame | None = None
         self.steps: pl.DataFrame | None = None
         """The latest times of each series, for a delay in steps."""

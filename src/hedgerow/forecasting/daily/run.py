@@ -25,7 +25,7 @@ from hedgerow.forecasting.methods.events import NO_ROWS, UNWATCHED, Batch
 from hedgerow.forecasting.methods.method import Method, rearranged
 from hedgerow.forecasting.running import classes, parallel
 from hedgerow.forecasting.running.cutoffs import lacks_cutoffs, with_cutoffs
-from hedgerow.forecasting.running.engine import Findings, Settings, as_issued, count, shape_of, with_watch
+from hedgerow.forecasting.running.engine import Findings, Settings, as_issued, count, record_of, shape_of, with_watch
 from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_of, places_of
 from hedgerow.forecasting.running.parallel import Part
 from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
@@ -37,8 +37,12 @@ from hedgerow.forecasting.running.schedule import (
     on_clock,
     time_steps,
 )
-from hedgerow.forecasting.scoring.hindsight import suspects_among
+from hedgerow.forecasting.scoring import tallies
+from hedgerow.forecasting.scoring.record import has_only_points
 from hedgerow.forecasting.scoring.result import DailyCounts, History, Revision, Suspect
+from hedgerow.forecasting.scoring.scorecard import Scorecard
+from hedgerow.forecasting.scoring.sums import Sums
+from hedgerow.forecasting.scoring.suspects import suspects_among
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.tables.cells import CellError
 
@@ -203,7 +207,7 @@ class _Day:
 
     def _due(self) -> Flags:
         is_due: Flags = self.timing.arrives <= self._on_own_clock(self.memory.issued_until)
-        return self.has_outcome & is_due
+        return np.asarray(self.has_outcome & is_due)
 
     def _issue_blind(self, rows: Integers, level: float) -> None:
         """Issue from learners that know nothing, since the real ones know these rows' future."""
@@ -248,6 +252,16 @@ class _Day:
         )
         return suspects_among(entries, self.order[news[self.order]], batch.groups, self.memory.ledger, roles)
 
+    def sums(self, table: pl.DataFrame, roles: Roles, settings: Settings) -> Sums:
+        """Of the entries whose outcomes have arrived in this run."""
+        keys = self.keys.select(identity_of(table))
+        keys = keys.with_columns(off_clock(keys[name], table) for name in ("time", "cutoff") if name in keys.columns)
+        entries = Entries(
+            keys=keys, experts=tuple(self.memory.experts), forecasts=self.batch.forecasts, outcomes=self.outcomes,
+            has_forecast=self.arrived,
+        )  # fmt: skip
+        return Sums.of(record_of(entries, np.where(self.arrived, self.issued, np.nan), roles, settings))
+
     def caught_up(self) -> Method:
         """A copy of the learners that has also learnt the outcomes held back."""
         ahead, held_back = copy.copy(self.memory.method), self._in_order(self.has_outcome & ~self._due())
@@ -287,6 +301,17 @@ def _with_cutoffs(file: StateFile, entries: Entries, roles: Roles) -> Entries:
     return with_cutoffs(entries, roles, issued)
 
 
+def _sums_of_version_1(memory: DailyMemory, points: bool) -> Sums:
+    """Version 1 kept only totals, with none for the median."""
+    totals, experts = memory.ledger.totals.sum(axis=0), memory.ledger.sums.sum(axis=0)
+    beside = totals[[tallies.COMBINED_LOSS, tallies.ROUNDS]]
+    each = experts[[tallies.EXPERT_LOSS, tallies.LOSS_BESIDE, tallies.ROUNDS_AWAKE]].T
+    rivals = np.vstack([[totals[tallies.AVERAGE_LOSS], *beside], each])
+    sums = Sums.of_totals(memory.setup["loss"], pl.Series([None]), memory.experts, rivals[None], 0.0, points)
+    sums.arrays["by_series"][0, 0] = beside[0], *beside
+    return sums
+
+
 def run_day(
     file: StateFile, entries: Entries, roles: Roles, settings: Settings, executor: Executor
 ) -> tuple[Floats, Findings]:
@@ -299,6 +324,8 @@ def run_day(
     if memory.setup["shape"] == "classes":
         entries = classes.with_whole_distributions(entries)
     memory.columns = dict(entries.record)
+    if memory.sums is None and memory.ledger.totals.any():
+        memory.sums = _sums_of_version_1(memory, has_only_points(roles))
     keys = _keyed(entries, memory, settings)
     before = _issued_before(file, memory, keys)
     shown, skipped = before["issued"].to_numpy(writable=True), before["outcome"].is_not_null().to_numpy()
@@ -308,6 +335,8 @@ def run_day(
     history = day.play(executor, roles, off_clock(day.keys["time"], entries.keys) if settings.history else None)
     shown[new] = day.issued[day.new]
     suspects = day.suspects(keys, roles)
+    sums = day.sums(entries.keys, roles, settings)
+    memory.sums = sums if memory.sums is None else memory.sums + sums
     file.write(memory, day.keys.filter(day.arrived).select(before.columns))
 
     method = day.caught_up()
@@ -315,13 +344,12 @@ def run_day(
     return shown, Findings(
         experts=tuple(memory.experts),
         labels=pl.DataFrame() if memory.labels is None else memory.labels,
-        levels=method.levels,
         bounds=method.bounds(memory.ledger.tally()),
         uncalibrated=method.uncalibrated,
-        ledger=memory.ledger,
+        scorecard=Scorecard(record_of(entries, shown, roles, settings), memory.sums),
         weights=weights,
         bias=bias,
-        suspects=suspects,
+        find_suspects=suspects.copy,
         history=history,
         daily=DailyCounts(
             issued=_count_rows(day.keys, day.new, roles),

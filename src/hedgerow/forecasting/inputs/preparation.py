@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from hedgerow.forecasting.inputs.experts import experts_by_level, left_out
 from hedgerow.forecasting.inputs.keys import Keys, class_column, without_copies
 from hedgerow.forecasting.inputs.labels import JOINT
 from hedgerow.forecasting.inputs.long import widened
-from hedgerow.forecasting.inputs.names import quantile_of
+from hedgerow.forecasting.inputs.names import called, quantile_of
 from hedgerow.forecasting.inputs.non_data import data_rows
 from hedgerow.forecasting.inputs.roles import (
     Asked,
@@ -31,6 +32,7 @@ from hedgerow.forecasting.inputs.roles import (
     require_column,
     require_columns,
 )
+from hedgerow.forecasting.inputs.schedules import step_counts
 from hedgerow.support.checks import Integers
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError, refuse_pattern_names, renumbered, to_numbers, without_words
@@ -157,6 +159,15 @@ def _record(keys: Keys, roles: Roles, asked: Asked, columns: Mapping[str, bool])
     return dict(vars(earlier))
 
 
+def _stated_horizons(frame: pl.DataFrame, roles: Roles) -> list[pl.Series]:
+    """The table's own count of steps ahead, if it has one. The scores are broken down by it."""
+    if roles.horizon in frame.columns and frame.schema[roles.horizon] != pl.Duration:
+        with contextlib.suppress(CellError):  # beside cutoffs, it need not be in steps
+            return [step_counts(frame[roles.horizon]).alias("horizon")]
+    beside = (frame[name] for name in called(roles.ignored, "horizon") if name in frame.columns and roles.cutoff)
+    return [column.alias("horizon") for column in beside if column.dtype.is_integer()][:1]
+
+
 def _read_keys(
     frame: pl.DataFrame, named: Named, asked: Asked, earlier: Earlier, table: Table | None, keeps_state: bool
 ) -> Keys:
@@ -217,7 +228,7 @@ def prepare(
         kept, places, copies = without_copies(
             keys, forecasts, roles, frame.select(found_columns(frame.columns, asked.ignore))
         )
-    own = keys.frame.with_columns(row=rows)
+    own = keys.frame.with_columns(*_stated_horizons(frame, roles), row=rows)
     tables = [table if kept is None else table[kept] for table in (own, keys.outcomes, forecasts)]
     if keys.unforecast is not None:
         tables = [

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import polars as pl
 
 from hedgerow.forecasting.inputs.entries import Entries, columns_by_level, expert_names, output_names, uncrossed
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.methods.bounds import Bounds
+from hedgerow.forecasting.methods.bounds import Bounds, Tally
 from hedgerow.forecasting.methods.catalogue import method_name, new_method
 from hedgerow.forecasting.methods.events import NO_ROWS, UNWATCHED, Batch
 from hedgerow.forecasting.methods.method import Method
@@ -21,12 +22,13 @@ from hedgerow.forecasting.running import classes, parallel
 from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_of, places_of
 from hedgerow.forecasting.running.parallel import Part
 from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
-from hedgerow.forecasting.running.schedule import NEVER, clocked
-from hedgerow.forecasting.scoring.hindsight import best_mixture, error_products, suspects_among
+from hedgerow.forecasting.running.schedule import clocked
 from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch
-from hedgerow.forecasting.scoring.ledger import Ledger, score
-from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Scores, Suspect, Weights
-from hedgerow.forecasting.scoring.tallies import EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE
+from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.record import Record, has_only_points
+from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Suspect, Weights
+from hedgerow.forecasting.scoring.scorecard import Scorecard
+from hedgerow.forecasting.scoring.suspects import suspects_among
 from hedgerow.support.checks import Floats, Integers
 
 
@@ -52,16 +54,12 @@ class Findings:
 
     experts: tuple[str, ...]
     labels: pl.DataFrame
-    levels: Floats
     bounds: Bounds
     uncalibrated: int
-    ledger: Ledger
+    scorecard: Scorecard
     weights: Floats
     bias: Floats
-    suspects: Sequence[Suspect]
-    products: Floats | None = None
-    opening: Floats | None = None
-    """The ledger's sums over all groups, for the entries issued before their group had learnt anything."""
+    find_suspects: Callable[[], Sequence[Suspect]]
     daily: DailyCounts | None = None
     history: History | None = None
 
@@ -108,6 +106,17 @@ def count(
     return add_with_history(ledger, rows, scored, method, times, watched, weights, bias)
 
 
+def record_of(entries: Entries, issued: Floats, roles: Roles, settings: Settings) -> Record:
+    return Record(
+        entries=entries,
+        issued=issued,
+        loss=settings.loss,
+        level=settings.level,
+        points=has_only_points(roles),
+        delay=settings.delay,
+    )
+
+
 class TableRun(Part):
     """A whole table, or a worker's series of it, from a blank start."""
 
@@ -151,22 +160,17 @@ class TableRun(Part):
         self.method.rearrange(layout, np.full(len(self.entries.experts), -1))
         self.method.reach_horizons(horizons)
 
-    def _opening_sums(self, scored: Batch) -> Floats:
-        first_times = np.full(len(self.method.levels), -(NEVER + 1))
-        np.minimum.at(first_times, scored.groups[self.to_learn], self.timing.arrives[self.to_learn])
-        first_times[first_times == -(NEVER + 1)] = NEVER
-        ledger = Ledger(len(self.method.levels), self.method.experts)
-        ledger.add(np.flatnonzero(self.timing.known < first_times[scored.groups]), scored, self.method)
-        sums: Floats = ledger.sums.sum(axis=0)
-        return sums
-
     def finish(self) -> tuple[Floats, Findings]:
         """After playing: the forecasts issued, and the findings."""
         entries, method, groups = self.entries, self.method, self.batch.groups
         batch = self.batch = self.batch._replace(outcomes=entries.outcomes, notes=np.zeros(0, method.note))
         issued = as_issued(method, self.keys, batch.predictions, self.roles, self.shape)
         ledger, scored = Ledger(len(method.levels), method.experts), entries.has_forecast & ~np.isnan(entries.outcomes)
-        history = count(ledger, method, batch, np.flatnonzero(scored), issued, self.times)
+        if method.joins_levels and self.times is None:  # such a method keeps its own totals for the certificate
+            history, tally = None, Tally(int(np.count_nonzero(scored)), *np.empty((3, 0)))
+        else:
+            history = count(ledger, method, batch, np.flatnonzero(scored), issued, self.times)
+            tally = ledger.tally()
 
         last, latest = last_of_groups(self.to_issue, groups), np.full((len(method.levels), method.experts), np.nan)
         latest[groups[last]] = entries.forecasts[last]
@@ -174,15 +178,12 @@ class TableRun(Part):
         return issued, Findings(
             experts=entries.experts,
             labels=self.labels,
-            levels=method.levels,
-            bounds=method.bounds(ledger.tally()),
+            bounds=method.bounds(tally),
             uncalibrated=method.uncalibrated,
-            ledger=ledger,
+            scorecard=Scorecard(record_of(entries, issued, self.roles, self.settings)),
             weights=weights,
             bias=bias,
-            suspects=suspects_among(entries, self.to_issue, groups, ledger, self.roles),
-            opening=self._opening_sums(batch._replace(predictions=issued)),
-            products=error_products(entries) if self.settings.loss == "square" else None,
+            find_suspects=functools.partial(suspects_among, entries, self.to_issue, groups, ledger, self.roles),
             history=history,
         )
 
@@ -192,28 +193,6 @@ def run_table(entries: Entries, roles: Roles, settings: Settings, executor: Exec
     run = TableRun(entries, roles, settings)
     parallel.play(executor, run)
     return run.finish()
-
-
-def _scores(findings: Findings, loss: str, names: Sequence[str]) -> Scores:
-    scores = findings.ledger.scores(loss, findings.experts)
-    by_name = {expert.name: expert for expert in scores.experts}
-    scores = dataclasses.replace(scores, experts=tuple(by_name[name] for name in names if name in by_name))
-    if findings.opening is not None and (best := scores.best_expert):
-        at = findings.experts.index(best.name)
-        later = np.maximum(findings.ledger.sums[:, :, at].sum(axis=0) - findings.opening[:, at], 0.0)
-        if later[ROUNDS_AWAKE]:
-            own = score(best.name, loss, later[ROUNDS_AWAKE], later[EXPERT_LOSS], later[LOSS_BESIDE])
-            scores = dataclasses.replace(scores, best_expert_later=own)
-    if findings.products is None or scores.combined is None:
-        return scores
-    weights, rows = best_mixture(findings.products), scores.combined.rows
-    total = max(0.0, float(weights @ findings.products @ weights))
-    shares = dict(zip(findings.experts, weights.tolist(), strict=True))
-    return dataclasses.replace(
-        scores,
-        best_mixture=score("best fixed mixture", loss, rows, total, rows * scores.combined.loss),
-        mixture_weights={name: shares[name] for name in names},
-    )
 
 
 def _shown_groups(findings: Findings, settings: Settings) -> tuple[pl.DataFrame, Integers]:
@@ -229,12 +208,18 @@ def _shown_groups(findings: Findings, settings: Settings) -> tuple[pl.DataFrame,
     return labels[shown], shown
 
 
+def _in_own_columns(labels: pl.DataFrame, roles: Roles) -> pl.DataFrame:
+    columns = roles.series_labels(labels["series"]).to_dict() if "series" in labels.columns else {}
+    titles = {"by": roles.by, "level": "quantile_level"}
+    return pl.DataFrame(columns | {str(title): labels[key] for key, title in titles.items() if key in labels.columns})
+
+
 def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, settings: Settings) -> Combination:
     """The findings as the caller sees them, with the experts in the table's order."""
     names = list(dict.fromkeys([*expert_names(roles), *findings.experts]))
     order = np.searchsorted(np.array(findings.experts, dtype=object), np.array(names, dtype=object))
-    titles = {"series": roles.series, "by": roles.by, "level": "quantile_level"}
     labels, shown = _shown_groups(findings, settings)
+    findings.scorecard.order = names
     history = findings.history
     if history is not None:
         weights, regret = history.weights[:, order], history.expert_regret[:, order]
@@ -249,14 +234,13 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
         delay=settings.delay,
         certificate=findings.bounds.certificate(),
         weights=Weights(
-            groups=pl.DataFrame({str(titles[column.name]): column for column in labels}),
+            groups=_in_own_columns(labels, roles),
             experts=tuple(names),
             values=findings.weights[shown][:, order],
             bias=findings.bias[shown],
         ),
-        scores=_scores(findings, settings.loss, names),
-        coverage=findings.ledger.coverage(findings.levels) if settings.loss == "pinball" else {},
-        suspects=tuple(findings.suspects),
+        scorecard=findings.scorecard,
+        find_suspects=findings.find_suspects,
         uncalibrated=findings.uncalibrated,
         daily=findings.daily,
         history=history,

@@ -1,10 +1,10 @@
-"""Running totals of a combination and its experts, and the certificate and the scores that follow from them."""
+"""Running totals of a combination and its experts, from which the certificate follows."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +14,6 @@ from hedgerow.forecasting.methods.bounds import ROUNDING, Tally
 from hedgerow.forecasting.methods.events import NO_ROWS, Batch
 from hedgerow.forecasting.methods.method import CELLS_PER_CALL, Method, rearranged
 from hedgerow.forecasting.scoring import tallies
-from hedgerow.forecasting.scoring.result import Score, Scores
 from hedgerow.forecasting.scoring.tallies import (
     AVERAGE_LOSS,
     COMBINED_LOSS,
@@ -41,13 +40,6 @@ _NONE = np.empty(0)
 def _tally() -> Any:
     whole, cube = np.empty(0, np.int64), np.empty((0, 0, 0))
     return bind(tallies.tally, whole, whole, NO_ROWS, _NONE, _NONE, _NONE, 0, cube, NO_ROWS, _NONE)
-
-
-def score(name: str, loss: str, rows: float, total: float, combined_total: float) -> Score:
-    """A score from totals over some rows."""
-    mean = float(total / rows)
-    rmse = math.sqrt(mean) if loss == "square" else None
-    return Score(name=name, rows=int(rows), loss=mean, combined_loss=float(combined_total / rows), rmse=rmse)
 
 
 class Ledger(Storable):
@@ -100,26 +92,3 @@ class Ledger(Storable):
         )
         rounding = ROUNDING * compared + self.sums.shape[2] * math.ulp(1) * self.totals[:, SENSITIVITY]
         return Tally(int(self.totals[:, ROUNDS].sum()), regrets, bounds, rounding)
-
-    def scores(self, loss: str, experts: Sequence[str]) -> Scores:
-        totals, sums = self.totals.sum(axis=0), self.sums.sum(axis=0)
-        if not totals[ROUNDS]:
-            return Scores()
-        each = tuple(
-            score(name, loss, own[ROUNDS_AWAKE], own[EXPERT_LOSS], own[LOSS_BESIDE])
-            for name, own in zip(experts, sums.T, strict=True)
-            if own[ROUNDS_AWAKE]
-        )
-        fullest = max(expert.rows for expert in each)
-        regulars = (expert for expert in each if 2 * expert.rows >= fullest)
-        return Scores(
-            combined=score("combined", loss, totals[ROUNDS], totals[COMBINED_LOSS], totals[COMBINED_LOSS]),
-            average=score("plain average", loss, totals[ROUNDS], totals[AVERAGE_LOSS], totals[COMBINED_LOSS]),
-            best_expert=min(regulars, key=lambda one: (one.rows * (one.loss - one.combined_loss), one.loss, one.name)),
-            experts=each,
-        )
-
-    def coverage(self, levels: Floats) -> dict[float, float]:
-        """For each level, the share of outcomes at or below the forecast."""
-        by_level = {level: self.totals[levels == level].sum(axis=0) for level in np.unique(levels).tolist()}
-        return {level: float(own[COVERED] / own[ROUNDS]) for level, own in by_level.items() if own[ROUNDS]}

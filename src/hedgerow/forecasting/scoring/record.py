@@ -24,6 +24,8 @@ class Record:
     """That of a pinball loss, where the keys have no levels."""
     points: bool = False
     """Whether the quantiles were made from point forecasts, which are then rivals at the level 0.5 alone."""
+    delay: int | str = 0
+    """How late outcomes become known, in steps or as a duration."""
     horizons: Integers | None = None
     """How many steps ahead each entry is; by default as `horizons_of` finds."""
 
@@ -46,6 +48,12 @@ def horizons_of(keys: pl.DataFrame) -> Integers:
     else:
         return np.ones(keys.height, np.int64)
     return keys.select(steps.cast(pl.Int64)).to_series().to_numpy()
+
+
+def lead_times(keys: pl.DataFrame, delay: int | str) -> Floats:
+    """How long before its time each forecast was made, in the units of `as_numbers`. A delay in steps is left out."""
+    made = keys.select(pl.coalesce(name for name in ("cutoff", "known", "time") if name in keys.columns)).to_series()
+    return as_numbers(keys["time"]) - as_numbers(made.dt.offset_by(f"-{delay}") if isinstance(delay, str) else made)
 
 
 def numbered(labels: pl.Series) -> tuple[pl.Series, Integers]:

@@ -3,52 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from hedgerow.forecasting.scoring.verdict import Verdict, difference, verdict_of
 from hedgerow.learners.core.certificate import Certificate
 from hedgerow.support.checks import Floats
-from hedgerow.support.text import printable
+from hedgerow.support.strict_json import plain
+from hedgerow.support.text import number, printable
 
 if TYPE_CHECKING:
     import polars as pl
 
     from hedgerow.forecasting.inputs.roles import Roles
-
-
-@dataclass(frozen=True, kw_only=True)
-class Score:
-    """How one forecaster did, on the rows where it had a forecast and the outcome is known."""
-
-    name: str
-    rows: int
-    """With quantiles, a row counts once for each level."""
-    loss: float
-    """Its mean loss."""
-    combined_loss: float
-    """The combination's mean loss on the same rows."""
-    rmse: float | None
-    """The root of `loss` under square loss, and otherwise `None`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scores:
-    """The combination beside its rivals, over all series. Each is `None` until there is an outcome."""
-
-    combined: Score | None = None
-    average: Score | None = None
-    best_expert: Score | None = None
-    """The expert that the combination trails most in total, or leads least. Under gaps, those with half the rows
-    of the fullest expert or more."""
-    best_mixture: Score | None = None
-    """The best fixed mixture in hindsight. Only under square loss, on a table with no gaps, without a state."""
-    mixture_weights: dict[str, float] | None = None
-    experts: tuple[Score, ...] = ()
-    best_expert_later: Score | None = None
-    """`best_expert` without the opening rows, forecast before their group had any outcome. Not with a state."""
+    from hedgerow.forecasting.scoring.scorecard import Scorecard
+    from hedgerow.forecasting.scoring.scores import Scores
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,7 +38,7 @@ class Weights:
         """One `{"group": {column: value}, "weights": {expert: weight}, "bias": number}` a group."""
         labels = self.groups.to_dicts() if self.groups.width else [{}] * len(self.bias)
         return [
-            {"group": _plain(label), "weights": dict(zip(self.experts, weights, strict=True)), "bias": bias}
+            {"group": plain(label), "weights": dict(zip(self.experts, weights, strict=True)), "bias": bias}
             for label, weights, bias in zip(labels, self.values.tolist(), self.bias.tolist(), strict=True)
         ]
 
@@ -136,7 +107,10 @@ class History:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Combination:
-    """The combined forecasts, and how good they were. With a state, scores and certificate cover all its runs."""
+    """The combined forecasts, and how good they were. With a state, scores and certificate cover all its runs.
+
+    The scores are worked out when they are first read.
+    """
 
     frame: Any
     """The input's rows, order and frame type, plus `columns`."""
@@ -150,10 +124,9 @@ class Combination:
     """Time steps, or a duration."""
     certificate: Certificate
     weights: Weights
-    scores: Scores
-    coverage: dict[float, float]
-    """Under pinball loss: for each level, the share of outcomes at or below the forecast."""
-    suspects: tuple[Suspect, ...]
+    scorecard: Scorecard
+    """What `scores`, `by_series`, `by_horizon` and `coverage` are read from."""
+    find_suspects: Callable[[], Sequence[Suspect]]
     uncalibrated: int = 0
     """How many rows got intervals from point forecasts before there were 20 past errors to calibrate them on."""
     daily: DailyCounts | None = None
@@ -162,46 +135,67 @@ class Combination:
     others: dict[str, Combination] = dataclasses.field(default_factory=dict)
     """For a hub with several output types: the results for those after the first, in the same `frame`."""
 
+    @property
+    def scores(self) -> Scores:
+        """The combination beside the median, the plain average, each model and each benchmark."""
+        return self.scorecard.scores
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether combining paid, in a few sentences."""
+        return verdict_of(self.scores)
+
+    @cached_property
+    def by_series(self) -> pl.DataFrame:
+        """A Polars frame of the scores, with one row for each series that has an outcome."""
+        frame = self.scorecard.by_series
+        if self.roles.series is None or frame.is_empty():
+            return frame
+        labels = self.roles.series_labels(self.scorecard.sums.series)
+        return labels.hstack(frame.rename({name: f"{name}_score" for name in frame.columns if name in labels.columns}))
+
+    @property
+    def by_horizon(self) -> pl.DataFrame:
+        """The same, with one row for each horizon."""
+        return self.scorecard.by_horizon
+
+    @property
+    def coverage(self) -> dict[float, float]:
+        """Under pinball loss: for each level, the share of outcomes at or below the forecast."""
+        return self.scorecard.coverage
+
+    @cached_property
+    def suspects(self) -> tuple[Suspect, ...]:
+        """Values that look mistyped."""
+        return tuple(self.find_suspects())
+
     def summary(self) -> dict[str, Any]:
         """Everything but the frame and the history, as data that strict JSON can hold."""
-        small: tuple[str, ...] = (
-            "rows",
-            "columns",
-            "roles",
-            "loss",
-            "method",
-            "delay",
-            "scores",
-            "coverage",
-            "suspects",
-            "daily",
-        )
-        small += ("uncalibrated",)
+        verdict = self.verdict
+        run = ("rows", "columns", "roles", "loss", "method", "delay")
+        found = ("scores", "coverage", "uncalibrated", "suspects", "daily")
         return {
-            **{name: _plain(getattr(self, name)) for name in small},
-            "certificate": _plain(self.certificate.as_dict()),
+            "verdict": verdict.text,
+            "standing": verdict.standing,
+            "colour": verdict.colour,
+            **{name: plain(getattr(self, name)) for name in (*run, *found)},
+            "by_horizon": plain(self.by_horizon.to_dicts()),
+            "by_series": plain(self.by_series.to_dicts()),
+            "certificate": self.certificate.as_dict(),
             "weights": self.weights.records(),
         }
 
     def __repr__(self) -> str:
-        scores = (self.scores.combined, self.scores.average, self.scores.best_expert, self.scores.best_mixture)
+        scores = self.scores
         lines = [f"Combination of {len(self.weights.experts)} experts on {self.rows:,} rows, by {self.method}"]
-        lines += [f"  {self.roles.schedule.replace('--delay ', 'delay=')}"]
-        lines += [f"  mean {self.loss} loss {score.loss:<12.6g} {score.name}" for score in scores if score]
+        lines += [f"  {self.roles.schedule.replace('--delay ', 'delay=')}", f"  {self.verdict}"]
+        for score in filter(
+            None, (scores.combined, scores.median, scores.average, *scores.benchmarks, scores.best_expert)
+        ):
+            comparison = "" if score.ratio is None else f" (combined is {difference(score.ratio)})"
+            lines.append(f"  {scores.measure} {number(score.headline):<10} {score.name}{comparison}")
         lines += [f"  check row {item.row}, column {item.column!r}: {item.value:g}" for item in self.suspects[:5]]
         if self.uncalibrated:
             lines.append(f"  {self.uncalibrated:,} rows had too little history to calibrate their intervals")
         lines += [f"  {line}" for line in self.roles.left_out()]
         return "\n".join(map(printable, lines))
-
-
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float | np.floating):
-        return float(value) if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)

@@ -45,10 +45,10 @@ def _known(value: Any) -> float | None:
 class Scorecard:
     """The scores of a record. `sums`, if given, stand in for the record's, as those of all of a state's runs do."""
 
-    def __init__(self, record: Record | None, sums: Sums | None = None, *, order: Sequence[str] = ()) -> None:
+    def __init__(self, record: Record | None, sums: Sums | None = None) -> None:
         self.record, self._given_sums = record, sums
-        self.order = order
-        """The experts as the user lists them."""
+        self.order: Sequence[str] = ()
+        """The experts as the user lists them. `combination_of` fills it in."""
 
     @cached_property
     def sums(self) -> Sums:
@@ -66,11 +66,12 @@ class Scorecard:
     def windows(self) -> float:
         """How many forecasts of the longest horizon fit into the scored times without overlapping."""
         sums = self.sums
-        if not len(sums.horizons):
+        if not len(sums.horizons) or len(sums.times) < 2:
             return 0.0
-        longest = sums.horizons[-1] - min(sums.horizons[0], 1) + 1  # a hub counts from −1
-        cutoffs = sums.arrays["by_horizon"][:, :, COMBINED, ROWS].max() / len(sums.levels)
-        return float(min(len(sums.times) / longest, cutoffs))
+        rows = sums.arrays["by_horizon"][:, :, COMBINED, ROWS]
+        lead = np.max(sums.arrays["lead_times"] / rows.sum(axis=0)) / np.median(np.diff(sums.times))
+        longest = max(len(sums.horizons), round(lead)) + sums.delay_steps
+        return float(min(len(sums.times) / longest, rows.max() / len(sums.levels)))
 
     @property
     def _own_rows(self) -> int:
@@ -138,7 +139,7 @@ class Scorecard:
         names = [name for name in dict.fromkeys([*self.order, *sums.experts]) if name in by_name]
         experts = tuple(score for name in names if (score := by_name[name]))
         scales, counts = self.headline.scales, sums.arrays["series_counts"].sum(axis=0)
-        ends = coverage.intervals_of(sums.levels) if sums.loss == "pinball" else []
+        ends = coverage.intervals_of(sums.levels) if sums.loss == "pinball" and counts.any() else []
         scores = Scores(
             measure=self.headline.name,
             series=len(sums.series),

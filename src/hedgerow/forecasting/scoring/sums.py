@@ -13,7 +13,7 @@ import polars as pl
 from hedgerow.forecasting.methods.losses import LOSSES
 from hedgerow.forecasting.scoring.blocks import block_width, start_of_block
 from hedgerow.forecasting.scoring.mixture import error_products
-from hedgerow.forecasting.scoring.record import Record, as_numbers, horizons_of, numbered
+from hedgerow.forecasting.scoring.record import Record, as_numbers, horizons_of, lead_times, numbered
 from hedgerow.forecasting.scoring.sums_kernels import (
     AVERAGE,
     COMBINED,
@@ -45,8 +45,9 @@ _AXES: dict[str, tuple[str | int, ...]] = {
     "horizon_errors": ("horizon", ERROR_SUMS),
     "series_counts": ("series", "level", 3),
     "horizon_counts": ("horizon", "level", 3),
+    "lead_times": ("horizon",),
 }
-"""Each array's axes, in the order that `add_rows` takes the arrays. The kernel's constants name the last axis."""
+"""Each array's axes, in the order that `add_rows` takes the arrays. The kernel's constants name a numbered axis."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -68,6 +69,7 @@ class Sums(Storable):
     """The first `MOST_TIMES` distinct times."""
     block_width: float
     block_starts: Floats
+    delay_steps: int = 0
     products: Floats | None = None
     """Under square loss and with no gaps, the sums of the products of the experts' errors."""
     arrays: dict[str, Floats] = dataclasses.field(default_factory=dict)
@@ -84,6 +86,7 @@ class Sums(Storable):
         "times": "times",
         "block_width": "block_width",
         "block_starts": "block_starts",
+        "delay_steps": "delay_steps",
         "products": "products",
         "arrays": "arrays",
     }
@@ -130,15 +133,16 @@ class Sums(Storable):
         sums = cls(
             loss=record.loss, points=record.points, experts=entries.experts, benchmarks=tuple(entries.benchmarks),
             series=series, horizons=horizons, levels=levels, times=times[:MOST_TIMES], block_width=width,
-            block_starts=starts,
+            block_starts=starts, delay_steps=record.delay if isinstance(record.delay, int) else 0,
         )  # fmt: skip
         if record.loss == "square":
             sums.products = error_products(entries.forecasts, entries.outcomes, rows)
+        sums.arrays["lead_times"] += np.bincount(places[2], lead_times(keys, record.delay))
         sums._add_rows(record, rows, places)
         return sums
 
     def _add_rows(self, record: Record, rows: Integers, places: Integers) -> None:
-        point_level = self.point_level
+        point_level, arrays = self.point_level, [self.arrays[name] for name in _AXES if name != "lead_times"]
         size = max(64, _CELLS_PER_CALL // len(self.arrays["errors"]))
         for first in range(0, len(rows), size):
             own, own_places = rows[first : first + size], places[:, first : first + size].copy()
@@ -146,7 +150,7 @@ class Sums(Storable):
             if record.points:
                 forecasts[own_places[3] != point_level, MEDIAN : FIRST_EXPERT + len(self.experts)] = np.nan
             outcomes, loss = record.entries.outcomes[own], LOSSES[record.loss]
-            add_rows(forecasts, outcomes, own_places, self.levels, loss, point_level, *self.arrays.values())
+            add_rows(forecasts, outcomes, own_places, self.levels, loss, point_level, *arrays)
 
     @property
     def point_level(self) -> int:
@@ -175,10 +179,10 @@ class Sums(Storable):
     def renamed(self, old: str, new: str) -> Sums:
         """With an expert under another name. If that name is taken, their sums are joined."""
         names = tuple(new if name == old else name for name in self.experts)
-        return _merged([dataclasses.replace(self, experts=names)])
+        return merged([dataclasses.replace(self, experts=names)])
 
     def __add__(self, other: Sums) -> Sums:
-        return _merged([self, other])
+        return merged([self, other])
 
     def _places_in(self, whole: Sums) -> dict[str, Integers]:
         """Where each of these series, forecasters, blocks, horizons and levels is among those of the whole."""
@@ -221,7 +225,9 @@ def _median_and_mean(forecasts: Floats) -> tuple[Floats, Floats]:
     return median, totals / np.where(counts, counts, np.nan)
 
 
-def _merged(parts: Sequence[Sums]) -> Sums:
+def merged(parts: Sequence[Sums]) -> Sums:
+    """The sums over the rows of all these parts."""
+
     def union(name: str) -> Any:
         return np.unique(np.concatenate([getattr(part, name) for part in parts]))
 
@@ -236,6 +242,7 @@ def _merged(parts: Sequence[Sums]) -> Sums:
         horizons=union("horizons"),
         levels=union("levels"),
         times=union("times")[:MOST_TIMES],
+        delay_steps=max(part.delay_steps for part in parts),
         block_width=width,
         block_starts=np.unique(start_of_block(union("block_starts"), width)),
     )

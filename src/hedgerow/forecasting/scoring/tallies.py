@@ -81,26 +81,6 @@ def tally(
         _settle(sums[group], unsettled_loss, unsettled_rounds)
 
 
-@lean_kernel
-def add_products(rows: Integers, forecasts: Floats, outcomes: Floats, errors: Floats, products: Floats) -> None:
-    """Add Σ (x_i − y)(x_j − y) over these rows to `products[i, j]`, for j ≤ i. `errors` is experts × any room.
-
-    BLAS would start threads for this, which on a busy machine spin for a hundred times longer than the work takes.
-    """
-    for first in range(0, len(rows), errors.shape[1]):
-        count = min(errors.shape[1], len(rows) - first)
-        for k in range(count):
-            row = rows[first + k]
-            for i in range(len(errors)):
-                errors[i, k] = forecasts[row, i] - outcomes[row]
-        for i in range(len(errors)):
-            for j in range(i + 1):
-                total = 0.0
-                for k in range(count):
-                    total += errors[i, k] * errors[j, k]
-                products[i, j] += total
-
-
 @inline
 def _oddness(x: Floats, outcome: float, previous: float) -> float:
     """How far the outcome lies from every forecast, or a forecast from this outcome and the previous one.

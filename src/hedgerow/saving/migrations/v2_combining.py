@@ -90,7 +90,7 @@ def _combiner(saved: Saved) -> None:
 
 def _daily_memory(saved: Saved) -> None:
     was_default = _convert(saved, saved.fields["setup"]["pool"])
-    notes = np.ascontiguousarray(saved.fields["notes"])
+    notes, saved.fields["sums"] = np.ascontiguousarray(saved.fields["notes"]), None
     saved.fields["notes"] = None if was_default else notes.reshape(-1).view([("learnt", "f8")])
 
 
