@@ -103,6 +103,18 @@ def _address_of(typing: Any, data: Any) -> Any:
     return numba.int64(data), codegen
 
 
+def _prefetch(typing: Any, address: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        )
+        builder.call(hint, [builder.inttoptr(given[0], pointer), word(0), word(3), word(1)])  # data, to read and keep
+        return context.get_dummy_value()
+
+    return numba.none(numba.int64), codegen
+
+
 def record_reader(dtype: np.dtype[Any]) -> Callable[[int], Any]:
     """For kernels: a function from an address to the record of this type that is there."""
 
@@ -139,3 +151,5 @@ def python_address_of(data: Any) -> int:
 # The same for kernels.
 floats_at: Callable[[int, int], Floats] = python_floats_at if numba.config.DISABLE_JIT else intrinsic(_floats_at)
 address_of: Callable[[Any], int] = python_address_of if numba.config.DISABLE_JIT else intrinsic(_address_of)
+prefetch: Callable[[int], object] = id if numba.config.DISABLE_JIT else intrinsic(_prefetch)
+"""A hint to bring an address into the cache. It reads nothing, so any address is safe."""

@@ -5,12 +5,34 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hedgerow.compiled.jit import lean_kernel
+from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.pointers import address_of, prefetch
 from hedgerow.forecasting.methods.auto.issuing import issue, prepare
 from hedgerow.forecasting.methods.auto.learning import close_round, learn
 from hedgerow.forecasting.methods.auto.state import Room, State
 from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN, Batch
 from hedgerow.support.checks import Integers
+
+_AHEAD, _CACHE_LINE = 12, 64
+
+
+@inline
+def _fetch_ahead(events: Integers, step: int, batch: Batch) -> None:
+    """A round's rows lie scattered over the table, and waiting for each would take longer than learning it."""
+    if step + 2 * _AHEAD < len(events):
+        row = events[step + 2 * _AHEAD] // KINDS
+        for start in (
+            address_of(batch.groups),
+            address_of(batch.slots),
+            address_of(batch.outcomes),
+            address_of(batch.predictions),
+        ):
+            prefetch(start + 8 * row)
+        prefetch(address_of(batch.forecasts[row]))
+        prefetch(address_of(batch.forecasts[row]) + _CACHE_LINE - 8)
+        note = address_of(batch.notes[batch.slots[events[step + _AHEAD] // KINDS]])
+        for offset in range(0, batch.notes.itemsize + _CACHE_LINE, _CACHE_LINE):
+            prefetch(note + offset)
 
 
 @lean_kernel
@@ -32,6 +54,7 @@ def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, ro
             row = events[step] // KINDS
             if state.groups[batch.groups[row]].series != at:
                 break
+            _fetch_ahead(events, step, batch)
             if kind == ISSUE or not (math.isnan(batch.outcomes[row]) or math.isnan(batch.predictions[row])):
                 room.rows[count], count = row, count + 1
             step += 1
