@@ -19,6 +19,7 @@ PRIOR_SUCCESSES, PRIOR_FAILURES = 2.0, 0.5
 FIRST_DOUBT, LEAST_DOUBT = 0.3, 0.005
 """The prior chance that a change upsets the order. It falls with the square of a run of changes that did not."""
 LEAST_INFORMATION = 0.01
+_OPTIMISM = 3.0  # a factor of the odds
 _HELD_BIAS = 3.0  # in standard errors
 
 
@@ -52,9 +53,10 @@ def prior(state: Any, arm: Any, is_upset: bool) -> tuple[float, float]:
 
 @inline
 def posterior(state: Any, arm: Any, is_upset: bool) -> tuple[float, float]:
-    """The same, after them."""
+    """The same, after them. An upset starts every arm again, so it too is optimistic."""
     (successes, failures), before = counts_of(state, arm), prior(state, arm, is_upset)
-    return successes + before[0], failures + before[1]
+    optimism = _OPTIMISM if is_upset and arm.past_information > 0 else 1.0
+    return successes + before[0], failures + before[1] / optimism
 
 
 @inline
