@@ -16,7 +16,7 @@ from hedgerow.learners.bandits.arms.rewards import forget_rewards
 
 PRIOR_SUCCESSES, PRIOR_FAILURES = 2.0, 0.5
 """An optimistic prior, so that a good arm survives an unlucky start."""
-FIRST_DOUBT, LEAST_DOUBT = 0.3, 0.005
+FIRST_DOUBT, LEAST_DOUBT = 0.15, 0.005
 """The prior chance that a change upsets the order. It falls with the square of a run of changes that did not."""
 LEAST_INFORMATION = 0.01
 _OPTIMISM = 3.0  # a factor of the odds
