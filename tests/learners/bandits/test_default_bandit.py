@@ -228,3 +228,11 @@ def test_an_audit_and_a_simulation_take_the_default():
     problems = ["stochastic", "drifting", "adaptive"]
     summary = hr.simulate(hr.Bandit(3, bounds=(-1, 4)), problems, rounds=2000, arms=3, seeds=3).summary
     assert summary["regret"].max() < 300 < summary["guarantee"].min()
+
+
+def test_many_steady_arms_raise_few_alarms():
+    bandit, rates, starts = hr.Bandit(2000, seed=0), np.linspace(0, 0.3, 2000), set()
+    for seed in range(20):
+        bandit.run(losses_for(rates, 2000, seed))
+        starts.add(int(bandit._sampler.states["since"][0]))
+    assert len(starts) <= 2

@@ -44,17 +44,17 @@ def _mean(rewards: Rewards) -> float:
 
 
 @inline
-def shows_change(rewards: Rewards, reward: float, alarm: float) -> bool:
-    """Settle the bets on a reward that is not yet counted. Has one won `alarm` times the number of rewards?
+def shows_change(rewards: Rewards, reward: float, alarm: float, arms: int) -> bool:
+    """Settle the bets on a reward that is not yet counted. Has one won enough to raise this alarm?
 
-    A threshold that grows with that number keeps false alarms from growing in step with it.
+    The threshold grows with the rewards and the arms, so that false alarms do not.
     """
     mean, most = _mean(rewards), 0.0
     for k in range(len(ODDS_RATIOS)):
         bet = ODDS_RATIOS[k] - 1
         wealth = rewards.wealth[k] = greater(rewards.wealth[k], 1.0) * (1 + bet * reward) / (1 + bet * mean)
         most = greater(most, wealth)
-    return bool(most > alarm * (rewards.count + 10))
+    return bool(most > alarm * (rewards.count + 10) * greater(arms / 10, 1.0))
 
 
 @inline

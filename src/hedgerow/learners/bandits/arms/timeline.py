@@ -20,7 +20,7 @@ from hedgerow.saving.fields import Fields, Record, Records
 MOST_HELD = 10_000
 """With more rewards held than this, the queue moves on even where it would rather wait."""
 CERTAIN_CHANGE = 1e5
-"""The alarm at which the tallies start again. Steady rewards raise it in about one run of a thousand."""
+"""The alarm at which the tallies start again. It is far above the sampler's, since a false one would be told."""
 _PATIENCE = 1.25  # times the longest recent delay
 _PATIENCE_LOST = 1 / 16  # with each decision
 _LEAST_ROOM = 16
@@ -137,7 +137,7 @@ def advance(clock: Any, queue: Any, tallies: Any) -> tuple[int, float]:
     else:
         clock.held -= 1
         if is_tallied and reward != DROPPED:
-            if shows_change(tallies[arm], reward, CERTAIN_CHANGE):
+            if shows_change(tallies[arm], reward, CERTAIN_CHANGE, len(tallies)):
                 _start_again(clock, tallies, arm)
             else:
                 add_reward(tallies[arm], reward)

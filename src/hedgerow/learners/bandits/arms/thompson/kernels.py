@@ -163,7 +163,7 @@ def _learn_in_order(state: Any, arms: Any, table: Floats, clock: Any, queue: Any
             surprise, rate = reward - state.mean_reward, 1 / (clock.head + 1)
             state.mean_reward += surprise * greater(rate, 0.01)
             state.variance += (surprise * surprise - state.variance) * greater(rate, 0.001)
-            if shows_change(arms[arm], reward, LIKELY_CHANGE):
+            if shows_change(arms[arm], reward, LIKELY_CHANGE, len(arms)):
                 beliefs.note_change(state, arms)
                 state.since, state.is_fitted = clock.head, False
             else:
