@@ -43,6 +43,8 @@ CASES: dict[str, Callable[[np.random.Generator], Played]] = {
     "20 rows stand for a tenth, and click five times as often": partial(
         two_kinds, 10_000, 0.1, (0.02, 0.99), (0.05, 0.01)
     ),
+    "the same with 1 row": partial(two_kinds, 10_000, 0.1, (0.001, 0.99), (0.05, 0.01)),
+    "the same with 5 rows, that click 50 times as often": partial(two_kinds, 10_000, 0.1, (0.005, 0.99), (0.25, 0.005)),
 }
 
 

@@ -26,10 +26,16 @@ from hedgerow.support.text import number
 
 # Sums over the rows that count, where v is the model's value of the policy; then over the rows that it could have made.
 _BASE = ("f", "ff", "fv", "ffv", "ffvv")
-_HITS = ("hits", "w", "ww", "www", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "efv")
+_HITS = ("hits", "w", "ww", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "efv")
 _SUMS = (*_BASE, *_HITS)
 _IMAGINED = 0.75
 """How much of a row each end imagines. With equal weights, 1 is about Clopper and Pearson's, and 1/2 Jeffreys'."""
+_MOST_TILT = 20.0
+"""The intervals allow for heavy rows whose mean outcome is up to this many times what the log otherwise allows.
+
+With no such limit, one row of weight 150 in a log of 10,000 would put any rare click rate at up to 5%.
+"""
+_OCTAVES = 32  # weights are tallied by their power of two
 
 
 class Interval(NamedTuple):
@@ -67,6 +73,17 @@ class Estimate:
         return dict(plain(self))
 
 
+class _Weights(NamedTuple):
+    """How a policy's weight is spread over the rows."""
+
+    typical: float
+    """Σ w² / Σ w."""
+    tails: list[tuple[float, float]]
+    """From the heaviest rows down: their weight, and the share of all the weight that rows at least so heavy have."""
+    unseen: float
+    """The share of the policy's decisions that no row stands for. It shows as a mean weight well below 1."""
+
+
 class _Spread(NamedTuple):
     """An estimate Σ x / Σ d, and what its interval depends on."""
 
@@ -76,24 +93,40 @@ class _Spread(NamedTuple):
     weight: float
     """Σ d."""
     squared_weight: float
-    heavy: float
     outcomes: tuple[float, float]
     limits: tuple[float, float]
 
-    def end(self, level: float) -> float:
-        """A quantile of the beta law with the estimate's mean and variance, after one more heavy, extreme row.
+    def end(self, level: float, weights: _Weights) -> float:
+        """One end of the interval.
 
-        Without that row, an interval is far too short just when the rare, heavy rows happen to be absent. The beta
-        law has the skew of a mean of rare clicks, and tends to the normal.
+        The scatter is too small just when the few heavy rows happen to have no extreme outcome. So one is imagined,
+        at whichever weight moves the end most, but rows that heavy may move it only as far as `_MOST_TILT` allows.
+        """
+        is_upper = level > 0.5
+        extreme, opposite = self.outcomes[is_upper], self.outcomes[not is_upper]
+        plain = self._quantile(level, weights.typical)
+        leeway = min((_MOST_TILT - 1) * abs(plain - opposite), abs(extreme - self.value))
+        move = 0.0
+        for heavy, share in weights.tails:
+            if heavy <= weights.typical:
+                break
+            move = max(move, min(abs(self._quantile(level, heavy) - plain), share * leeway))
+        move += weights.unseen * leeway
+        return min(plain + move, self.limits[1]) if is_upper else max(plain - move, self.limits[0])
+
+    def _quantile(self, level: float, heavy: float) -> float:
+        """Of the beta law with the estimate's mean and variance, after one more extreme row of this weight.
+
+        That law has the skew of a mean of rare clicks, and tends to the normal.
         """
         is_upper, span = level > 0.5, self.outcomes[1] - self.outcomes[0]
-        extreme, weight = self.outcomes[is_upper] - self.value, self.weight + _IMAGINED * self.heavy
-        move = _IMAGINED * self.heavy * extreme / weight
-        scatter = self.scatter + self.squared_weight * move**2 + _IMAGINED * (self.heavy * (extreme - move)) ** 2
+        extreme, weight = self.outcomes[is_upper] - self.value, self.weight + _IMAGINED * heavy
+        move = _IMAGINED * heavy * extreme / weight
+        scatter = self.scatter + self.squared_weight * move**2 + _IMAGINED * (heavy * (extreme - move)) ** 2
         # Outcomes with no known limit may lie well beyond the few that were seen.
         low, high = max(self.limits[0], self.outcomes[0] - 3 * span), min(self.limits[1], self.outcomes[1] + 3 * span)
         mean = (self.value - low + move) / (high - low)
-        variance = scatter / (high - low) ** 2 / weight / (weight + self.heavy)
+        variance = scatter / (high - low) ** 2 / weight / (weight + heavy)
         size = mean * (1 - mean) / variance - 1 if variance else math.inf
         if size <= 0:
             return self.limits[is_upper]
@@ -109,6 +142,7 @@ class Tally:
     def __init__(self) -> None:
         self._sums = np.zeros((len(_SUMS), 1))
         self._unmodelled = self._sums.copy()
+        self._by_octave = np.zeros((2, 1, _OCTAVES))  # Σ w and Σ w², for each policy
 
     def grow(self, policies: int) -> None:
         """Newcomers take the history of policy 0, which matches no row."""
@@ -116,6 +150,7 @@ class Tally:
         if more:
             columns = np.pad(np.arange(self._sums.shape[1]), (0, more))
             self._sums, self._unmodelled = self._sums[:, columns], self._unmodelled[:, columns]
+            self._by_octave = np.pad(self._by_octave, ((0, 0), (0, more), (0, 0)))
 
     def begin_model(self) -> None:
         """Mark the rows so far as those that a fitted model could not predict."""
@@ -129,9 +164,22 @@ class Tally:
         """Add rows, each to one policy. `model` is q(arm) and `value` is Σₐ π(a) q(a)."""
         w = f * w
         wr, e = w * r, w * (r - model)
-        terms = (w > 0, w, w * w, w * w * w, w * f, wr, w * wr, wr * wr, wr * f, e, e * e, e * f, e * f * value)
+        terms = (w > 0, w, w * w, w * f, wr, w * wr, wr * wr, wr * f, e, e * e, e * f, e * f * value)
         for sums, term in zip(self._sums[len(_BASE) :], terms, strict=True):
             sums += np.bincount(policy, term, len(sums))
+        places = policy * _OCTAVES + np.frexp(w)[1].clip(0, _OCTAVES - 1)
+        for sums, term in zip(self._by_octave, (w, w * w), strict=True):
+            np.add.at(sums.reshape(-1), places, term)
+
+    def _weights(self, policy: int, s: dict[str, float]) -> _Weights:
+        tails, share = [], 0.0
+        for weight, squares in self._by_octave[:, policy, ::-1].T.tolist():
+            if weight:
+                share += weight / s["w"]
+                tails.append((squares / weight, share))
+        # A weight has mean 1, so a shortfall of over three standard errors is made of rows too rare to have come up.
+        error = math.sqrt(max(s["ww"] - 2 * s["wf"] + s["ff"], 0.0))
+        return _Weights(s["ww"] / s["w"], tails, max(s["f"] - s["w"] - 3 * error, 0.0) / s["f"])
 
     def estimate(
         self, policy: int, *, total: float, centre: float, outcomes: tuple[float, float], limits: tuple[float, float],
@@ -142,19 +190,18 @@ class Tally:
         If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
         """
         s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
-        # The weight of a row that matters. The greatest would do too, but one freak row would then set the width.
-        heavy = math.sqrt(s["www"] / s["w"]) if s["w"] else 0.0
+        weights = self._weights(policy, s) if s["w"] else None
 
         def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float) -> Interval:
             if not d:
                 return Interval(math.nan, *limits)
             mean = x / d
             value = min(max(mean + shift, outcomes[0]), outcomes[1])
-            if not heavy or outcomes[0] == outcomes[1]:
+            if weights is None or outcomes[0] == outcomes[1]:
                 return Interval(value, *limits)
             scatter = max(xx - 2 * mean * xd + mean * mean * dd, 0.0)
-            spread = _Spread(value, scatter, d, dd, heavy, outcomes, limits)
-            return Interval(value, spread.end((1 - confidence) / 2), spread.end((1 + confidence) / 2))
+            spread = _Spread(value, scatter, d, dd, outcomes, limits)
+            return Interval(value, spread.end((1 - confidence) / 2, weights), spread.end((1 + confidence) / 2, weights))
 
         snips = ratio(s["wr"], s["wwrr"], s["wwr"], s["w"], s["ww"], centre)
         raw_squares = s["wwrr"] + 2 * centre * s["wwr"] + centre * centre * s["ww"]
