@@ -146,6 +146,13 @@ def speed_rows() -> Iterator[Row]:
             arm, direction = learner.choose(point)
             learner.learn(point, arm, 1 - loss[arm], direction)
 
+    def linucb_steps_by_name(learner: LinUCB, contexts: list, losses: list) -> None:
+        """It takes the values in the order that they come, and neither checks nor standardises them."""
+        for context, loss in zip(contexts, losses, strict=True):
+            point = np.array([*context.values(), 1.0])
+            arm, direction = learner.choose(point)
+            learner.learn(point, arm, 1 - loss[arm], direction)
+
     def vowpal_steps(workspace: vowpalwabbit.Workspace, texts: list, losses: list) -> None:
         for text, loss in zip(texts, losses, strict=True):
             chances = workspace.predict(f"| {text}")
@@ -155,13 +162,15 @@ def speed_rows() -> Iterator[Row]:
     for features, rounds, target in ((20, 2000, 2), (1000, 20, None)):
         contexts, losses = problem(rounds, features)
         bandit, listed = hr.ContextualBandit(10, features), losses.tolist()
+        dicts = [dict(enumerate(row)) for row in contexts.tolist()]
         workspace = vowpalwabbit.Workspace("--cb_explore 10 --quiet")
         step, by_name, run, *theirs = race(
             partial(our_steps, bandit, list(contexts), listed),
-            partial(our_steps, bandit, [dict(enumerate(row)) for row in contexts.tolist()], listed),
+            partial(our_steps, bandit, dicts, listed),
             partial(bandit.run, contexts, losses),
             partial(linucb_steps, LinUCB(10, features + 1), list(with_intercept(contexts)), listed),
             partial(vowpal_steps, workspace, vowpal_features(contexts), listed),
+            partial(linucb_steps_by_name, LinUCB(10, features + 1), dicts, listed),
             rounds=rounds,
         )
         work = f"choose + update, 10 arms, {features:,} features"
@@ -170,7 +179,7 @@ def speed_rows() -> Iterator[Row]:
         if target:
             (slowest,) = race(partial(mabwiser, contexts[:200], losses[:200]), rounds=200)
             yield Row(work, step, "MABWiser's LinUCB", slowest, target)
-            yield Row("the same from a dict", by_name, "LinUCB in NumPy, from an array", theirs[0])
+            yield Row("the same from a dict", by_name, "LinUCB in NumPy, from a dict", theirs[2])
             yield Row("the same through `run`", run, "LinUCB in NumPy", theirs[0])
         else:
             yield Row("its memory", len(to_bytes(bandit)) / 1e6, "LinUCB", 8 * 10 * 1001**2 / 1e6, unit="MB")

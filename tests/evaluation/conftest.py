@@ -1,1 +1,1 @@
-from live.conftest import clock, store  # noqa: F401
+from live.conftest import clock, location, store  # noqa: F401

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import hedgerow as hr
 from hedgerow.cli import app
-from hedgerow.evaluation import sources
+from hedgerow.evaluation import outcome_model, sources
 
 KNOWN = {"arm": [0, 1, 0, 0], "probability": [0.8, 0.2, 0.8, 0.8], "reward": [1, 0.2, 0, 1]}
 ESTIMATORS = ("ips", "snips", "doubly_robust")
@@ -47,14 +47,24 @@ def slow_estimates(log, policy):
             terms.append([f, f * w, f * w * row["reward"], f * (direct + w * (row["reward"] - row[f"q_{row['arm']}"]))])
     f, w, x, robust = np.array(terms).T
     value = x.sum() / w.sum()
-    rewards, heavy = [row["reward"] for row in log], np.sqrt((w**3).sum() / w.sum())
-    span, total = np.ptp(rewards), w.sum() + 0.75 * heavy
-    mean = (x.sum() + 0.75 * heavy * max(rewards)) / total
-    scatter = ((x - value * w) ** 2).sum() + (w**2).sum() * (mean - value) ** 2
-    variance = (scatter + 0.75 * (heavy * (max(rewards) - mean)) ** 2) / total / (total + heavy)
-    least, most = 0 if min(rewards) >= 0 else min(rewards) - 3 * span, max(rewards) + 3 * span
-    size = ((mean - least) * (most - mean) / variance - 1) / (most - least)
-    high = stats.beta(size * (mean - least), size * (most - mean), least, most - least).ppf(0.975)
+    rewards, typical = [row["reward"] for row in log], (w**2).sum() / w.sum()
+    least, most = 0 if min(rewards) >= 0 else min(rewards) - 3 * np.ptp(rewards), max(rewards) + 3 * np.ptp(rewards)
+
+    def imagining(heavy):
+        total = w.sum() + 0.75 * heavy
+        mean = (x.sum() + 0.75 * heavy * max(rewards)) / total
+        scatter = ((x - value * w) ** 2).sum() + (w**2).sum() * (mean - value) ** 2
+        variance = (scatter + 0.75 * (heavy * (max(rewards) - mean)) ** 2) / total / (total + heavy)
+        size = ((mean - least) * (most - mean) / variance - 1) / (most - least)
+        return stats.beta(size * (mean - least), size * (most - mean), least, most - least).ppf(0.975)
+
+    high = plain = imagining(typical)
+    leeway = min(19 * (plain - min(rewards)), max(rewards) - value)
+    for edge in 2.0 ** np.arange(10):
+        octave, share = w[(edge <= w) & (w < 2 * edge)], w[w >= edge].sum() / w.sum()
+        if octave @ octave > typical * octave.sum():
+            high = max(high, min(imagining(octave @ octave / octave.sum()), plain + leeway * share))
+    high += leeway * max(f.sum() - w.sum() - 3 * np.linalg.norm(w - f), 0) / f.sum()
     return [x.sum() / f.sum(), value, robust.sum() / f.sum(), high, w.sum() ** 2 / (w**2).sum()]
 
 
@@ -170,7 +180,22 @@ def test_rare_clicks_under_skewed_weights_get_a_usable_interval(tilt):
         covered.append((ends[:, 0] <= 0.005) & (ends[:, 1] >= 0.005))
         widths.append(np.diff(ends).max())
     assert np.mean(covered, axis=0).min() >= 0.93
-    assert np.median(widths) < 0.012
+    assert np.median(widths) < 0.015
+
+
+@pytest.mark.parametrize(
+    ("chance", "rates"), [(0.02, (0.05, 0.01)), (0.1, (0.02, 0.002)), (0.001, (0.05, 0.01)), (0.001, (0.8, 0.3))]
+)
+def test_coverage_where_a_few_rows_stand_for_a_tenth_and_pay_more(chance, rates):
+    """They are about 20, 100 or 1 of the 10,000."""
+    random, covered, is_rare = np.random.default_rng(0), [], np.arange(10_000) % 10 == 5
+    chances, rates = np.where(is_rare, chance, 0.99), np.where(is_rare, *rates)
+    for _ in range(100):
+        played = random.random(10_000) < chances
+        log = {"arm": 1 * played, "probability": np.where(played, chances, 1 - chances)}
+        result = hr.evaluate({**log, "reward": random.random(10_000) < rates}, 1)
+        covered.append([getattr(result, name).low <= rates.mean() <= getattr(result, name).high for name in ESTIMATORS])
+    assert np.mean(covered, axis=0).min() >= 0.92
 
 
 @pytest.mark.parametrize("rewards", [[1, 1, 0, 0], [0, 0, 1, 1], [500, 510, 490, 505], [-3, -1, -2, -9]])
@@ -301,6 +326,32 @@ def test_contexts_in_any_form_give_one_estimate(tmp_path, monkeypatch):
     command = ["evaluate", str(tmp_path / "columns.csv"), "--context", "device", "--context", "hour", "--json"]
     answer = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
     assert list(answer["estimates"]["b"]["doubly_robust"].values()) == pytest.approx(list(expected))
+
+
+@pytest.mark.parametrize("stray", [None, "no JSON", '{"n": "text"}', "[" * 50_000 + "]" * 50_000], ids=range(4))
+def test_contexts_read_by_columns_and_by_rows_give_one_estimate(monkeypatch, stray):
+    log = log_with_contexts(300)
+    log["context"] = [
+        json.dumps({"user": it, "n": [t, t / 7, None, True, 1e200][t % 5], "id": f"u{t % 90}", "seen": [1, t][: t % 3]})
+        for t, it in enumerate(log["context"])
+    ]
+    log["context"][250] = stray
+    monkeypatch.setattr(outcome_model, "_NAMING_ROWS", 100)
+    by_columns = hr.evaluate(log, "b").doubly_robust
+    monkeypatch.setattr(outcome_model, "flattened_columns", lambda *_: None)
+    assert hr.evaluate(log, "b").doubly_robust == pytest.approx(by_columns)
+
+
+def test_a_unit_in_the_cells_of_a_context_is_dropped_or_pointed_out(tmp_path):
+    def evaluated(*forms):
+        log = pl.DataFrame(log_with_contexts(200)).unnest("context")
+        hours = [forms[t % len(forms)].format(round(hour, 1)) for t, hour in enumerate(log["hour"])]
+        log.with_columns(hour=pl.Series(hours)).write_csv(tmp_path / "log.csv")
+        return hr.evaluate(tmp_path / "log.csv", "b", context=["device", "hour"])
+
+    for forms in (["{} h"], ["{}", "{}", "{} hours"], ["{}hrs"]):
+        assert evaluated(*forms).as_dict() == evaluated("{}").as_dict()
+    assert "'hour' has text such as" in evaluated("{} h", "{} min").notes[0]
 
 
 def test_no_row_informs_its_own_prediction_from_the_context():

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hedgerow.evaluation.contexts import CONTEXT, as_feature, holds_contexts, parse_literal
+from hedgerow.evaluation.contexts import CONTEXT, as_feature, doubt_about, holds_contexts, parse_literal
 from hedgerow.evaluation.labels import Condition, as_text, listing, names_of, unpadded, without_point
 from hedgerow.evaluation.sources import Page, Records, Source
 from hedgerow.evaluation.vowpal import EVALUATED, LINE
@@ -77,6 +77,7 @@ class Log:
         """`None` stands for the column "context" if it holds any, and otherwise for `feature_columns`."""
         self.feature_columns: Sequence[str] = ()
         self.columns: Sequence[str] = ()
+        self._doubts: dict[str, str] = {}
         self._met: set[str] = set()
         self._by_number: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
@@ -145,6 +146,7 @@ class Log:
         ignored = 'The column available holds no lists such as ["a", "b"], so every arm is taken to be available.'
         if self._ignored_available:
             notes.append(ignored)
+        notes += self._doubts.values()
         if EVALUATED in self.columns and LINE in self.columns:
             notes.append(
                 f"Each label follows an action, as with --eval. The policy column {EVALUATED!r} holds those. "
@@ -225,6 +227,9 @@ class Log:
         if names is None:
             names = [CONTEXT] if CONTEXT in titles and holds_contexts(column(CONTEXT)) else self.feature_columns
         features = [as_feature(column(name), table.unit == "line").filter(used).alias(name) for name in names]
+        for feature in features:
+            if doubt := doubt_about(feature):
+                self._doubts.setdefault(feature.name, doubt)
         rows = Rows(
             arms=slots, probabilities=filled(chances).to_numpy(), outcomes=outcomes.filter(used).to_numpy(),
             counts=counts, menus=menus, menu=menu, choices=choices,

@@ -83,13 +83,14 @@ class Pass:
     def _context_model(self) -> OutcomeModel | None:
         from hedgerow.evaluation import outcome_model  # not at the top, so that other logs do not load Numba
 
-        names = outcome_model.feature_names(self._log)
+        examples = outcome_model.first_contexts(self._log)
+        names = outcome_model.feature_names(examples)
         if len(self._log.slots) - 1 > outcome_model.MOST_ARMS:
             self.notes.append(f"The contexts are not used, as there are more than {outcome_model.MOST_ARMS} arms.")
         elif names:
             used = counted(min(len(names), outcome_model.MOST_COLUMNS), "feature")
             self.notes.append(f"The doubly robust estimate uses {used} of the context.")
-            return outcome_model.OutcomeModel(self._log, names)
+            return outcome_model.OutcomeModel(self._log, names, examples)
         return None
 
     def _predicted(self, rows: Rows) -> Floats | None:

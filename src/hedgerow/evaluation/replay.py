@@ -11,7 +11,7 @@ import numpy as np
 from hedgerow.evaluation.contexts import each_context, flattened
 from hedgerow.evaluation.labels import as_text, listing
 from hedgerow.evaluation.logs import Log, Rows
-from hedgerow.evaluation.outcome_model import feature_names
+from hedgerow.evaluation.outcome_model import feature_names, first_contexts
 from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.bandits.contextual.bandit import ContextualBandit
@@ -122,7 +122,7 @@ def new_bandit(log: Log, kind: Any, seed: Seed) -> BanditBase:
     """A bandit over the log's arms, with bounds that hold its outcomes. `kind` is a potential, or "contextual"."""
     is_contextual = isinstance(kind, str) and kind.lower() == "contextual"
     potential = None if is_contextual else as_potential(kind)
-    features = feature_names(log)
+    features = feature_names(first_contexts(log))
     within_unit = log.low >= 0 and log.high <= 1
     bounds = log.bounds or ((0, 1) if within_unit else (log.low, max(log.high, log.low + (log.low == log.high))))
     if potential is not None:

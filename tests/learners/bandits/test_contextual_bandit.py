@@ -50,27 +50,36 @@ class SlowTwin:
 
     def __init__(self, arms):
         self.rows, self.heard, self.arms = [], [], range(arms)
+        self.penalty, self.relevance = 3.0, np.zeros(4)
 
     def point(self, row):
         rows = np.array(self.rows or [row])
         spread = rows.std(axis=0)
         return np.r_[1, np.clip((row - rows.mean(axis=0)) / np.where(spread > 0, spread, np.inf), -4, 4)]
 
-    def ridge(self, arm, heard):
-        own = [it for it in heard if it["arm"] == arm]
+    def ridge(self, arm):
+        own = [it for it in self.heard if it["arm"] == arm]
         points, losses = np.array([it["point"] for it in own]).reshape(-1, 5), np.array([it["loss"] for it in own])
-        weighted = points.T * np.sqrt(1 + np.arange(1, len(own) + 1) / 100)
-        covariance = np.linalg.inv(np.diag([1.0, 3, 3, 3, 3]) + weighted @ points)
+        weighted = points.T * np.sqrt(1 + np.arange(1, len(own) + 1) / 100) * [it["is_fitted"] for it in own]
+        covariance = np.linalg.inv(np.diag([1.0, *[self.penalty] * 4]) + weighted @ points)
         return points, losses, covariance, covariance @ weighted @ (losses - 0.5)
 
-    def relevance(self):
-        heard = self.heard[: (len(self.heard) - 1) // 16 * 16 + 1]
-        fits = [self.ridge(arm, heard) for arm in self.arms]
-        use = sum(len(losses) * weights[1:] ** 2 for _, losses, _, weights in fits) ** 0.25
-        return use / (use.sum() + 1e-300)
+    def hear(self, row, forecast, loss):
+        self.rows.append(row)
+        point = self.point(row)
+        is_fitted = loss > 0 or 0.5 + self.ridge(forecast["arm"])[3] @ point >= 0
+        self.heard.append(forecast | {"point": point, "loss": loss, "is_fitted": is_fitted})
+        if len(self.heard) % 16 == 1:
+            fits = [self.ridge(arm) for arm in self.arms]
+            determined = sum(4 - self.penalty * np.trace(covariance[1:, 1:]) for _, _, covariance, _ in fits)
+            squares = sum(weights[1:] @ weights[1:] for *_, weights in fits)
+            wanted = np.clip((determined + 2) / (2 * squares / self.blend()[1] ** 2 + 2 / 3), self.penalty / 2, 3)
+            self.penalty = self.penalty if 2 / 3 < wanted / self.penalty < 3 / 2 else wanted
+            use = sum(len(losses) * weights[1:] ** 2 for _, losses, _, weights in map(self.ridge, self.arms)) ** 0.25
+            self.relevance = use / (use.sum() + 1e-300)
 
     def blend(self):
-        precision, pull, squares = np.eye(5) / 0.05, np.array([0.7, 0.3, 0, 0, 0]) / 0.05, 0.25
+        precision, pull, squares = np.eye(7) / 0.05, np.array([0.7, 0.3, 0, 0, 0, 0, 0]) / 0.05, 0.25
         for t, it in enumerate(self.heard):
             squares += (it["loss"] - np.clip(it["predicted"], 0, 1)) ** 2
             precision = precision + np.outer(it["inputs"], it["inputs"]) * (t + 2) / squares
@@ -78,33 +87,43 @@ class SlowTwin:
         return np.linalg.solve(precision, pull), np.sqrt(squares / (len(self.heard) + 1))
 
     def forecasts(self, row):
-        point, count, relevance, (blend, noise) = self.point(row), len(self.heard), self.relevance(), self.blend()
-        fits = [self.ridge(arm, self.heard) for arm in self.arms]
+        point, count, relevance, (blend, noise) = self.point(row), len(self.heard), self.relevance, self.blend()
+        fits = [self.ridge(arm) for arm in self.arms]
         distances = [0.01 + (points[:, 1:] - point[1:]) ** 2 @ relevance for points, *_ in fits]
         near, around = (sum((d**-power).sum() for d in distances) + 1e-300 for power in (6.0, 2.0))
         overall = (sum(it["loss"] for it in self.heard) + 0.5) / (count + 1)
-        for arm, (_, losses, covariance, weights) in enumerate(fits):
-            mean, linear = (losses.sum() + 10 * overall) / (len(losses) + 10), np.clip(0.5 + weights @ point, 0, 1)
+        plays = np.array([len(losses) for _, losses, *_ in fits])
+        means = np.array([losses.sum() + 10 * overall for _, losses, *_ in fits]) / (plays + 10)
+        lines, trust = np.array([0.5 + weights @ point for *_, weights in fits]), np.clip(blend[0], 0.05, 1)
+        for arm, (_, losses, covariance, _) in enumerate(fits):
+            mean, linear = means[arm], np.clip(lines[arm], 0, 1)
             others = [other for other in self.arms if other != arm]
+            lag = lines[arm] - lines[others].min()
             inputs = np.array([
                 linear - mean,
                 distances[arm] ** -6 @ (losses - linear) / ((distances[arm] ** -6).sum() + 0.05 * near),
                 distances[arm] ** -2 @ (losses - linear) / ((distances[arm] ** -2).sum() + 0.05 * around),
                 sum(distances[other] ** -6 @ (fits[other][1] - linear) for other in others) / near,
                 sum((distances[other] ** -6).sum() for other in others) / near * (1 - linear),
+                (plays * (lines.clip(0, 1) - means))[others].sum() / (plays[others].sum() + 10),
+                0.5 + 0.5 * lag / (0.3 * noise + abs(lag)) - linear,
             ])  # fmt: skip
             doubt = (1 + 2 * np.log((count + 1) / (len(losses) + 1))) / (len(losses) + 1)
-            doubt += np.clip(blend[0], 0.05, 1) * point @ covariance @ point * np.sqrt(1 + len(losses) / 100)
+            doubt += trust * point @ covariance @ point * np.sqrt(1 + len(losses) / 100)
             predicted = mean + blend @ inputs
             yield {
-                "arm": arm, "point": point, "inputs": inputs, "mean": mean, "predicted": predicted,
-                "optimistic": predicted - 0.7 * noise * np.sqrt(doubt), "scale": 0.04 * noise / np.sqrt(3 * count + 3),
+                "arm": arm, "inputs": inputs, "mean": mean, "predicted": predicted,
+                "optimistic": predicted - 0.7 * noise * np.sqrt(doubt),
+                "scale": 0.04 * noise / np.sqrt(3 * count + 3),
             }  # fmt: skip
 
 
-def test_against_the_slow_twin():
+@pytest.mark.parametrize("is_noisy", [True, False])
+def test_against_the_slow_twin(is_noisy):
     contexts, _, losses = linear_problem(100)
-    contexts[:2] = [[-1] * 4, [1] * 4]  # so that no later value counts as an outlier
+    if not is_noisy:  # the best arm turns on a small difference, so the ridge must give way
+        contexts[:, 1] = 0.6 * contexts[:, 0] + 0.4 * contexts[:, 1]
+        losses = (0.5 + 2 * np.outer(contexts[:, 0] - contexts[:, 1], [1, -1, 0])).clip(0, 1)
     bandit, twin = hr.ContextualBandit(3, 4, floor=0.1, seed=0), SlowTwin(3)
     for context, loss in zip(contexts, losses, strict=True):
         forecasts = list(twin.forecasts(context))
@@ -114,21 +133,29 @@ def test_against_the_slow_twin():
         assert bandit.probabilities(context) == pytest.approx(0.7 * shares + 0.1, abs=1e-3)
         decision = bandit.choose(context)
         bandit.update(decision, loss[decision.arm])
-        twin.rows.append(context)
-        twin.heard.append(forecasts[decision.arm] | {"loss": loss[decision.arm]})
+        twin.hear(context, forecasts[decision.arm], loss[decision.arm])
+    assert is_noisy or twin.penalty < 2
 
 
 def test_a_discount_gives_weighted_ridge_regression():
     contexts, _, losses = linear_problem(50, arms=1)
+    losses = 0.1 + 0.8 * losses  # a loss of 0 is not always fitted
     bandit, twin, points = hr.ContextualBandit(1, 4, discount=0.75), SlowTwin(1), []
-    contexts[:2] = [[-1] * 4, [1] * 4]
     for context in contexts:
-        points.append(twin.point(context))
         twin.rows.append(context)
+        points.append(twin.point(context))
     bandit.run(contexts, losses)
     weighted = np.transpose(points) * 0.75 ** np.arange(50)[::-1] * np.sqrt(1 + np.cumsum(0.75 ** np.arange(50)) / 100)
-    expected = np.linalg.solve(np.diag([1.0, 3, 3, 3, 3]) + weighted @ points, weighted @ (losses[:, 0] - 0.5))
+    ridge = np.diag([1.0, *[bandit._model.totals[0].ridge] * 4])
+    expected = np.linalg.solve(ridge + weighted @ points, weighted @ (losses[:, 0] - 0.5))
     assert bandit._model.weights[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("discount", [0.99, 0.999])
+def test_a_discount_stays_accurate_over_a_long_run(discount):
+    contexts, means, losses = linear_problem(100_000)
+    choices = hr.ContextualBandit(3, 4, discount=discount, seed=0).run(contexts, losses).choices
+    assert regret(means[-5000:], choices[-5000:]) < 0.6 * regret(means[-5000:], np.arange(5000) % 3)
 
 
 @pytest.mark.parametrize("name", POTENTIALS)
@@ -161,13 +188,22 @@ def test_it_learns_lines_curves_categories_and_gaps():
     assert hr.ContextualBandit(3, ["city", "age"], seed=0).run(*messy_problem(1000)).losses.mean() < 0.03
 
 
+def test_it_learns_sharp_boundaries_from_plain_features_near_copies_and_long_tails():
+    normal = np.random.default_rng(1).normal(size=(4000, 5))
+    copies, losses = 10 * normal[:, 4:] + 0.3 * normal[:, :4], 1.0 - np.eye(2)[normal[:, :2].argmax(axis=1)]
+    assert hr.ContextualBandit(2, 4, seed=0).run(copies, losses).losses.mean() < 0.055
+    losses = 1.0 - np.eye(3)[normal[:, :3].argmax(axis=1)]
+    assert hr.ContextualBandit(3, 5, seed=0).run(normal, losses).losses.mean() < 0.045
+    assert hr.ContextualBandit(3, 5, seed=0).run(np.exp(2 * normal), losses).losses.mean() < 0.11
+
+
 def test_units_do_not_matter_and_one_wild_value_does_no_harm():
     contexts, means, losses = linear_problem(3000)
     plain = hr.ContextualBandit(3, 4, seed=0).run(contexts, losses).choices
     moved = contexts * [1e-30, 1e30, 1, 1000] + [0, 0, 1e6, -5]
     other = hr.ContextualBandit(3, 4, bounds=(100, 600), seed=0).run(moved, 100 + 500 * losses).choices
     assert (other[:300] == plain[:300]).all()
-    for place in (0, 1, 20, 1000):
+    for place in (0, 1, 10, 20, 1000):
         spoilt = np.where(np.arange(3000)[:, None] == place, 1e12, contexts)
         assert regret(means, hr.ContextualBandit(3, 4, seed=0).run(spoilt, losses).choices) < regret(means, plain) + 50
 
@@ -313,7 +349,7 @@ def test_the_guarantee_holds_at_the_true_model_error(options):
     width = bandit.bounds[1]
     for t, context in enumerate(contexts):
         chances = bandit.probabilities(context)
-        squares.append(chances @ (bandit._scratch.forecasts["optimistic"] - means[t]) ** 2)
+        squares.append(chances @ (bandit.predicted_losses(context) / width - means[t]) ** 2)
         total += width * (chances @ means[t] - means[t].min())
         step_through(bandit, [context], width * losses[t : t + 1])
     certificate = bandit.certificate(model_error=width * np.sqrt(np.mean(squares)))
@@ -323,3 +359,16 @@ def test_the_guarantee_holds_at_the_true_model_error(options):
     assert "Nothing is proved about e" in str(bandit.certificate())
     assert hr.ContextualBandit(2, 1, potential="shannon").certificate(model_error=0).guarantee is None
     json.dumps(certificate.as_dict(), allow_nan=False)
+
+
+def test_the_guarantee_allows_for_optimism_when_the_predictions_are_exact():
+    """An arm that has been played less is preferred, although it is predicted to be worse."""
+    bandit, context = hr.ContextualBandit(2, 1, scale=1e-5, seed=0), [0.0]
+    bandit.run(np.zeros((200, 1)), np.tile([0.45, 0.5], (200, 1)), allowed=[0])
+    bandit.update(bandit.choose(context, [1]), 0.5)
+    means = bandit.predicted_losses(context)
+    cost = bandit.probabilities(context) @ means - means.min()
+    before = bandit.certificate(model_error=0).bound
+    for _ in range(1000):
+        bandit.choose(context)
+    assert 1 < 1000 * cost <= bandit.certificate(model_error=0).bound - before

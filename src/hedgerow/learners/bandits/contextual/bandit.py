@@ -20,7 +20,7 @@ from hedgerow.learners.bandits.contextual import model as models
 from hedgerow.learners.bandits.contextual.certificate import ContextualCertificate, certify
 from hedgerow.learners.bandits.contextual.changes import WATCH
 from hedgerow.learners.bandits.contextual.features import Features, Value
-from hedgerow.learners.bandits.contextual.regression import NOTED_POINT
+from hedgerow.learners.bandits.contextual.regression import NOTED_ROW
 from hedgerow.learners.bandits.pending import Decision, Ticket, pack, unpack
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
@@ -231,7 +231,7 @@ class ContextualBandit(BanditBase):
     def _issue(self, row: Floats, flags: Flags) -> tuple[Name, Ticket]:
         if flags is not EVERY_ARM:
             self._prepare_solver(flags.tobytes().count(1))
-        notes = np.empty(NOTED_POINT + 1 + self._width)
+        notes = np.empty(NOTED_ROW + self._width)
         arm, probability, play = self._choose(self._state, row, flags, notes)
         if arm < 0:
             self._fail()
@@ -288,7 +288,7 @@ class ContextualBandit(BanditBase):
                 for count in np.unique(flags.sum(axis=1)).tolist():
                     self._prepare_solver(count or len(self._arms))
                 state = (self._policy, self._model, self._scratch)
-                notes = np.empty(NOTED_POINT + 1 + self._width)
+                notes = np.empty(NOTED_ROW + self._width)
                 if not kernels.play_rounds(*state, rows, notes, flags, *rest):
                     self._fail()
 
@@ -328,8 +328,8 @@ class ContextualBandit(BanditBase):
     def certificate(self, *, model_error: float | None = None) -> ContextualCertificate:
         """What is known of the regret; see `ContextualCertificate`.
 
-        `model_error` is your own bound on how far the losses that the bandit goes by are from the true mean losses, in
-        root mean square and in the units of `bounds`. There is a guarantee only on that assumption.
+        `model_error` is your own bound on how far `predicted_losses` have been from the true mean losses, in root
+        mean square and in the units of `bounds`. There is a guarantee only on that assumption.
         """
         if model_error is not None:
             model_error = as_number(model_error, "model_error", least=0)

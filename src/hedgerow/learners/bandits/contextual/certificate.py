@@ -44,15 +44,17 @@ def certify(
         claim += "No bound is known for this potential."
     else:
         penalty, price = width * float(book.penalty), issued / (4 * float(book.least_scale) * width)
+        allowance = width * math.sqrt(book.squared_allowance / max(issued, 1))
         claim += (
-            "Proved: if the losses that the bandit goes by differ from the true mean losses by at most e, in root mean "
-            "square over its decisions and weighted by its probabilities, then its regret in mean loss to the best arm "
-            f"for each context is at most {_rounded_up(penalty)} + {_rounded_up(price)} e². "
+            "Proved: if the predicted losses differ from the true mean losses by at most e, in root mean square over "
+            f"the {issued:,} decisions and weighted by their probabilities, then the regret in mean loss to the best "
+            f"allowed arm for each context is at most {_rounded_up(penalty)} + {_rounded_up(price)} "
+            f"(e + {_rounded_up(allowance)})². "
         )
         if model_error is None:
             claim += "Nothing is proved about e: state it as model_error."
         else:
-            stability = price * model_error**2
+            stability = price * (model_error + allowance) ** 2
             guarantee = penalty + stability if penalty + stability <= width * issued else None
             claim += f"You have assumed that e = {model_error:g}"
             claim += ", at which that says nothing." if guarantee is None else "."

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
+import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, TypeAlias
 
@@ -43,9 +44,9 @@ class Features(Storable):
     A row may stop short, and then the rest is 0.
     """
 
-    __slots__ = ("_indicators", "_roster", "_shape", "width")
+    __slots__ = ("_indicators", "_names", "_pack", "_roster", "_row", "_shape", "width")
     _saved: ClassVar[Fields] = {"roster": "_roster", "indicators": "_indicators", "width": "width"}
-    _transient = ("_shape",)
+    _transient = ("_names", "_pack", "_row", "_shape")
 
     def __init__(self, features: Members) -> None:
         self._roster = Roster(features, "feature")
@@ -57,6 +58,9 @@ class Features(Storable):
 
     def _restore(self) -> None:
         self._shape = (len(self._roster),)
+        self._names = list(self._roster.names)
+        self._row = np.zeros(self._shape)
+        self._pack: Callable[..., None] = struct.Struct(f"{len(self._roster)}d").pack_into
 
     @property
     def names(self) -> list[Any]:
@@ -72,7 +76,10 @@ class Features(Storable):
         return dict(zip(names, values, strict=True)) if all(isinstance(name, str) for name in names) else values
 
     def row(self, context: Any, widest: int) -> Floats:
-        """Check and encode a context. A new category gets a column while there are fewer than `widest`."""
+        """Check and encode a context. A new category gets a column while there are fewer than `widest`.
+
+        The next call may overwrite the row.
+        """
         if type(context) is np.ndarray and context.dtype is _FLOAT and context.shape == self._shape:
             row = context if context.strides == (8,) else context.copy()
             if _is_complete.call(row):
@@ -80,41 +87,42 @@ class Features(Storable):
         given = self._in_order(context)
         if _PLAIN_NUMBERS.issuperset(map(type, given)):
             try:
-                row = np.array(given, _FLOAT)
-                if _is_complete.call(row):
-                    return row
-            except OverflowError:  # `_values` names the feature
+                self._pack(self._row, 0, *given)  # several times quicker than making an array
+                if _is_complete.call(self._row):
+                    return self._row
+            except struct.error:  # `_values` names the feature that is too large
                 pass
         return self._with_indicators(self._values(given), widest)
 
     def _with_indicators(self, values: list[Value], widest: int) -> Floats:
-        cells, ones = [], []
-        for value, indicators in zip(values, self._indicators, strict=True):
-            if isinstance(value, float):
-                cells.append(value)
-                continue
-            cells.append(math.nan)
-            column = indicators.get(value) or self._other_column(indicators, value, widest)
-            if column:
-                ones.append(column)
+        ones = []
+        for feature, value in enumerate(values):
+            if not isinstance(value, float):
+                values[feature] = math.nan
+                ones.append(self._indicators[feature].get(value) or self.indicator(feature, value, widest))
         row = np.zeros(self.width)
-        row[: len(cells)] = cells
+        self._pack(row, 0, *values)
         for column in ones:
-            row[column] = 1.0
+            if column:
+                row[column] = 1.0
         return row
 
-    def _other_column(self, indicators: dict[Any, int], category: str | None, widest: int) -> int | None:
+    def indicator(self, feature: int, category: str | None, widest: int) -> int:
+        """The column of a category, or of a gap, in the feature at this position. It is 0 if there is no room."""
+        indicators = self._indicators[feature]
         key: str | int | None = category
-        if category is not None and len(indicators) >= OWN_COLUMNS:
+        if category is not None and category not in indicators and len(indicators) >= OWN_COLUMNS:
             key = zlib.crc32(category.encode(errors="surrogatepass")) % OWN_COLUMNS
         if key not in indicators and self.width < min(widest, len(self._indicators) + MOST_INDICATORS):
             indicators[key] = self.width
             self.width += 1
-        return indicators.get(key)
+        return indicators.get(key, 0)
 
     def _in_order(self, context: Any) -> Sequence[Any]:
         """One value for each feature, not yet checked."""
-        names = self._roster.names
+        names = self._names
+        if type(context) is dict and [*context] == names:  # as a rule, and then nothing need be looked up
+            return [*context.values()]
         if type(context) is not dict and type(context) is not list:
             context = self._as_dict_or_list(context)
         if isinstance(context, dict):
@@ -154,7 +162,7 @@ class Features(Storable):
 
     def _values(self, given: Sequence[Any]) -> list[Value]:
         return [
-            value if type(value) is float and -LARGEST <= value <= LARGEST else _as_value(value, name)
+            float(value) if type(value) in _PLAIN_NUMBERS and -LARGEST <= value <= LARGEST else _as_value(value, name)
             for name, value in zip(self._roster.names, given, strict=True)
         ]
 
@@ -199,7 +207,7 @@ class Features(Storable):
         encoded = []
         for number, context in enumerate(part, rounds.start):
             try:
-                encoded.append(self.row(context, widest))
+                encoded.append(self.row(context, widest).copy())
             except ValueError as error:
                 raise ValueError(f"in round {number}, {error}") from None
         rows = np.zeros((len(encoded), self.width))

@@ -29,7 +29,8 @@ _FLOATS = (
     "floor", "discount",
     "fixed_scale",  # or 0
     "unfaded",  # the discount that has been saved up
-    "least_scale", "penalty", "regret", "loss", "squared_error",  # for the certificate, and never discounted
+    # For the certificate, and never discounted:
+    "least_scale", "penalty", "regret", "loss", "squared_error", "squared_allowance",
 )  # fmt: skip
 _COUNTS = ("issued", "heard", "restarts", "next_uniform", "generator")
 BOOK = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
@@ -114,13 +115,15 @@ def choose(
     drawn = scan(chances, uniform(book))[0]
     arm, best, expected = policy.allowed[drawn], 1.0, 0.0
     for k in range(count):
-        best = lesser(best, unit(scratch.forecasts[k].loss))
-        expected += chances[k] * unit(scratch.forecasts[k].loss)
+        predicted = unit(scratch.forecasts[k].loss)
+        best = lesser(best, predicted)
+        expected += chances[k] * predicted
+        book.squared_allowance += chances[k] * (predicted - scratch.forecasts[k].optimistic) ** 2
     book.issued += 1
     book.regret += greater(expected - best, 0.0)
     book.penalty += (count - 1) * (scale + book.floor)
     book.least_scale = lesser(book.least_scale, scale)
-    regression.take_notes(scratch, drawn, notes)
+    regression.take_notes(scratch, drawn, row, notes)
     regression.observe(model, row)
     return arm, chances[drawn], count_play(policy.watches[arm], model.arms[arm].plays)
 

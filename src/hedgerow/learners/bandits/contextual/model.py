@@ -43,10 +43,11 @@ def blank_model(arms: int, columns: int) -> Model:
     return Model(**{name: np.zeros(shape, types.get(name)) for name, shape in _shapes(arms, columns).items()})
 
 
-def new_model(arms: int, columns: int) -> Model:
+def new_model(arms: int, columns: int, ridge: float = regression.RIDGE) -> Model:
     """A model that has learnt nothing."""
     check_size(arms, columns)
     model = blank_model(arms, columns)
+    model.totals["ridge"] = ridge
     model.totals["blend"] = regression.FIRST_BLEND
     model.totals["blend_covariance"] = regression.BLEND_VARIANCE * np.eye(INPUTS)
     for arm in range(arms):
@@ -80,7 +81,7 @@ def new_scratch(model: Model) -> Scratch:
 
 def widened(old: Model, columns: int) -> Model:
     """With more columns, each of which has been 0 in every row so far."""
-    (arms, entries), new = old.weights.shape, new_model(len(old.arms), columns)
+    (arms, entries), new = old.weights.shape, new_model(len(old.arms), columns, old.totals[0].ridge)
     new.totals[:], new.arms[:] = old.totals, old.arms
     new.columns[COUNT] = old.totals["contexts"]
     new.columns[:, : entries - 1] = old.columns
@@ -94,7 +95,7 @@ def widened(old: Model, columns: int) -> Model:
 def with_new_arms(old: Model, count: int) -> Model:
     """With more arms at the end."""
     check_size(len(old.arms) + count, old.columns.shape[1])
-    new = new_model(count, old.columns.shape[1])
+    new = new_model(count, old.columns.shape[1], old.totals[0].ridge)
     return old._replace(**{name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in _BY_ARM})
 
 
