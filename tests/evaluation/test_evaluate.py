@@ -328,7 +328,7 @@ def test_contexts_in_any_form_give_one_estimate(tmp_path, monkeypatch):
     assert list(answer["estimates"]["b"]["doubly_robust"].values()) == pytest.approx(list(expected))
 
 
-@pytest.mark.parametrize("stray", [None, "no JSON", '{"n": "text"}', "[" * 50_000 + "]" * 50_000], ids=range(4))
+@pytest.mark.parametrize("stray", [None, "no JSON", '{"n": "x"}', "{},{}", "[" * 50_000 + "]" * 50_000], ids=range(5))
 def test_contexts_read_by_columns_and_by_rows_give_one_estimate(monkeypatch, stray):
     log = log_with_contexts(300)
     log["context"] = [

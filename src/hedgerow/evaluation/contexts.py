@@ -143,7 +143,10 @@ def flattened_columns(columns: pl.DataFrame, kind: pl.DataType, most_items: int)
             return None
         try:
             contexts = text.str.json_decode(kind)
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, UnicodeEncodeError):  # JSON allows half a surrogate pair in a name
+            return None
+        # Polars joins the cells before it parses them, and takes a lone value for a list.
+        if len(contexts) != len(text) or not text.str.starts_with("[" if kind == pl.List else "{").all():
             return None
 
     def leaves(column: pl.Series, prefix: str) -> Iterator[tuple[str, pl.Series]]:
@@ -156,4 +159,10 @@ def flattened_columns(columns: pl.DataFrame, kind: pl.DataType, most_items: int)
         for name, part in parts.items():
             yield from leaves(part, f"{prefix}{name}.") if part.dtype.is_nested() else [(prefix + name, part)]
 
-    return dict(leaves(contexts, "")) if contexts.dtype.is_nested() else None
+    if not contexts.dtype.is_nested():
+        return None
+    features = dict(leaves(contexts, ""))
+    are_plain = all(
+        is_text(it) or it.dtype.is_numeric() or it.dtype in (pl.Boolean, pl.Null) for it in features.values()
+    )
+    return features if are_plain else None
