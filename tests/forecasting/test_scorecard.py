@@ -207,6 +207,28 @@ def test_bare_totals_count_for_the_mean_and_the_experts_but_not_the_median():
         assert (found.rows, found.rmse, found.ratio) == pytest.approx((expected.rows, expected.rmse, expected.ratio))
 
 
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_horizons_count_the_times_of_each_window(shuffled):
+    keys = pl.concat([grid(3, 5, 4).with_columns(level=level) for level in (0.1, 0.9)]).sort("series", "cutoff", "time")
+    keys = keys.sample(fraction=1, shuffle=shuffled, seed=0) if shuffled else keys
+    assert horizons_of(keys).tolist() == (keys["time"] - keys["cutoff"]).to_list()
+
+
+def test_a_long_lead_or_a_delay_counts_as_overlap():
+    record = panel(cutoffs=48, horizon=1)
+    keys = record.entries.keys.with_columns(cutoff=pl.col("time") - 12)
+    assert Scorecard(record).windows == 48
+    assert Scorecard(dataclasses.replace(record, entries=dataclasses.replace(record.entries, keys=keys))).windows == 4
+    assert Scorecard(dataclasses.replace(record, delay=11)).windows == 4
+
+
+def test_a_learning_curve_does_not_hide_a_clear_gain():
+    record = panel(series=200, cutoffs=12, horizon=6)
+    median, learnt = np.median(record.entries.forecasts, axis=1), np.minimum(record.entries.keys["cutoff"] / 6, 1)
+    record = dataclasses.replace(record, issued=median + learnt.to_numpy() * (record.issued - median))
+    assert standing_of(Scorecard(record).scores.median) == "win"
+
+
 def test_students_quantiles():
     assert pytest.approx(stats.t.ppf(0.975, np.arange(1, blocks.MOST_BLOCKS)), abs=5e-4) == blocks.STUDENT
 
@@ -234,7 +256,7 @@ def test_the_verdict_follows_the_intervals():
     verdict = verdict_of(Scorecard(record).scores)
     assert (verdict.standing, verdict.colour) == ("win", "green")
     assert verdict.text.startswith(
-        "The combination beat the median, the plain average and the benchmark old: its scaled"
+        "The combination beat the median, the plain average and the benchmark old. Its scaled"
     )
     assert "ahead of the median in 100% of 4 series" in verdict.text
 

@@ -22,6 +22,7 @@ from hedgerow.support.checks import Floats, Integers
 
 MOST_BANDS, RECENT = 7, 96
 _STRETCHES, _BINS, _MOST_BINNED = 400, 10, 200_000
+_FAN_LEVELS = (0.025, 0.1, 0.25)
 _FORECAST = "#22b06a"  # ACCENT is too dark to tell from the outcome's line
 _OTHERS = "#d3d9d5"
 
@@ -80,11 +81,13 @@ def _fan(record: Record, rows: pl.DataFrame, title: str, target: str) -> Figure:
     levels = rows["level"].unique().sort().to_list() if "level" in rows.columns else []
     rows = levels_in_columns(rows, levels) if levels else rows
     times, pairs = _local(rows["time"]), len(levels) // 2
-    for depth in sorted({0, pairs // 2, pairs - 1}) if pairs else ():
+    lower = np.array(levels[:pairs])
+    depths = sorted({int(np.abs(lower - level).argmin()) for level in _FAN_LEVELS}) if pairs else []
+    for shade, depth in enumerate(depths):
         low, high = levels[depth], levels[-1 - depth]
         name = f"{100 * (high - low):.3g}%" if abs(low + high - 1) < 1e-9 else f"{low:g} to {high:g}"
         ends = rows[f"{low:g}"].to_numpy(), rows[f"{high:g}"].to_numpy()
-        _band(axes, times, *ends, color=ACCENT, alpha=0.13 + 0.2 * depth / pairs, label=name)
+        _band(axes, times, *ends, color=ACCENT, alpha=0.14 + 0.08 * shade, label=name)
     _line(axes, times, rows["outcome"].to_numpy(), color=INK, label="outcome")
     if len(levels) % 2:
         middle = f"{levels[pairs]:g}"
@@ -116,7 +119,7 @@ def fan_charts(result: Combination, record: Record, rows: pl.DataFrame) -> dict[
             own = own.filter(pl.col("by") == sizes["by"][-1])
             title = ", ".join(filter(None, [title, label(f"{result.roles.by} {sizes['by'][-1]}", 24)]))
         if len(chosen) > 1:
-            gain = "" if ratios.get(name) is None else f"error {difference(ratios[name])} against the median"
+            gain = "" if ratios.get(name) is None else f"error against the median: {difference(ratios[name])}"
             title += "\n" + "; ".join(filter(None, [" and ".join(reasons), gain]))
         charts[name or "Forecast and outcome"] = _fan(record, own, title, result.roles.target)
         if len(chosen) == 1 and (times := own["time"].unique(maintain_order=True)).len() > 2 * RECENT:
@@ -199,10 +202,10 @@ def reliability_figure(rows: pl.DataFrame) -> Figure:
 
 def _heaviest(result: Combination, history: History) -> tuple[Integers, Integers]:
     """The models to name, and the rest."""
-    weights = result.weights.values.mean(axis=0) + (history.weights.mean(axis=0) if len(history.weights) else 0)
-    order = np.argsort(-weights, kind="stable")
+    latest = result.weights.values.mean(axis=0)
+    order = np.argsort(-latest - (history.weights.mean(axis=0) if len(history.weights) else 0), kind="stable")
     shown, rest = np.split(order, [MOST_BANDS if len(order) > MOST_BANDS + 1 else len(order)])
-    return shown, rest
+    return shown[np.argsort(-latest[shown], kind="stable")], rest
 
 
 def weight_figures(result: Combination, history: History) -> dict[str, Figure]:

@@ -82,7 +82,7 @@ def score_table(scores: Scores, rivals: Iterable[tuple[str, Score]] | None = Non
     for name, score in rivals_of(scores) if rivals is None else rivals:
         rows.append(row(name, score, difference(score.ratio), span(score.interval)))
         if score.combined and score.rows < own.rows:
-            rows.append(row("  combined, on its rows", score.combined))
+            rows.append(row("  combined on those rows", score.combined))
     return rows
 
 

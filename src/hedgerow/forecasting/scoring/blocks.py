@@ -14,13 +14,17 @@ import numpy as np
 from hedgerow.support.checks import Floats
 
 MOST_BLOCKS = 16
-CONFIDENCE = 0.95
 LEAST_WINDOWS = 2
 """With fewer stretches of time as long as the longest horizon, there is no interval."""
 SHORT_HISTORY = 3
 """Over a few windows even the slowest swings understate the variance, so the margin grows by this ÷ their number.
 
 It was set by simulation, to keep the level where errors add up along the horizon and all series share them.
+"""
+LEAST_BLOCKS, ALLOWANCE = 8, 1.15
+"""The first account of the error alone hides a learner's clear gains, and the second alone is too sure of itself.
+
+Given this many blocks, the error is their geometric mean times the allowance, which was likewise set by simulation.
 """
 STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
 """The 0.975 quantile of t, from one degree of freedom up. Importing SciPy takes longer than scoring most tables."""
@@ -48,13 +52,17 @@ def block_width(times: Floats, least: float = 0.0) -> float:
 def margin_of(parts: Floats, windows: float) -> float | None:
     """Half the width of the interval for a statistic whose error is the sum of these parts, one for each block.
 
+    `parts` has a row for each of the two accounts of the error in `Headline.parts`.
     `windows` is how many times the longest horizon fits into the scored times. Few of them allow few degrees of
     freedom, since forecasts that overlap err together.
     """
-    blocks = len(parts)
+    blocks = parts.shape[1]
     if blocks < 2 or windows < LEAST_WINDOWS:
         return None
     degrees = min(blocks - 1, math.floor(windows ** (2 / 3)))
     cosines = np.cos(np.pi * np.outer(np.arange(1, degrees + 1), np.arange(blocks) + 0.5) / blocks)
-    error = math.sqrt(2 * np.mean((cosines @ parts) ** 2))
-    return STUDENT[degrees - 1] * error * (1 + SHORT_HISTORY / windows)
+    error, given_distance = np.sqrt(2 * np.mean((parts @ cosines.T) ** 2, axis=1)).tolist()
+    if blocks >= LEAST_BLOCKS:
+        # The second is 0 if every row went one way, which must not leave an interval of no width.
+        error = ALLOWANCE * math.sqrt(error * max(given_distance, error / 25))
+    return float(STUDENT[degrees - 1] * error * (1 + SHORT_HISTORY / windows))

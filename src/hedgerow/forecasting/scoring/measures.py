@@ -12,6 +12,7 @@ from hedgerow.forecasting.scoring.sums_kernels import (
     ABSOLUTE_ERROR,
     COMBINED_LOSS,
     COUNT,
+    DISTANCE,
     ERROR,
     LOSS,
     OUTCOME,
@@ -102,14 +103,21 @@ class Headline:
         return divided(np.nansum(figures, axis=0), np.sum(~np.isnan(figures), axis=0))
 
     def parts(self, totals: Floats, by_block: Floats) -> Floats:
-        """Block × forecaster: each block's part in the error of log(combined ÷ own), to first order.
+        """2 × block × forecaster: each block's part in the error of log(combined ÷ own), by two accounts.
 
-        A headline moves with a block's losses by `power` times their share in it. If the combination and the rival
-        have the same share in every block, their ratio is the same whichever blocks are seen.
+        The first takes every change in the ratio from block to block for chance. But a learner starts level with the
+        median and then draws away, which is no chance. So the second takes as given how far apart the two forecasters
+        were in each block, and asks only what share of that distance went the combination's way.
         """
         losses = totals[..., [LOSS, COMBINED_LOSS]]
-        weights = np.ones_like(losses) if self.scales is None else np.nan_to_num(divided(self.each(totals), losses))
-        shares = np.einsum("sbfk,sfk->bfk", by_block, weights)
-        shares = np.nan_to_num(divided(shares, shares.sum(axis=0)))
-        parts: Floats = self.power * (shares[..., COMBINED_LOSS] - shares[..., LOSS])
-        return parts
+        # To first order, a series' headline moves with a block's losses by `power` times their share in its own.
+        figures = losses if self.scales is None else np.nan_to_num(self.each(totals))
+        weights = np.nan_to_num(divided(divided(figures, figures.sum(axis=0)), losses))
+        shares = np.einsum("sbfk,sfk->bfk", by_block[..., :DISTANCE], weights)
+
+        figures, losses = figures.mean(axis=-1), losses.mean(axis=-1)
+        weights = np.nan_to_num(divided(divided(figures, figures.sum(axis=0)), losses))
+        sums = np.einsum("sbfk,sf->bfk", by_block, weights)
+        excess, distance = sums[..., COMBINED_LOSS] - sums[..., LOSS], sums[..., DISTANCE]
+        expected = distance * np.nan_to_num(divided(excess.sum(axis=0), distance.sum(axis=0)))
+        return self.power * np.array([shares[..., COMBINED_LOSS] - shares[..., LOSS], excess - expected])

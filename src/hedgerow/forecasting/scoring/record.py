@@ -40,14 +40,22 @@ def has_only_points(roles: Roles) -> bool:
 
 def horizons_of(keys: pl.DataFrame) -> Integers:
     """The table's own horizons; or else each time's place, from 1, among those forecast together for its series."""
-    made = [name for name in ("cutoff", "known") if name in keys.columns][:1]
     if "horizon" in keys.columns:
-        steps = pl.col("horizon").fill_null(1)
-    elif made:
-        steps = pl.col("time").rank("dense").over(*made, *(["series"] if "series" in keys.columns else []))
-    else:
+        return keys["horizon"].fill_null(1).cast(pl.Int64).to_numpy()
+    made = next((name for name in ("cutoff", "known") if name in keys.columns), None)
+    if made is None or keys.is_empty():
         return np.ones(keys.height, np.int64)
-    return keys.select(steps.cast(pl.Int64)).to_series().to_numpy()
+    # One sort, where rows are not in order already, is ten times as quick as a rank over many small groups.
+    window = pl.struct(made, *(["series"] if "series" in keys.columns else [])).hash()
+    rows = keys.select("time", window=window).with_row_index()
+    opens, time = pl.col("window").ne_missing(pl.col("window").shift()), pl.col("time")
+    in_order = (opens.sum() == pl.col("window").filter(opens).n_unique()) & (opens | (time >= time.shift())).all()
+    if not rows.select(in_order).item():
+        rows = rows.sort("window", "time")
+    count = (opens | (time != time.shift())).cum_sum()
+    horizons = np.empty(keys.height, np.int64)
+    horizons[rows["index"].to_numpy()] = rows.select(count - pl.when(opens).then(count - 1).forward_fill()).to_series()
+    return horizons
 
 
 def lead_times(keys: pl.DataFrame, delay: int | str) -> Floats:

@@ -111,7 +111,7 @@ class Scorecard:
             )
 
         def compared(name: str, at: int) -> Score:
-            ratio, margin = _known(ratios[at]), margin_of(parts[has_loss[:, at], at], self.windows)
+            ratio, margin = _known(ratios[at]), margin_of(parts[:, has_loss[:, at], at], self.windows)
             interval = None
             if ratio is not None and margin is not None:
                 reach = math.exp(min(margin, _WIDEST_MARGIN))

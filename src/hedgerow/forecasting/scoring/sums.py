@@ -19,6 +19,7 @@ from hedgerow.forecasting.scoring.sums_kernels import (
     COMBINED,
     COMBINED_LOSS,
     COUNT,
+    DISTANCE,
     ERROR_SUMS,
     FIRST_EXPERT,
     LOSS,
@@ -36,7 +37,7 @@ MOST_TIMES = 10_000
 _CELLS_PER_CALL = 1 << 16
 _AXES: dict[str, tuple[str | int, ...]] = {
     "by_series": ("series", "forecaster", 3),
-    "by_block": ("series", "block", "forecaster", 2),
+    "by_block": ("series", "block", "forecaster", 3),
     "by_horizon": ("series", "horizon", "forecaster", 3),
     "spreads": ("series", 3),
     "errors": ("forecaster", ERROR_SUMS),
@@ -173,7 +174,8 @@ class Sums(Storable):
         )  # fmt: skip
         if not points:  # such totals have points scored as every quantile
             sums.arrays["by_series"][:, AVERAGE:] = totals
-            sums.arrays["by_block"][:, 0, AVERAGE:] = totals[:, :, [LOSS, COMBINED_LOSS]]
+            sums.arrays["by_block"][:, 0, AVERAGE:] = totals
+            sums.arrays["by_block"][:, 0, AVERAGE:, DISTANCE] = np.abs(totals[..., COMBINED_LOSS] - totals[..., LOSS])
         return sums
 
     def renamed(self, old: str, new: str) -> Sums:

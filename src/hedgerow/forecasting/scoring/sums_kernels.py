@@ -10,6 +10,8 @@ COMBINED, MEDIAN, AVERAGE, FIRST_EXPERT = range(4)
 """The forecasters, in order. The experts are followed by the benchmarks."""
 LOSS, COMBINED_LOSS, ROWS = range(3)
 """Summed over a forecaster's rows: its loss, the combination's loss, and 1."""
+DISTANCE = 2
+"""By block, in place of the rows: how far apart the two losses were."""
 POINTS, ABSOLUTE_ERROR, SQUARED_ERROR, ERROR, OUTCOME, OUTCOME_SIZE, ERROR_SUMS = range(7)
 """Summed over the rows that have a point forecast, or the 0.5 quantile."""
 OUTCOMES, BELOW, AT_OR_BELOW = range(3)
@@ -57,6 +59,7 @@ def add_rows(
             by_series[series, i, ROWS] += 1.0
             by_block[series, block, i, LOSS] += own_loss
             by_block[series, block, i, COMBINED_LOSS] += combined_loss
+            by_block[series, block, i, DISTANCE] += abs(combined_loss - own_loss)
             by_horizon[series, horizon, i, LOSS] += own_loss
             by_horizon[series, horizon, i, COMBINED_LOSS] += combined_loss
             by_horizon[series, horizon, i, ROWS] += 1.0

@@ -75,12 +75,12 @@ def _joined(names: Sequence[str]) -> str:
 
 
 def _evidence(name: str, rival: Score, scores: Scores) -> str:
-    whose = f"its 0.5 quantile's {scores.measure}" if scores.from_points else f"its {scores.measure}"
+    whose = f"Its 0.5 quantile's {scores.measure}" if scores.from_points else f"Its {scores.measure}"
     change = difference(rival.ratio)
     text = f"{whose} was {change} {'as' if change == 'the same' else 'than'} that of {name}"
     if rival.combined and scores.median and rival.rows < scores.median.rows:
         text += f" on the {counted(rival.rows, 'row')} that they share"
-    return text + (f" (95% interval {span(rival.interval)})" if rival.interval else "")
+    return text + (f" (95% interval {span(rival.interval)})." if rival.interval else ".")
 
 
 def _against_fallbacks(scores: Scores, rivals: dict[str, Score]) -> tuple[Standing, list[str]]:
@@ -101,7 +101,7 @@ def _against_fallbacks(scores: Scores, rivals: dict[str, Score]) -> tuple[Standi
         claim = f"The history is too short to tell the combination from {those}"
     else:
         claim = f"The combination cannot yet be told from {those}"
-    sentences = [f"{claim}: {_evidence(toughest, rivals[toughest], scores)}."]
+    sentences = [f"{claim}.", _evidence(toughest, rivals[toughest], scores)]
     if standing != "win" and names["win"]:
         sentences.append(f"It did beat {_joined(names['win'])}.")
     return standing, sentences
