@@ -1,5 +1,6 @@
 import datetime
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -189,8 +190,9 @@ def test_history_ends_at_the_certificate_and_changes_no_forecast(method):
     np.testing.assert_array_equal(combined(result), combined(hr.combine(frame, method=method)))
     assert len(history.times) == len(history.bound) <= 400
     assert (history.regret <= history.bound).all()
-    if method == "mlpol":
-        assert history.bound[-1] == result.certificate.bound
+    assert (history.regret[-1], history.bound[-1]) == pytest.approx(
+        (result.certificate.regret, result.certificate.bound)
+    )
     leads = [score.rows * (score.combined_loss - score.loss) for score in result.scores.experts]
     assert history.expert_regret[-1] == pytest.approx(leads)
     np.testing.assert_allclose(history.weights.sum(axis=1), 1)
@@ -198,6 +200,32 @@ def test_history_ends_at_the_certificate_and_changes_no_forecast(method):
     combiner = hr.Combiner(result.weights.experts, method=method)
     stepped = combiner.run(frame.drop("y"), frame["y"], keep_weights=True).weights
     assert history.weights.mean(axis=0) == pytest.approx(stepped.mean(axis=0), abs=0.01)
+
+
+@pytest.mark.parametrize("quantiles", [None, [0.1, 0.5, 0.9]])
+def test_a_panels_history_ends_at_the_certificate(quantiles):
+    result = hr.combine(panel(), quantiles=quantiles, history=True)
+    ends = result.history.regret[-1], result.history.bound[-1]
+    assert ends == pytest.approx((result.certificate.regret, result.certificate.bound))
+
+
+def test_scores_by_series_and_horizon_keep_the_tables_own_labels():
+    frame = panel(gaps=0).with_columns(rows=pl.lit("007"), horizon=pl.col("ds") - pl.col("cutoff"))
+    result = hr.combine(frame.filter(pl.col("horizon") != 2).to_pandas(), series=["unique_id", "rows"])
+    assert result.by_series.select("unique_id", "rows", "rows_score").rows() == [
+        ("s0", "007", 50), ("s1", "007", 46), ("s2", "007", 42)
+    ]  # fmt: skip
+    assert result.by_horizon["horizon"].to_list() == [1, 3]
+    assert result.weights.groups.columns == ["unique_id", "rows"]
+    assert pickle.loads(pickle.dumps(result)).scores == result.scores
+
+
+def test_a_point_benchmark_is_no_interval():
+    wide = panel(gaps=0).rename({"m0": "old"})
+    shifted = (wide.with_columns(pl.col("^m.$") + at - 0.5, quantile_level=at) for at in (0.1, 0.5, 0.9))
+    for frame in (wide, pl.concat(shifted)):
+        (old,) = hr.combine(frame, quantiles=[0.1, 0.5, 0.9], benchmark="old").scores.benchmarks
+        assert (old.rows, old.wis) == (wide.height, None)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 30])

@@ -148,6 +148,8 @@ def test_a_series_that_never_changes_is_left_out_of_the_scaled_score():
     record.entries.outcomes[~changing] = 0.1
     scores = Scorecard(record).scores
     assert scores.flat_series == 1
+    assert (Scorecard(record).by_series["vs_median"] < 1).sum() == 4 * scores.median.series_won
+    assert Scorecard(record).by_series["vs_median"].null_count() == 0
     assert scores.combined.headline == pytest.approx(scaled_rmse(record, record.issued, changing))
 
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.scoring.record import Record
 from hedgerow.forecasting.scoring.result import Combination, History
+from hedgerow.forecasting.scoring.scorecard import SAME_LOSS
 from hedgerow.forecasting.scoring.scores import Scores
 from hedgerow.forecasting.scoring.verdict import difference
 from hedgerow.report.combination_forecasts import latest_of_each, levels_in_columns, series_that_matter
@@ -22,6 +23,7 @@ from hedgerow.support.checks import Floats, Integers
 
 MOST_BANDS, RECENT = 7, 96
 _STRETCHES, _BINS, _MOST_BINNED = 400, 10, 200_000
+_WIDE_RANGE = 100
 _FAN_LEVELS = (0.025, 0.1, 0.25)
 _FORECAST = "#22b06a"  # ACCENT is too dark to tell from the outcome's line
 _OTHERS = "#d3d9d5"
@@ -149,7 +151,7 @@ def horizon_figure(result: Combination) -> Figure:
 def gains_figure(ratios: Floats) -> Figure:
     """How many series gained or lost how much. The end bars also hold all that lie beyond them."""
     figure, axes = _panel()
-    changes = np.minimum(ratios - 1, 1.0)
+    changes = np.minimum(ratios - 1 + SAME_LOSS, 1.0)
     reach = max(0.01, float(np.quantile(np.abs(changes), 0.98)))
     edges = reach * np.linspace(-1, 1, 25)
     counts = np.histogram(np.clip(changes, -reach, reach), edges)[0]
@@ -180,22 +182,22 @@ def coverage_figure(scores: Scores, by_level: dict[float, float]) -> Figure:
 
 
 def reliability_figure(rows: pl.DataFrame) -> Figure:
-    """The mean outcome for each tenth of the forecasts. Several series of amounts are first put on one scale."""
+    """The mean outcome for each tenth of the forecasts.
+
+    Series are not put on one scale, since a scale found in hindsight makes good forecasts look biased.
+    """
     figure, axes = _panel()
-    rows, unit = rows.drop_nulls("outcome"), ""
-    values, outcome = pl.col("issued", "outcome"), pl.col("outcome")
-    if rows["series"].n_unique() > 1 and not rows["outcome"].is_between(0, 1).all():
-        # Centring on the outcomes' own mean would make the best forecasts look miscalibrated.
-        scaled = (values - pl.col("issued").mean().over("series")) / outcome.std().over("series")
-        rows, unit = rows.select(scaled).filter(pl.all_horizontal(pl.all().is_finite())), ", standardised"
+    rows, values = rows.drop_nulls("outcome"), pl.col("issued", "outcome")
     rows = rows.sample(min(rows.height, _MOST_BINNED), seed=0).sort("issued")
     tenth = pl.int_range(pl.len()) * min(_BINS, max(1, rows.height // 5)) // pl.len()
     means = rows.group_by(tenth.alias("tenth"), maintain_order=True).agg(values.mean())
-    ends = [means["issued"].min(), means["issued"].max()] if means.height else []
-    axes.plot(ends, ends, color=GREY, lw=0.8, ls="--", label="perfect")  # type: ignore[arg-type]
+    ends = means["issued"].to_numpy()[[0, -1]]
+    axes.plot(ends, ends, color=GREY, lw=0.8, ls="--", label="perfect")
     axes.plot(means["issued"], means["outcome"], "o-", color=ACCENT, ms=4, label="combined")
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.set(xlabel=f"mean forecast{unit}", ylabel="mean outcome", xmargin=0.04)
+    if 0 < _WIDE_RANGE * means.select(values).to_numpy().min() < ends[1]:
+        axes.set(xscale="log", yscale="log")
+    axes.set(xlabel="mean forecast", ylabel="mean outcome", xmargin=0.04)
     _legend(figure)
     return figure
 

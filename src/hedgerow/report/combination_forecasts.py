@@ -46,6 +46,10 @@ def _as_text(times: pl.Series) -> list[str]:
     return [str(time) for time in labels_as_text(times)]
 
 
+def _as_number(value: float | None) -> str:
+    return f"{value + 0.0:,.0f}" if value is not None and abs(value) < 1e12 and value.is_integer() else number(value, 5)
+
+
 def _levels_to_show(levels: list[float]) -> list[float]:
     """The middle, and the ends of about an 80% interval."""
     return sorted({min(levels, key=lambda level: abs(level - wanted)) for wanted in (0.1, 0.5, 0.9)})
@@ -81,7 +85,7 @@ def forecasts_to_act_on(result: Combination, most: int, *, or_latest: bool = Fal
     keys = {"series": roles.series, "time": roles.time or "row", "by": roles.by}
     columns = [[title, *_as_text(shown[key])] for key, title in keys.items() if title and key in shown.columns]
     values |= {} if pending else {"outcome": "outcome"}
-    columns += [[title, *(number(value, 5) for value in shown[name])] for name, title in values.items()]
+    columns += [[title, *map(_as_number, shown[name])] for name, title in values.items()]
     return [list(row) for row in zip(*columns, strict=True)], due.height, pending
 
 

@@ -23,7 +23,7 @@ from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_
 from hedgerow.forecasting.running.parallel import Part
 from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
 from hedgerow.forecasting.running.schedule import clocked
-from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch
+from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch, with_regrets_of_the_default
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.record import Record, has_only_points
 from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Suspect, Weights
@@ -224,6 +224,8 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
     if history is not None:
         weights, regret = history.weights[:, order], history.expert_regret[:, order]
         history = dataclasses.replace(history, weights=weights, expert_regret=regret)
+        if method_name(settings.method) == "auto" and (record := findings.scorecard.record):
+            history = with_regrets_of_the_default(history, record)
     return Combination(
         frame=frame,
         columns=output_names(roles),

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.methods.events import Batch
 from hedgerow.forecasting.methods.method import Method
+from hedgerow.forecasting.scoring import sums_kernels as kernels
 from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.record import Record, as_numbers
 from hedgerow.forecasting.scoring.result import History
+from hedgerow.forecasting.scoring.sums import Sums
 from hedgerow.forecasting.scoring.tallies import AVERAGE_LOSS, COMBINED_LOSS, EXPERT_LOSS, LOSS_BESIDE
 from hedgerow.support.checks import Floats, Integers
 
@@ -67,3 +72,19 @@ def add_with_history(
         weights=means[:, :-1],
         bias=means[:, -1],
     )
+
+
+def with_regrets_of_the_default(history: History, record: Record) -> History:
+    """The default method's regret and bound, which are against the median and the mean too, series by series."""
+    entries = record.entries
+    learnt = (
+        entries if entries.first_outcomes is None else dataclasses.replace(entries, outcomes=entries.first_outcomes)
+    )
+    record = dataclasses.replace(record, entries=learnt, points=False)
+    regret, bound = np.empty((2, len(history.times)))
+    for point, totals in enumerate(Sums.running_totals(record, as_numbers(history.times))):
+        rivals = totals[:, kernels.MEDIAN : kernels.FIRST_EXPERT + len(entries.experts)]
+        regrets, met = rivals[..., kernels.COMBINED_LOSS] - rivals[..., kernels.LOSS], rivals[..., kernels.ROWS] > 0
+        regret[point] = np.max(regrets, axis=1, where=met, initial=-np.inf).sum(where=met.any(axis=1))
+        bound[point] = np.hypot.reduce(np.maximum(regrets, 0), axis=1).sum()
+    return dataclasses.replace(history, regret=regret, bound=bound)

@@ -86,19 +86,20 @@ class Headline:
         name = f"scaled {name.removeprefix('mean ')}"
         return cls(name=name, factor=factor, power=power, scales=np.where(scales > 0, scales, np.nan))
 
-    def _of_totals(self, totals: Floats) -> Floats:
+    def unscaled(self, totals: Floats) -> Floats:
+        """From totals that are ... × (loss, combined loss, rows): ... × (own, combined)."""
         figures: Floats = self.factor * divided(totals[..., [LOSS, COMBINED_LOSS]], totals[..., [ROWS]]) ** self.power
         return figures
 
     def each(self, totals: Floats) -> Floats:
-        """From totals that are series × ... × (loss, combined loss, rows): series × ... × (own, combined)."""
-        figures = self._of_totals(totals)
+        """As `unscaled`, for totals that have the series first, each in its own scale."""
+        figures = self.unscaled(totals)
         return figures if self.scales is None else (figures.T / self.scales).T
 
     def overall(self, totals: Floats) -> Floats:
         """As `each`, over all the series."""
         if self.scales is None:
-            return self._of_totals(totals.sum(axis=0))
+            return self.unscaled(totals.sum(axis=0))
         figures = self.each(totals)
         return divided(np.nansum(figures, axis=0), np.sum(~np.isnan(figures), axis=0))
 

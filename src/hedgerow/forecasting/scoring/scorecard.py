@@ -208,6 +208,8 @@ class Scorecard:
         own = own if own.ndim == 2 else own.sum(axis=0)
         columns: dict[str, Any] = {"rows": own[:, ROWS].astype(np.int64), "combined": combined}
         columns |= {name: pair[:, LOSS] for name, pair in figures.items()}
+        if totals.ndim == 3:  # a series' ratio needs no scale, so one that never changes has a ratio too
+            figures = {name: self.headline.unscaled(totals[:, at]) for name, at in rivals.items()}
         columns |= {f"vs_{name}": ratio_of(pair[:, COMBINED_LOSS], pair[:, LOSS]) for name, pair in figures.items()}
         columns["loss"] = divided(own[:, LOSS], own[:, ROWS])
         if sums.point_level >= 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -114,6 +114,25 @@ class Sums(Storable):
     @classmethod
     def of(cls, record: Record) -> Sums:
         """The sums over the entries that have both a forecast and an outcome."""
+        sums, rows, places = cls._laid_out(record)
+        if record.loss == "square":
+            sums.products = error_products(record.entries.forecasts, record.entries.outcomes, rows)
+        sums._add_rows(record, rows, places)
+        return sums
+
+    @classmethod
+    def running_totals(cls, record: Record, until: Floats) -> Iterator[Floats]:
+        """The array "by_series" as it stands at each of these rising times (see `as_numbers`)."""
+        sums, rows, places = cls._laid_out(record)
+        times = as_numbers(record.entries.keys["time"])[rows]
+        order = np.argsort(times, kind="stable")
+        for stretch in np.split(order, np.searchsorted(times[order], until, side="right"))[: len(until)]:
+            sums._add_rows(record, rows[stretch], places[:, stretch])
+            yield sums.arrays["by_series"]
+
+    @classmethod
+    def _laid_out(cls, record: Record) -> tuple[Sums, Integers, Integers]:
+        """Sums with no losses yet, the entries to add, and the series, block, horizon and level of each."""
         entries = record.entries
         scored = ~(np.isnan(record.issued) | np.isnan(entries.outcomes))
         rows, keys = np.flatnonzero(scored), entries.keys if scored.all() else entries.keys.filter(scored)
@@ -136,11 +155,8 @@ class Sums(Storable):
             series=series, horizons=horizons, levels=levels, times=times[:MOST_TIMES], block_width=width,
             block_starts=starts, delay_steps=record.delay if isinstance(record.delay, int) else 0,
         )  # fmt: skip
-        if record.loss == "square":
-            sums.products = error_products(entries.forecasts, entries.outcomes, rows)
         sums.arrays["lead_times"] += np.bincount(places[2], lead_times(keys, record.delay))
-        sums._add_rows(record, rows, places)
-        return sums
+        return sums, rows, places
 
     def _add_rows(self, record: Record, rows: Integers, places: Integers) -> None:
         point_level, arrays = self.point_level, [self.arrays[name] for name in _AXES if name != "lead_times"]

@@ -96,7 +96,7 @@ def _against_fallbacks(scores: Scores, rivals: dict[str, Score]) -> tuple[Standi
     elif standing == "loss":
         claim = f"The combination did worse than {those}"
     elif standing == "tie":
-        claim = f"The combination did no better than {those}"
+        claim = f"The combination did about as well as {those}"
     elif rivals[toughest].interval is None:
         claim = f"The history is too short to tell the combination from {those}"
     else:
