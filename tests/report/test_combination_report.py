@@ -111,6 +111,11 @@ def test_the_guarantee_is_a_true_sentence_in_the_users_units(method, loss, measu
     assert 0 < own - best <= promised <= float(most) <= 1.01 * promised
 
 
+def test_a_benchmark_that_cannot_be_compared_is_pointed_out():
+    page = page_of(table(40).with_columns(old=pl.lit(None, pl.Float64)), benchmark="old")
+    assert "'old' has no forecast" in section(page, "Check these").notes[-1]
+
+
 def test_intervals_on_too_little_history_are_pointed_out():
     page = page_of(table(10), quantiles=[0.1, 0.5, 0.9])
     assert "too little history" in section(page, "Check these").notes[-1]

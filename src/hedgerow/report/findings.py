@@ -184,6 +184,12 @@ def _doubtful_experts(result: Combination, most: int) -> list[str]:
     return []
 
 
+def _unscored_benchmarks(result: Combination) -> list[str]:
+    scored = {score.name for score in result.scores.benchmarks}
+    names = [name for name in result.scorecard.sums.benchmarks if name not in scored and result.scores.combined]
+    return [f"the benchmark {name!r} has no forecast to compare on the rows scored" for name in names]
+
+
 def uncalibrated(result: Combination) -> list[str]:
     if not result.uncalibrated:
         return []
@@ -204,7 +210,8 @@ def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequen
     ]
     if len(result.suspects) > most:
         suspects.append(f"and {counted(len(result.suspects) - most, 'more suspect value')}")
-    suspects += _doubtful_experts(result, most) + uncalibrated(result) + cautions(unread_sheets)
+    suspects += _doubtful_experts(result, most) + _unscored_benchmarks(result)
+    suspects += uncalibrated(result) + cautions(unread_sheets)
     if result.daily is None:
         return suspects
     revised = [

@@ -87,6 +87,7 @@ class Scorecard:
         ratios, parts = ratio_of(headlines[:, COMBINED_LOSS], headlines[:, LOSS]), headline.parts(by_series, by_block)
         headlines[COMBINED] = headlines[self._own_rows, COMBINED_LOSS]
         has_loss = np.einsum("sbfk->bf", by_block) > 0
+        has_loss |= ~has_loss.any(axis=0)  # two perfect forecasters tie in every block
         won = by_series[..., COMBINED_LOSS] < by_series[..., LOSS] * (1 - SAME_LOSS)
         shares_won = divided(won.sum(axis=0), np.count_nonzero(by_series[..., ROWS], axis=0))
         sides = {LOSS: sums.arrays["errors"], COMBINED_LOSS: sums.arrays["combined_errors"]}
