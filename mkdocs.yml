@@ -32,6 +32,7 @@ nav:
       - Combining forecasts from a file: command.md
       - Combining forecasts in Python: combine.md
       - Layouts, roles and schedules: tables.md
+      - Scores and the report: scores.md
       - Experts: experts.md
       - Bandits: bandits.md
       - Bandits with features: contextual.md
