@@ -8,7 +8,8 @@ from hedgerow.support.checks import Floats, Integers
 
 MOST_MIXED = 200
 """The best fixed mixture is sought among at most this many experts; its cost grows as their square."""
-_CELLS_PER_STEP = 1 << 15
+_PRODUCTS_PER_STEP = 250_000
+"""For more, BLAS starts threads, which on a busy machine spin for a hundred times longer than the work takes."""
 
 
 def error_products(forecasts: Floats, outcomes: Floats, rows: Integers) -> Floats | None:
@@ -16,12 +17,11 @@ def error_products(forecasts: Floats, outcomes: Floats, rows: Integers) -> Float
     experts = forecasts.shape[1]
     if not 0 < experts <= MOST_MIXED:
         return None
-    products, size = np.zeros((experts, experts)), _CELLS_PER_STEP // experts
+    products, size = np.zeros((experts, experts)), max(32, _PRODUCTS_PER_STEP // experts**2)
     for first in range(0, len(rows), size):
         own = rows[first : first + size]
-        errors = (forecasts.take(own, axis=0) - outcomes[own, None]).T.copy()
-        # BLAS would start threads, which on a busy machine spin for a hundred times longer than the work takes.
-        products += np.einsum("ik,jk->ij", errors, errors)
+        errors = forecasts.take(own, axis=0) - outcomes[own, None]
+        products += errors.T @ errors
         if np.isnan(products.trace()):
             return None
     return products
