@@ -121,4 +121,5 @@ class Headline:
         sums = np.einsum("sbfk,sf->bfk", by_block, weights)
         excess, distance = sums[..., COMBINED_LOSS] - sums[..., LOSS], sums[..., DISTANCE]
         expected = distance * np.nan_to_num(divided(excess.sum(axis=0), distance.sum(axis=0)))
-        return self.power * np.array([shares[..., COMBINED_LOSS] - shares[..., LOSS], excess - expected])
+        parts: Floats = self.power * np.array([shares[..., COMBINED_LOSS] - shares[..., LOSS], excess - expected])
+        return parts
