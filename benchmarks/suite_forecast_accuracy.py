@@ -51,16 +51,16 @@ def typo_damages(frame, clean):
 
 
 def shipped_rows() -> Iterator[Row]:
-    to_mlpol, to_average, damages, alarms = {}, {}, [], 0
+    to_mlpol, to_median, damages, alarms = {}, {}, [], 0
     for name, frame in real_tables.tables():
         result = hr.combine(frame)
         ours, alarms = result.scores.combined.rmse, alarms + len(result.suspects)
         to_mlpol[name] = ours / hr.combine(frame, method="mlpol").scores.combined.rmse
-        to_average[name] = ours / result.scores.average.rmse
+        to_median[name] = ours / result.scores.median.rmse
         if frame.height > 4 * RECOVERY_ROUNDS:
             damages += typo_damages(frame, result)
     tables = f"{len(to_mlpol)} tables from packages"
-    for peer, shares, most in (("mlpol", to_mlpol, 1 / 1.02), ("plain average", to_average, None)):
+    for peer, shares, most in (("mlpol", to_mlpol, 1 / 1.02), ("row-wise median", to_median, None)):
         worst = max(shares, key=shares.get)
         yield Row(f"{tables}, geometric mean", geometric_mean(shares.values()), peer, 1, 1, "of its RMSE")
         yield Row("their median", median(shares.values()), peer, 1, 1, "of its RMSE")
@@ -87,7 +87,7 @@ def published_rows(data) -> Iterator[Row]:
         if (predictions := data / f"opera/{name}.csv").exists():
             differences.append(difference_from_opera(frame, read(predictions)))
     harder = [share for name, share in shares.items() if name != EASY_TABLE]
-    yield Row("geometric mean", geometric_mean(shares.values()), "opera", 1, 1 / 0.96, "of its RMSE")
+    yield Row("geometric mean", geometric_mean(shares.values()), "opera", 1, 1 / 0.944, "of its RMSE")
     yield Row(f"the same without {EASY_TABLE}", geometric_mean(harder), "opera", 1, 1 / 0.985, "of its RMSE")
     yield Row(f"worst of {len(damages)} typos", max(damages), "no typo", 1, 1 / 1.05, "of its RMSE")
     yield Row("mlpol's largest difference from opera", max(differences), "the tolerance", 1e-9, 1, "relative")
