@@ -250,3 +250,51 @@ def test_options_that_are_not_given_come_from_the_state(tmp_path):
         hr.combine(frame.filter(pl.col("cutoff").cast(int) < 12), state=tmp_path / str(number), **options)
         resumed = hr.combine(frame, state=tmp_path / str(number))
         np.testing.assert_allclose(combined(resumed), combined(hr.combine(frame, **options)))
+
+
+def test_dormant_series_leave_the_others_intervals_alone():
+    live = short_series(np.ones(20), 60)[0]
+    dead = live.with_columns(pl.col("^m\\d$", "y") * 0)
+    frame = pl.concat([live, *(dead.with_columns(pl.col("unique_id") + 20 * k) for k in (1, 2, 3))])
+    crowded, alone = (combined(hr.combine(rows, quantiles=LEVELS))[: live.height] for rows in (frame, live))
+    np.testing.assert_allclose(crowded, alone)
+
+
+def test_a_wild_forecast_is_left_out_where_all_else_is_zero_or_was_wild_before():
+    assert hr.Combiner(5).predict([0, 0, 0, 0, 1e23]) == 0
+    forecasts, outcomes = stream(120)
+    forecasts[50], forecasts[100, 0] = [1e23, np.nan, np.nan, np.nan], 1e23
+    issued = hr.Combiner(4).run(forecasts, outcomes).predictions
+    assert np.abs(issued - outcomes)[51:].max() < 6
+
+
+@pytest.mark.parametrize("slip", ["one of two models", "the first row's models", "two outcomes running"])
+def test_larger_slips_are_soon_forgotten(slip):
+    forecasts, outcomes = stream(600, experts=2 if "two models" in slip else 4)
+    typed_forecasts, typed_outcomes = forecasts.copy(), outcomes.copy()
+    if slip == "one of two models":
+        typed_forecasts[50, 0] *= 50
+    elif slip == "the first row's models":
+        typed_forecasts[0] *= 1000
+    else:
+        typed_outcomes[50:52] *= 1000
+    clean, hurt = (
+        np.mean((hr.Combiner(x.shape[1]).run(x, y).predictions - outcomes)[100:] ** 2)
+        for x, y in ((forecasts, outcomes), (typed_forecasts, typed_outcomes))
+    )
+    assert np.sqrt(hurt / clean) < 1.1
+
+
+def test_counts_that_pass_one_are_not_held_to_it():
+    combiner = hr.Combiner(3)
+    combiner.run([[0.4, 0.5, 0.6]] * 10, [0, 1] * 5)
+    assert combiner.predict([1.2, 1.3, 1.4]) > 1.1
+
+
+def test_weights_do_not_depend_on_the_order_of_equal_forecasts():
+    np.testing.assert_allclose(hr.Combiner(3).weights(), 1 / 3)
+    forecasts, outcomes = stream()
+    plain, turned = hr.Combiner(4), hr.Combiner(4)
+    plain.run(forecasts, outcomes)
+    turned.run(forecasts[:, [2, 0, 3, 1]], outcomes)
+    np.testing.assert_allclose(turned.weights(), plain.weights()[[2, 0, 3, 1]], atol=1e-9)

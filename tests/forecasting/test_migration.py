@@ -19,6 +19,7 @@ DEFAULT_STATES = [name for name in STATES if "auto" in name]
 def test_a_combiner_starts_from_its_old_weights_and_regret(name):
     combiner, saved = hr.load(FOLDER / f"{name}.hedgerow"), AS_SAVED[name]
     np.testing.assert_allclose(combiner.weights(), saved["weights"], atol=0.02)
+    assert combiner.predict_many(FORECASTS[HALF : HALF + 1]) == pytest.approx(saved["next"], abs=0.1)
     certificate = combiner.certificate()
     assert certificate.rounds == saved["rounds"]
     assert saved["regret"] - 1e-9 <= certificate.regret <= certificate.bound <= certificate.guarantee

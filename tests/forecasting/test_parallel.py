@@ -19,11 +19,14 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("options", [{}, {"by": "cutoff", "method": "gumbel"}, {"quantiles": [0.2, 0.8]}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"pool": False}, {"by": "cutoff", "method": "gumbel"}, {"quantiles": [0.2, 0.8]}], ids=str
+)
 def test_threads_and_a_cluster_give_the_serial_result(client, monkeypatch, options):
     frame = panel(series=5)
     serial = hr.combine(frame, history=True, **options)
     monkeypatch.setattr("hedgerow.forecasting.running.parallel.LEAST_CELLS", 100)
+    monkeypatch.setattr("hedgerow.forecasting.running.parallel.LEAST_CELLS_A_ROUND", 10)
     for executor in (None, client):
         result = hr.combine(frame, executor=executor, history=True, **options)
         assert result.frame.equals(serial.frame)
@@ -71,3 +74,15 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(ConnectionError, match=f"cannot reach a Dask scheduler at {address}"):
             hr.combine(panel(), scheduler=address)
+
+
+def test_workers_know_classes_in_a_file_sorted_by_class(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("hedgerow.forecasting.dataset.SAMPLE_ROWS", 50)
+    generator, (kind, series, time) = np.random.default_rng(0), (axis.ravel() for axis in np.indices((3, 4, 30)))
+    chances = {name: generator.dirichlet([2, 2, 2], 120).T.ravel() for name in "abc"}
+    outcomes = generator.multinomial(1, [0.5, 0.3, 0.2], 120).T.ravel()
+    frame = pl.DataFrame({"unique_id": series, "ds": time, "kind": kind, "y": outcomes, **chances})
+    frame.write_parquet(tmp_path / "all.parquet")
+    issued = combine_dataset(tmp_path, by="kind", executor=client).frame.collect()["combined"].to_numpy()
+    np.testing.assert_allclose(issued.reshape(3, -1).sum(axis=0), 1)
+    np.testing.assert_array_equal(issued, combined(hr.combine(frame, by="kind")))

@@ -165,3 +165,23 @@ def test_an_interrupted_run_changes_nothing(monkeypatch):
         combiner.run(rows, rows[:, 0])
     assert combiner.certificate().rounds == 0
     assert combiner.predict([1, 2, 3, 10]) == 2.5
+
+
+def test_removing_a_model_that_an_awaited_forecast_leant_on_keeps_the_guarantee():
+    combiner = hr.Combiner(["kept"])
+    for _ in range(1000):
+        combiner.add("guest")
+        combiner.predict([10, 12])
+        combiner.remove("guest")
+        combiner.update([10], 10)
+    certificate = combiner.certificate()
+    assert 100 < certificate.regret <= certificate.bound <= certificate.guarantee
+
+
+@pytest.mark.parametrize("method", ["auto", "mlpol", "shannon"])
+@pytest.mark.parametrize("size", [1, 1e-160])
+def test_models_that_differ_by_rounding_keep_the_guarantee(method, size):
+    generator, combiner = np.random.default_rng(0), hr.Combiner(3, method=method)
+    forecasts = size * (0.7 + np.spacing(0.7) * generator.integers(0, [2, 4, 6], (3000, 3)))
+    assert np.isfinite(combiner.run(forecasts, np.zeros(3000)).predictions).all()
+    assert combiner.certificate().bound <= combiner.certificate().guarantee

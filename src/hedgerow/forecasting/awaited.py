@@ -111,6 +111,10 @@ class Awaited(Storable):
         one = self._remove(numbers[0])
         return one.prediction, one.note
 
+    def has_forecast_of(self, expert: int) -> bool:
+        """Whether the expert at this position may be awake in any row."""
+        return any(len(row) % 8 or not np.isnan(np.frombuffer(row)[expert]) for row in self._by_row)
+
     def change_notes(self, change: Callable[[Any], None], dtype: np.dtype[Any]) -> None:
         """Call `change` on the array of all the notes."""
         noted = [one.note for one in self._issued.values() if one.note is not None]

@@ -248,8 +248,8 @@ class Combiner(Saveable):
         """Drop an expert, from the certificate too. To keep it there, give it NaN forecasts instead."""
         position = self._roster.remove(expert)
         self._shelve_latest()
-        if self._ledger.sums[0, ROUNDS_AWAKE, position]:
-            self._awaited.change_notes(self._method.lose_expert, self._method.note)
+        took_part = bool(self._ledger.sums[0, ROUNDS_AWAKE, position]) or self._awaited.has_forecast_of(position)
+        self._awaited.change_notes(lambda notes: self._method.lose_expert(notes, took_part), self._method.note)
         self._rearrange(np.delete(np.arange(len(self._roster) + 1), position))
 
     def _rearrange(self, sources: Any) -> None:
@@ -263,7 +263,11 @@ class Combiner(Saveable):
         """The regret so far, its bound and its guarantee, on the forecasts as issued."""
         certificate = self._method.bounds(self._ledger.tally()).certificate()
         if not self._awaited.was_in_doubt:
-            return certificate
+            issued = (
+                " An outcome with no `prediction` is scored on the oldest unanswered forecast that `predict` gave for "
+                "an equal row, or else on one made when it came. Forecasts from `predict_many` are not covered."
+            )
+            return dataclasses.replace(certificate, claim=certificate.claim + issued)
         claim = (
             f"Nothing is certified: over {MOST_AWAITED:,} forecasts awaited their outcomes, so some were forgotten, "
             "and an outcome then came without its `prediction`. The regret is that of the forecasts as made again."

@@ -149,9 +149,13 @@ def combine_dataset(
         raise CellError("workers cannot share a long table; combine it in memory")
     if roles.series is None:
         raise CellError("workers share a data set by series, and this one has none; name the column with --series")
-    settings = dataclasses.replace(settings, shape=shape_of(entries_of(sample, settings.loss), roles))
     asked = dataclasses.replace(asked, experts=roles.forecast_columns)
     record: dict[str, Any] = sample.record | {"labels": {}}
+    if roles.by is not None:  # the first rows may hold only one class, but a whole series has them all
+        series = pl.col(roles.series_columns[0])
+        first = collected(scan_parquet(source).select(series.drop_nulls().head(1))).item()
+        sample = prepare(collected(scan_parquet(source).filter(series == first)), asked, record=record)
+    settings = dataclasses.replace(settings, shape=shape_of(entries_of(sample, settings.loss), sample.roles))
     counts = collected(scan_parquet(source).group_by(roles.series_columns[0]).len(_ROW))
     with open_executor(executor, scheduler) as workers:
         labels = _split(counts, roles.series_columns[0], workers_of(workers))

@@ -167,8 +167,8 @@ class Method(Storable, abc.ABC):
         """Make fit to learn from those of these rows that were issued with no note."""
 
     @abc.abstractmethod
-    def lose_expert(self, awaited: Any) -> None:
-        """Note that an expert that took part is leaving, while the rows with these notes await their outcomes."""
+    def lose_expert(self, awaited: Any, took_part: bool) -> None:
+        """Note that an expert is leaving, while the rows with these notes await their outcomes."""
 
     def fork(self) -> Self:
         """Learners that another thread can play on other series, and that `join` takes back."""

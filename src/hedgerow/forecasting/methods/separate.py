@@ -74,8 +74,9 @@ class Separate(Method):
     def forfeit_guarantee(self, groups: Integers) -> None:
         self.states["unproven"][groups] = 1.0
 
-    def lose_expert(self, awaited: Any) -> None:
-        self.forfeit_guarantee(self.learners)
+    def lose_expert(self, awaited: Any, took_part: bool) -> None:
+        if took_part:
+            self.forfeit_guarantee(self.learners)
 
     def join(self, other: Self, groups: Integers) -> None:
         if other is not self:

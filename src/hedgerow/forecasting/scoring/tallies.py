@@ -101,6 +101,9 @@ def _oddness(x: Floats, outcome: float, previous: float) -> float:
         awake = x[i] == x[i]
         miss, change = abs(x[i] - outcome) if awake else math.inf, abs(x[i] - previous) if awake else 0.0
         nearest, farthest = lesser(nearest, miss), greater(farthest, lesser(miss, change))
+    foresaw_a_peak = nearest < abs(outcome - previous) / 4
+    if foresaw_a_peak and farthest < abs(outcome - previous):
+        return 0.0
     return greater(nearest, farthest)
 
 

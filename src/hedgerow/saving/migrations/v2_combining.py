@@ -1,7 +1,7 @@
 """Version 2 names the combiners' arrays, and replaces the default method.
 
-The new default starts from the old one's weights, and carries over its regrets. Rows that await their outcomes keep
-the forecasts that were issued.
+The new default starts from the old one's weights and bias, and carries over its regrets. Rows that await their
+outcomes keep the forecasts that were issued.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def _normalised(weights: Any, otherwise: Any) -> Any:
     return np.where(totals > 0, weights / np.where(totals > 0, totals, 1), otherwise)
 
 
-def _old_weights(lanes: Any, scalars: Any) -> Any:
+def _old_weights_and_bias(lanes: Any, scalars: Any) -> dict[str, Any]:
     """The old default mixed MLpol at three memories, the plain average, and four of those plus a bias."""
     equal = np.full(lanes[:, 0].shape, 1 / max(1, lanes.shape[2]))
     bases = [
@@ -42,7 +42,10 @@ def _old_weights(lanes: Any, scalars: Any) -> Any:
     regrets = scalars[:, 21:29] + np.array([2, 1, 0, 0.5, 0, 0, 0, 0]) * np.sqrt(variances)
     shares = _normalised(np.maximum(regrets, 0) / variances, np.eye(8)[0])
     members = np.stack([*bases, equal, bases[0], bases[0], bases[0], equal], axis=1)
-    return np.einsum("gm,gmi->gi", shares, members)
+    return {
+        "weights": np.einsum("gm,gmi->gi", shares, members),
+        "bias": np.sum(shares[:, 4:] * scalars[:, 13:17], axis=1),
+    }
 
 
 def _convert(holder: Saved, pool: bool | None) -> bool:
@@ -53,7 +56,7 @@ def _convert(holder: Saved, pool: bool | None) -> bool:
     shared = {"loss": old["loss"], "levels": old["levels"]}
     if old["method"] == "auto":
         inherited = {
-            "weights": _old_weights(old["lanes"], old["scalars"]),
+            **_old_weights_and_bias(old["lanes"], old["scalars"]),
             "regrets": sums["loss_beside"] - sums["expert_loss"],
             "rounds_awake": sums["rounds"],
             "regret_to_mean": totals["combined_loss"] - totals["average_loss"],

@@ -6,6 +6,6 @@
 3. `shaping`     `intervals` from past errors, the range of counts and probabilities, and the order of quantiles;
 4. `safety_net`  if the result has trailed the models for too long, regret matching takes over. It gives the guarantee.
 
-`issuing` takes those steps, `learning` says what an outcome teaches, and `kernel` is the loop over both.
-`constants` has every constant, and `state` all that is remembered.
+`issuing` takes those steps, `yardsticks` and `learning` say what an outcome teaches,
+and `kernel` is the loop over both. `constants` has every constant, and `state` all that is remembered.
 """

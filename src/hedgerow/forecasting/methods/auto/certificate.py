@@ -25,6 +25,8 @@ def bounds_of(state: State, rounds: int, loss: str, shape: str, has_older_rows: 
     )
     if shape == "classes":
         claim += " Each rival's probabilities are scaled to sum to 1."
+    if shape == "intervals":
+        claim += " A rival gives its point forecast at every level."
     if has_older_rows:
         claim += " Rows learnt by an earlier release count as chosen elsewhere, and not against the median."
     return Bounds(rounds, largest, norms, np.zeros(len(norms)), promised * (1 + ROUNDING), claim, "series")

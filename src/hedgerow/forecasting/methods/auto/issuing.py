@@ -107,8 +107,7 @@ def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, 
             )
         if not options.trial and intervals.errors_seen(pooled) < BORROWED_ERRORS:
             series.uncalibrated += 1
-    for row in rows:
-        predictions[row] = lesser(greater(predictions[row], floor), ceiling)
+    shaping.clip(rows, predictions, floor, ceiling)
     if options.shape != CLASSES:
         shaping.sort_quantiles(rows, predictions)
     elif shaping.is_distribution(rows, batch.forecasts):
@@ -118,8 +117,7 @@ def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, 
     # Step 4.
     if safety_net.must_guard(series, state.rivals[at]):
         _guard(state, options, at, batch, rows, room)
-        for row in rows:
-            predictions[row] = lesser(greater(predictions[row], floor), ceiling)
+        shaping.clip(rows, predictions, floor, ceiling)
     if not options.trial:
         series.last_horizon = horizon
 
@@ -129,13 +127,13 @@ def _range(series: Record, options: Record, lowest: float, highest: float, centr
     """Keep above 0, and below 1, while the outcomes have and the models do.
 
     For counts, and values that have touched 0, a model that strays is overruled, unless it is clearly outside: the
-    centre by a scale below 0, or any model nearer to 2 than to 1.
+    centre by a scale below 0, the centre above 1, or any model nearer to 2 than to 1.
     """
     if options.loss == LOG or options.shape == CLASSES:
         return 0.0, 1.0
     is_bounded = series.rounds > 0 and (series.was_zero > 0 or not series.was_fraction)
     floored = not series.went_below_zero and (lowest >= 0 or (is_bounded and centre > -series.scale))
-    capped = not series.went_above_one and (highest <= 1 or (is_bounded and highest < 1.5))
+    capped = not series.went_above_one and (highest <= 1 or (is_bounded and centre <= 1 and highest < 1.5))
     return 0.0 if floored else -math.inf, 1.0 if floored and capped else math.inf
 
 

@@ -70,9 +70,9 @@ def weigh_by_regret(table: Floats, weights: Floats) -> None:
 @inline
 def fence_of(x: Floats, order: Integers, largest_outcome: float) -> float:
     """The size past which a forecast is wild. Of two in the middle the smaller counts, as typos are too large."""
-    middle = lesser(abs(x[order[(len(order) - 1) // 2]]), abs(x[order[len(order) // 2]]))
-    usual = greater(middle, largest_outcome)
-    return FENCE * usual if usual > 0 else math.inf
+    lower, upper = abs(x[order[(len(order) - 1) // 2]]), abs(x[order[len(order) // 2]])
+    usual = greater(lesser(lower, upper), largest_outcome)
+    return FENCE * (usual if usual > 0 else greater(lower, upper))
 
 
 @inline
@@ -129,15 +129,29 @@ def forecast_members(x: Floats, order: Integers, work: Floats, note: Record) -> 
 
 
 @inline
-def add_median_weights(order: Integers, share: float, weights: Floats) -> None:
-    weights[order[(len(order) - 1) // 2]] += share / 2
-    weights[order[len(order) // 2]] += share / 2
+def _end_of_tie(x: Floats, order: Integers, first: int) -> int:
+    stop = first + 1
+    while stop < len(order) and x[order[stop]] == x[order[first]]:
+        stop += 1
+    return stop
+
+
+@inline
+def add_median_weights(x: Floats, order: Integers, share: float, weights: Floats) -> None:
+    """Equal forecasts share their place, here and in the middle, so that the order of the columns does not matter."""
+    first = 0
+    while first < len(order):
+        stop = _end_of_tie(x, order, first)
+        halves = (first <= (len(order) - 1) // 2 < stop) + (first <= len(order) // 2 < stop)
+        for i in order[first:stop]:
+            weights[i] += share * halves / (2 * (stop - first))
+        first = stop
 
 
 @inline
 def explain_members(x: Floats, order: Integers, work: Floats, note: Record, shares: Floats, weights: Floats) -> None:
     """Add each model's weight in the mixture of the members, who have these shares."""
-    add_median_weights(order, shares[MEDIAN], weights)
+    add_median_weights(x, order, shares[MEDIAN], weights)
     middle_share = shares[MIDDLE]
     for member, row in (
         (RECENT_MLPOL, RECENT_WEIGHTS),
@@ -150,8 +164,10 @@ def explain_members(x: Floats, order: Integers, work: Floats, note: Record, shar
             kept = note.window / distance if distance > note.window else 1.0
             weights[i] += per_weight * work[row, i] * kept
             middle_share += per_weight * work[row, i] * (1 - kept)
-    per_weight, below = 1 / total_weight(work[MIDDLE_WEIGHTS], order), 0.0
-    for i in order:
-        weight = work[MIDDLE_WEIGHTS, i] * per_weight
-        weights[i] += middle_share * share_of_middle(below, weight)
-        below += weight
+    per_weight, below, first = 1 / total_weight(work[MIDDLE_WEIGHTS], order), 0.0, 0
+    while first < len(order):
+        stop = _end_of_tie(x, order, first)
+        tied = total_weight(work[MIDDLE_WEIGHTS], order[first:stop])
+        for i in order[first:stop]:
+            weights[i] += middle_share * share_of_middle(below, tied * per_weight) * (work[MIDDLE_WEIGHTS, i] / tied)
+        below, first = below + tied * per_weight, stop

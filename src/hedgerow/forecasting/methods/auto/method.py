@@ -195,6 +195,8 @@ class Auto(Method):
             sources = np.append(np.arange(before), np.full(count - before, -1))
             self.horizons = rearranged(self.horizons, pools, sources, axis=1)
             self.horizon_tables = rearranged(self.horizon_tables, pools, sources, axis=1)
+            if self.has_older_rows:  # the inherited bias is for every horizon
+                self.horizons[:, before:] = self.horizons[:, before - 1 : before]
             if self.shape == "intervals":
                 self.histograms = rearranged(self.histograms, pools, np.append(0, sources + (sources >= 0)), axis=1)
         return max(count, before)
@@ -245,8 +247,8 @@ class Auto(Method):
             self.try_out(rows, batch._replace(predictions=batch.predictions.copy(), watch=UNWATCHED, weights=NO_ROWS))
             self.disown(batch, rows)
 
-    def lose_expert(self, awaited: Any) -> None:
-        awaited["author"][awaited["author"] == GUARDED] = FOREIGN  # they may have leant on it
+    def lose_expert(self, awaited: Any, took_part: bool) -> None:
+        awaited["author"][awaited["author"] == GUARDED] = FOREIGN  # they may have leant on it, if only through the mean
 
     def fork(self) -> Self:
         """It shares the arrays of the series, and has its own copy of the pools if those have rounds to share."""

@@ -13,11 +13,12 @@ from hedgerow.compiled.jit import inline
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.forecasting.methods.auto.constants import PATIENCE
 from hedgerow.forecasting.methods.auto.members import add_median_weights
-from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, MET, Record
+from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, GUARDED, MET, Record
 from hedgerow.forecasting.methods.losses import loss_of
 from hedgerow.forecasting.methods.rows import plain_average
 from hedgerow.support.checks import Floats, Integers
 
+_ROUNDING = 2.0**-52
 _LEAST_SIZE = 1e-150
 """Added to each row's size, whose square could otherwise vanish."""
 
@@ -60,7 +61,7 @@ def explain_matching(x: Floats, order: Integers, rivals: Floats, note: Record, w
             if i < len(x):
                 weights[i] += share
             elif i == len(x):
-                add_median_weights(order, share, weights)
+                add_median_weights(x, order, share, weights)
             else:
                 for model in order:
                     weights[model] += share / len(order)
@@ -91,6 +92,12 @@ def count_regrets(
                     series.largest_outcome = greater(series.largest_outcome, abs(forecast))
     if excused_squares > 0:
         series.excused += math.sqrt(excused_squares)
+    if covered and note.author == GUARDED:  # the proof is for an exact average
+        slip = len(x) * _ROUNDING * abs(prediction)
+        nearby = lesser(
+            loss_of(loss, level, prediction - slip, outcome), loss_of(loss, level, prediction + slip, outcome)
+        )
+        series.excused += math.sqrt(rivals.shape[1]) * abs(own - nearby)
     if covered:
         size = math.sqrt(squares) + _LEAST_SIZE
         series.variance += size * (size + 2 * (series.sum_of_sizes - note.sizes_at_issue))

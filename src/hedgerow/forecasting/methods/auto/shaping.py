@@ -10,6 +10,12 @@ from hedgerow.support.checks import Floats, Integers
 
 
 @inline
+def clip(rows: Integers, predictions: Floats, floor: float, ceiling: float) -> None:
+    for row in rows:
+        predictions[row] = min(max(predictions[row], floor), ceiling)
+
+
+@inline
 def sort_quantiles(rows: Integers, predictions: Floats) -> None:
     for k in range(1, len(rows)):
         moved, at = predictions[rows[k]], k

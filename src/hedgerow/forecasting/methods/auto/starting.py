@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.forecasting.methods.auto.constants import BENEFIT_OF_DOUBT, CAUTION, LEAST_GAP, MEDIAN_PRIOR
+from hedgerow.forecasting.methods.auto.constants import BENEFIT_OF_DOUBT, CAUTION, LEAST_GAP, MEDIAN_PRIOR, RIDGE
 from hedgerow.forecasting.methods.auto.state import (
     AWAKE,
+    CORRECTING,
     EXCESS,
     EXCUSED,
     HORIZON_MLPOL,
+    MEAN_ERROR,
     MEDIAN,
     MEMBERS,
     MET,
@@ -30,6 +32,8 @@ from hedgerow.potentials.regularizers import Shannon
 from hedgerow.support.checks import Floats, Integers
 
 _MEMBERS_PRIOR = np.where(np.arange(MEMBERS) == MEDIAN, MEDIAN_PRIOR, (1 - MEDIAN_PRIOR) / (MEMBERS - 1))
+_UNPROVEN = 0.01
+"""The prior of a choice that the earlier method did not have."""
 _INHERITED_ROUNDS = 10.0
 """An earlier method's weights count as this many rounds of evidence."""
 
@@ -67,7 +71,8 @@ def _means(values: Floats, owners: Integers, count: int) -> Floats:
 def start_from(state: State, inherited: Mapping[str, Floats], sources: Integers) -> None:
     """Give blank learners the first groups' weights, and carry over their regrets, which no guarantee covered.
 
-    `inherited` has groups × experts of "weights", "regrets" and "rounds_awake", and each group's "regret_to_mean".
+    `inherited` has groups × experts of "weights", "regrets" and "rounds_awake", and each group's "bias" and
+    "regret_to_mean".
     """
     groups = len(inherited["weights"])
     weights, regrets, rounds_awake = (
@@ -97,7 +102,17 @@ def start_from(state: State, inherited: Mapping[str, Floats], sources: Integers)
             tables[heirs, AWAKE] = _INHERITED_ROUNDS
             tables[heirs, EXCESS] = -math.sqrt(_INHERITED_ROUNDS) * np.log(relative + 0.01)
 
+    # The correction starts out adding each series' mean error in full, and that starts as the old bias.
+    state.series["mean_error"] = _means(inherited["bias"][has_learnt, None], series, len(state.series))[:, 0]
+    state.horizons["coefficients"][pools, 0, MEAN_ERROR] = 1.0
+    state.horizons["gram"][pools, 0, MEAN_ERROR, MEAN_ERROR] = state.horizons["moments"][pools, 0, MEAN_ERROR] = (
+        5 * RIDGE
+    )
+    state.leaders[pools, CORRECTING], state.correcting_tables[pools] = _leader(
+        np.array([_UNPROVEN, 1 - _UNPROVEN]), 1.0
+    )
+
     # The other members would not give those weights, and so must earn their place.
-    prior = np.where(np.isin(np.arange(MEMBERS), (MEDIAN, MIDDLE, HORIZON_MLPOL)), 0.01, 0.485)
+    prior = np.where(np.isin(np.arange(MEMBERS), (MEDIAN, MIDDLE, HORIZON_MLPOL)), _UNPROVEN, (1 - 3 * _UNPROVEN) / 2)
     state.leaders[pools, MIXING], state.mixing_tables[pools] = _leader(prior, 1.0)
     state.pools["rounds"][pools] = _INHERITED_ROUNDS

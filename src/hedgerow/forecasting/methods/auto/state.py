@@ -45,7 +45,7 @@ SERIES = _record(
     "mean_error",
     "last_error",
     "last_outcome",
-    "last_miss",  # how far the last round's outcomes lay from every model
+    "allowed_miss",  # how far from every model the next outcome may lie, going by the last round
     "worst_error",  # our own, fading
     "least_outcome",  # as believed
     "greatest_outcome",
@@ -98,17 +98,19 @@ NOTE = _record(
     "window",
     "fence",
     "width",
-    "rival_median",  # of all the models, fenced or not
+    "rival_median",  # of all the models, where the member is that of those inside the fence
     "sizes_at_issue",
     "pull",  # the safety net's total weight on this row's rivals
     "outcome",  # as believed
     "trust",
+    "reach",  # no forecast is judged as farther than this from it
     "tie",  # an error this small counts as none
     ("entries", "i4"),  # in the forecast, on its first entry; 0 on the others
     ("horizon", "u1"),
     ("author", "u1"),
     ("floored", "?"),
     ("capped", "?"),
+    ("is_quiet", "?"),  # the outcome stayed put, and every model said so
 )
 """What learning needs to know of the moment when an entry was issued."""
 
