@@ -240,12 +240,12 @@ def serving(*arguments: str):
             server.kill()
 
 
-async def client(port: int, rounds: int) -> None:
+async def client(port: int, rounds: int, name: str = "router") -> None:
     """A bare HTTP client, because a library's would cost more than the server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
 
     async def post(action: str, body: str):
-        head = f"POST /learners/router/{action} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+        head = f"POST /learners/{name}/{action} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
         writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         answer = await reader.readuntil(b"\r\n\r\n")
         require(answer.startswith(b"HTTP/1.1 200"), f"the service answered {answer[:40]!r}")

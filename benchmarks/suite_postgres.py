@@ -55,14 +55,15 @@ def pgbench(cluster: Cluster, commits: int) -> float:
 def replicas(cluster: Cluster):
     url, rounds, runs = cluster.url(), scaled(20), []
     router, command = new_learner(url), ("-m", "hedgerow", "serve", url, "--port", "0")
+    five = [new_learner(url, f"learner{number}").name for number in range(5)]
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(serving(*command)) for _ in range(2)]
         empty_ports = [stack.enter_context(serving("-c", suite_live.EMPTY_SERVICE)) for _ in range(2)]
         pool = stack.enter_context(ThreadPoolExecutor(CLIENTS))
 
-        def requests(ports):
+        def requests(ports, names=("router",)):
             async def crowd():
-                clients = (client(ports[number % 2], rounds) for number in range(CLIENTS))
+                clients = (client(ports[number % 2], rounds, names[number % len(names)]) for number in range(CLIENTS))
                 await asyncio.wait_for(asyncio.gather(*clients), PATIENCE)
 
             asyncio.run(crowd())
@@ -74,9 +75,10 @@ def replicas(cluster: Cluster):
         with contextlib.ExitStack() as opened:
             connections = [opened.enter_context(connect(url)) for _ in range(CLIENTS)]
             connections[0].execute("CREATE TABLE public.bare (number INTEGER)")
-            ours, bare, empty = race(
+            ours, bare, empty, spread = race(
                 lambda: runs.append(requests(ports)), lambda: list(pool.map(commits, connections)),
-                lambda: requests(empty_ports), rounds=2 * CLIENTS * rounds, clock=time.perf_counter,
+                lambda: requests(empty_ports), lambda: requests(ports, five),
+                rounds=2 * CLIENTS * rounds, clock=time.perf_counter,
             )  # fmt: skip
     in_c = min(pgbench(cluster, 10 * rounds) for _ in range(3))
     require(router.certificate().rounds == router.decisions == CLIENTS * rounds * len(runs), "the service lost calls")
@@ -84,6 +86,7 @@ def replicas(cluster: Cluster):
     yield Row(work, ours, "a one-row commit from 50 psycopg connections", bare, 1 / 2)
     yield Row("the same", ours, "a one-row commit from 50 pgbench connections", in_c, 1 / 2)
     yield Row("the same", ours, "two empty endpoints, with no database", empty)
+    yield Row("the same, spread over five learners", spread, "a one-row commit from 50 psycopg connections", bare)
 
 
 def neighbours(cluster: Cluster):
