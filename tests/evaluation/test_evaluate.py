@@ -349,7 +349,7 @@ def test_a_unit_in_the_cells_of_a_context_is_dropped_or_pointed_out(tmp_path):
         log.with_columns(hour=pl.Series(hours)).write_csv(tmp_path / "log.csv")
         return hr.evaluate(tmp_path / "log.csv", "b", context=["device", "hour"])
 
-    for forms in (["{} h"], ["{}", "{}", "{} hours"], ["{}hrs"]):
+    for forms in (["{} h"], ["{}", "{}", "{} hours"], ["{}hrs"], ["${}"], ["EUR {}", "{} EUR"]):
         assert evaluated(*forms).as_dict() == evaluated("{}").as_dict()
     assert "'hour' has text such as" in evaluated("{} h", "{} min").notes[0]
 

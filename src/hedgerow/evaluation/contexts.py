@@ -19,7 +19,9 @@ CONTEXT = "context"
 _NESTED, _NUMBERS = frozenset({dict, list}), frozenset({int, float, bool})
 _DEPTH = 4
 _MOST_BRACKETS = 200  # Polars parses JSON by recursion
-_UNIT = r"^[-+]?[\d.]+(\s+[^\d\s][^\s]*|[^\d\s.,]{2,}|[%°])$"  # one letter with no space is a code, as in 4G
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}\s*|[A-Z]{3}\s+"
+_SUFFIX = r"\s+[^\d\s]\S*|[^\d\s.,]{2,}|[%°\p{Sc}]"  # one letter with no space is a code, as in 4G
+_QUANTITY = rf"^(?<sign>[-+]?)(?<before>{_CURRENCY})?(?<number>-?[\d.]+)(?<after>{_SUFFIX})?$"
 
 
 def parse_literal(text: str) -> Any:
@@ -68,8 +70,9 @@ def as_feature(column: pl.Series, was_typed: bool) -> pl.Series:
 
 
 def _without_unit(text: pl.Series) -> pl.Series:
-    units = text.str.extract(_UNIT).str.strip_chars().drop_nulls().unique()
-    return text.str.strip_suffix(units[0]) if len(units) == 1 else text
+    parts = text.str.extract_groups(_QUANTITY).struct.unnest()
+    units = pl.concat([parts["before"], parts["after"]]).str.strip_chars().drop_nulls()
+    return text.str.replace(_QUANTITY, "${sign}${number}") if units.n_unique() == 1 else text
 
 
 def doubt_about(feature: pl.Series) -> str | None:
@@ -77,7 +80,7 @@ def doubt_about(feature: pl.Series) -> str | None:
     if not is_text(feature):
         return None
     text = feature.cast(pl.String).drop_nulls()
-    if 2 * text.str.contains(r"^\s*[-+]?\.?\d").sum() <= len(text):
+    if 2 * text.str.contains(rf"^\s*[-+]?({_CURRENCY})?[-.]?\d").sum() <= len(text):
         return None
     odd = text.filter(text.str.strip_chars().cast(pl.Float64, strict=False).is_null())
     example = printable(repr(odd[0] if len(odd) else text[0]), 40)

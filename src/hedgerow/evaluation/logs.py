@@ -226,7 +226,7 @@ class Log:
         names = self.context_columns
         if names is None:
             names = [CONTEXT] if CONTEXT in titles and holds_contexts(column(CONTEXT)) else self.feature_columns
-        features = [as_feature(column(name), table.unit == "line").filter(used).alias(name) for name in names]
+        features = [as_feature(column(name).filter(used), table.unit == "line").alias(name) for name in names]
         for feature in features:
             if doubt := doubt_about(feature):
                 self._doubts.setdefault(feature.name, doubt)
