@@ -98,7 +98,7 @@ def _checked(table: Floats, experts: Roster, arms: Roster) -> Floats:
     rows = table.reshape(-1, len(arms))
     fault = first_fault(rows, _TOLERANCE)
     if fault >= 0:
-        when = f" in round {fault // len(experts)}" * (table.ndim == 3)
+        when = f" in round {fault // len(experts)}" if table.ndim == 3 else ""
         raise ValueError(
             f"the advice of expert {experts.names[fault % len(experts)]!r}{when} is no distribution: "
             f"its least entry is {rows[fault].min():g} and its sum is {rows[fault].sum():g}"

@@ -19,6 +19,7 @@ BUDGET = 12.0
 """Times √(arms × decisions). A smaller budget gives a better guarantee, for more exploring."""
 FIRST_BUDGET = 4.0
 """For each arm, since one decision among equals can move an estimate by the number of arms."""
+_USUAL_EVIDENCE = 4.0  # of a rise, by chance alone
 _MOST_FOR_A_RISE = 0.1  # of an even share
 
 
@@ -50,7 +51,7 @@ def least_weight(state: Any, arm: Any, room: float, decisions: int) -> float:
     per_room = 1 / greater(room - room_taken(state, arm), 1.0)
     for_steps = 2 * per_room
     variance = state.variance * decisions / 2 + (1 - state.mean_reward) ** 2 * state.most_pending
-    for_a_rise = lesser(for_steps * evidence_of_rise(arm), _MOST_FOR_A_RISE / state.most_arms)
+    for_a_rise = lesser(for_steps * evidence_of_rise(arm) / _USUAL_EVIDENCE, _MOST_FOR_A_RISE / state.most_arms)
     return greater(greater(for_steps, variance * per_room * per_room), for_a_rise)
 
 
