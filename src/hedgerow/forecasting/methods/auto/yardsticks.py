@@ -46,11 +46,9 @@ def _believe(x: Floats, outcome: float, series: Record, note: Record) -> float:
         note.outcome, note.trust = outcome, 1.0
     note.tie = _TIE * (abs(note.outcome) + abs(median) + series.scale)
     note.is_quiet = disagreement + miss + abs(outcome - series.last_outcome) <= note.tie
-    # The median's miss is a true peak only as far as the outcome moved. Otherwise it is the models' blunder.
-    moved = abs(note.outcome - median)
-    if series.scale > 0:
-        moved = lesser(moved, abs(note.outcome - series.last_outcome))
-    usual = greater(series.scale, moved)
+    # The median's miss counts in full, unless it is far above every outcome. Of two models, one can drag it there.
+    is_blunder = series.scale > 0 and abs(median) > 2 * greater(series.largest_outcome, abs(note.outcome))
+    usual = series.scale if is_blunder else greater(series.scale, abs(note.outcome - median))
     note.reach = greater(SURPRISE * usual, lesser(series.worst_error, _LONGEST_REACH * usual))
     return float(SURPRISE * limit if note.trust < 1 else 2 * miss)
 
@@ -147,7 +145,7 @@ def update_yardsticks(state: State, options: Record, series: Record, batch: Batc
     limit = LARGEST_FEATURE * series.scale
     series.mean_error = _towards(series.mean_error, within(errors / trust, limit), belief / (series.recent_rounds + 1))
     series.last_error = last.trust * within(last.outcome - last.centre, limit)
-    series.last_outcome = _towards(series.last_outcome, last_outcome, 1.0 if is_first else last.trust)
+    series.last_outcome = _towards(last.centre if is_first else series.last_outcome, last_outcome, last.trust)
     return count
 
 
