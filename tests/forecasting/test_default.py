@@ -187,7 +187,7 @@ def test_intervals_from_points_cover_at_every_horizon():
     for step in range(3):
         rows = (cutoff >= 10) & (horizon == step)
         assert (outcomes[rows, None] <= combined(result)[rows]).mean(axis=0) == pytest.approx(LEVELS, abs=0.025)
-    assert 0 < result.uncalibrated <= 2 * 60 * 3
+    assert 0 < result.uncalibrated <= 3 * 60 * 3
     assert "too little history" in repr(result)
 
 

@@ -54,6 +54,8 @@ SHORT = 0.7
 """What a round keeps of the past in the quick half of an interval's width."""
 DISAGREEMENT_SHARE = 0.4
 """The share of an interval's width that comes from the models' disagreement on that row."""
+WIDTH_ROUNDS = 4.0
+"""A width that rests on this many rounds is half a guess, so the error beside it counts half."""
 ERRORS_KEPT = 300.0
 """About how many past errors shape the intervals of one horizon."""
 BORROWED_ERRORS = 20.0

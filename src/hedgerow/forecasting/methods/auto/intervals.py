@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from hedgerow.compiled.jit import inline
-from hedgerow.forecasting.methods.auto.constants import BORROWED_ERRORS, DISAGREEMENT_SHARE, ERRORS_KEPT
+from hedgerow.forecasting.methods.auto.constants import BORROWED_ERRORS, DISAGREEMENT_SHARE, ERRORS_KEPT, WIDTH_ROUNDS
 from hedgerow.forecasting.methods.auto.state import BINS, COUNTS, MEDIAN, NEW_COUNTS, Record, summable
 from hedgerow.support.checks import Floats, Integers
 
@@ -31,6 +31,12 @@ def width_of(x: Floats, order: Integers, series: Record, note: Record) -> float:
         return float(width)
     # Nothing has ever differed from anything, so only the forecast's own size is left to go by.
     return float((abs(note.point) / 10 or 1.0) / (series.rounds + 1))
+
+
+@inline
+def trust_in_width(series: Record) -> float:
+    """It is not quite 0 at first, since a large panel's first errors are better than none."""
+    return float((series.recent_rounds + 0.2) / (series.recent_rounds + WIDTH_ROUNDS))
 
 
 @inline
@@ -60,9 +66,9 @@ def add_error(own: Floats, pooled: Floats, note: Record) -> None:
     place = (math.asinh((note.outcome - note.point) / (note.width * _STRETCH)) / _REACH + 1) * (BINS / 2) - 0.5
     place = min(max(place, 0.0), BINS - 1.0)
     k = min(int(place), BINS - 2)
-    upper = summable(place - k)
+    lower, upper = summable(note.width_trust * (k + 1 - place)), summable(note.width_trust * (place - k))
     for histogram in (own, pooled):
-        histogram[NEW_COUNTS, k] += 1 - upper
+        histogram[NEW_COUNTS, k] += lower
         histogram[NEW_COUNTS, k + 1] += upper
 
 

@@ -78,7 +78,7 @@ def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, 
             shift += room.shares[member] * (note.members[member] - note.members[MEDIAN])
         note.point = note.mixed = note.members[MEDIAN] + shift
         if options.shape == INTERVALS:
-            note.width = intervals.width_of(x, order, series, note)
+            note.width, note.width_trust = intervals.width_of(x, order, series, note), intervals.trust_in_width(series)
         if len(batch.watch) and batch.watch[row] >= 0:
             members.explain_members(x, order, room.weights, note, room.shares, batch.weights[batch.watch[row]])
         central = centrality(state.groups[batch.groups[row]].level)

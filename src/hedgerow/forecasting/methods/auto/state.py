@@ -98,6 +98,7 @@ NOTE = _record(
     "window",
     "fence",
     "width",
+    "width_trust",
     "rival_median",  # of all the models, where the member is that of those inside the fence
     "sizes_at_issue",
     "pull",  # the safety net's total weight on this row's rivals
