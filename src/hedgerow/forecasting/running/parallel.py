@@ -34,7 +34,7 @@ FEW_ROUNDS = 200
 class Part:
     """Some learners' share of a run. `to_issue` and `to_learn` are in issuing order.
 
-    A batch with no notes gets a ring of them, which is gone with the part.
+    A batch with no notes gets as few as it needs, which are gone with the part.
     """
 
     def __init__(self, method: Method, batch: Batch, timing: Timing, to_issue: Integers, to_learn: Integers) -> None:
@@ -58,7 +58,7 @@ class Part:
             self._events, starts = events_by_round(self.timing, self.to_issue, self.to_learn, moments, pools)
             self._stops = np.concatenate([[0], starts, [len(self._events)]])
         if not len(self.batch.notes):
-            waiting = assign_slots(self._events, self.batch.follows, self.batch.slots)
+            waiting = assign_slots(self._events, self.batch.slots)
             self.batch = self.batch._replace(notes=np.zeros(waiting, self.method.note))
 
     def play_alone(self, moments: Integers | None) -> None:

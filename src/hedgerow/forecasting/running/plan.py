@@ -155,22 +155,20 @@ def events_by_round(
 
 
 @lean_kernel
-def _most_waiting(events: Integers, follows: Flags, slots: Integers) -> int:
-    issued, most, entries = 0, 1, 0
+def _reuse_slots(events: Integers, slots: Integers, freed: Integers) -> int:
+    count = free = 0
     for event in events:
         row = event // KINDS
-        if event % KINDS == ISSUE:
-            slots[row], issued = issued, issued + 1
-            entries = entries + 1 if follows[row] else 1
-            most = max(most, entries)
+        if event % KINDS == LEARN:
+            freed[free], free = slots[row], free + 1
+        elif free:
+            free -= 1
+            slots[row] = freed[free]
         else:
-            most = max(most, issued - slots[row])
-    for event in events:
-        if event % KINDS == ISSUE:
-            slots[event // KINDS] %= most
-    return most
+            slots[row], count = count, count + 1
+    return count
 
 
-def assign_slots(events: Integers, follows: Flags, slots: Integers) -> int:
-    """Give the rows places in a ring of notes, where none is overwritten before it is learnt. Return its length."""
-    return int(bind(_most_waiting, _WHOLE, _FLAGS, _WHOLE)(events, follows, slots))
+def assign_slots(events: Integers, slots: Integers) -> int:
+    """Give each row a place among the notes, which another takes once it is learnt. Return how many are needed."""
+    return int(bind(_reuse_slots, _WHOLE, _WHOLE, _WHOLE)(events, slots, np.empty(len(events), np.int64)))
