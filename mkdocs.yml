@@ -31,6 +31,7 @@ nav:
   - Guides:
       - Combining forecasts from a file: command.md
       - Combining forecasts in Python: combine.md
+      - The daily run: daily.md
       - Layouts, roles and schedules: tables.md
       - Scores and the report: scores.md
       - Experts: experts.md

@@ -14,6 +14,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.replay import Replay as Replay
 from .forecasting.combine import combine as combine
 from .forecasting.combiner import Combiner as Combiner
+from .forecasting.daily.state import State as State
 from .forecasting.scoring.result import Combination as Combination
 from .learners.bandits.advice.with_experts import BanditWithExperts as BanditWithExperts
 from .learners.bandits.arms.bandit import Bandit as Bandit

@@ -14,9 +14,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from table_files import read_table
+from typer.testing import CliRunner
 
 import hedgerow as hr
-from hedgerow.cli import main
+from hedgerow.cli import app, main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "el_nino.csv"
 TABLE = pl.read_csv(EXAMPLE).tail(60)
@@ -184,6 +185,26 @@ def test_daily_files_of_two_rows_give_the_forecasts_of_one_run(run):
     assert "1 forecast issued, 1 outcome learnt" in printed
     frame[42].with_columns(y=25.0).write_csv("in.csv")
     assert f"line 2: the outcome was revised from {frame['y'][42]} to 25" in run("in.csv", "--state", "state.db")
+
+
+def test_a_state_can_be_shown_exported_renamed_and_undone(run):
+    def state(*arguments):
+        return CliRunner().invoke(app, ["state", *arguments], catch_exceptions=False).output
+
+    rows = "".join(f"2024-01-{day:02},{day},{day + 1},{day - 2}\n" for day in range(1, 21))
+    Path("in.csv").write_text(f"date,y,a,=b\n{rows}")
+    run("in.csv", "--state", "s")
+    Path("in.csv").write_text("date,y,c,=b\n2024-06-01,,22,19\n")
+    with pytest.raises(Refused, match=r"line 2.* jump 133 days.* --accept-gap"):
+        run("in.csv", "--state", "s")
+    assert "'a' vanished as 'c' appeared" in run("in.csv", "--state", "s", "--accept-gap")
+    assert state("rename", "s", "a", "c") == "Renamed 'a' to 'c'\n"
+    assert "3 runs, 1 series, 2 models, from 2024-01-01 to 2024-06-01" in state("show", "s")
+    assert state("export", "s").startswith("date,y,'=b,c,combined,")
+    assert state("export", "s", "--out", "all.xlsx") == "Wrote 21 rows to all.xlsx\n"
+    with pytest.raises(ValueError, match="the state itself"):
+        state("export", "s", "--out", "s")
+    assert [state("undo", "s").split(": ")[-1] for _ in range(2)] == ["renamed 'a' to 'c'\n", "1 issued\n"]
 
 
 def test_a_daily_file_may_retype_its_header_or_bring_only_outcomes(run):

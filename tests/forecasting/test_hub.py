@@ -141,6 +141,14 @@ def test_a_state_takes_a_hub_round_by_round(hub, tmp_path):
     result = hr.combine(hub, state=tmp_path / "state")
     np.testing.assert_allclose(result.frame["combined"], whole.frame["combined"], rtol=1e-9)
 
+    state = hr.State(tmp_path / "state")
+    state.rename(next(iter(MODELS)), "other")
+    assert "other" in state.show("pmf").weights
+    assert [state.undo()["run"] for _ in range(2)] == [3, 2]
+    assert {name: state.show(name).runs.height for name in state.show().output_types} == dict.fromkeys(
+        ["quantile", *result.others], 1
+    )
+
 
 def test_the_same_rows_as_one_long_frame(hub):
     rows = pl.concat(

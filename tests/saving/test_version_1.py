@@ -10,7 +10,7 @@ import pytest
 from version_1 import FOLDER, HALF, LEARNERS, NEXT_DAY, OWN, ROUNDS, STATES, STORED, adapters, continued, run_day
 
 import hedgerow as hr
-from hedgerow.forecasting.daily import migrations
+from hedgerow.forecasting.daily import state_file
 
 PICKLED = LEARNERS | OWN | adapters()
 REST = range(HALF, ROUNDS)
@@ -61,7 +61,7 @@ def test_a_daily_state_carries_on_at_the_new_version(name, tmp_path):
     state = shutil.copy(FOLDER / f"{name}.state", tmp_path)
     assert carries_on(name, run_day(state, NEXT_DAY, STATES[name]))
     with contextlib.closing(sqlite3.connect(state)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (migrations.VERSION,)
+        assert database.execute("PRAGMA user_version").fetchone() == (state_file.VERSION,)
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(ValueError, match="version 99; upgrade hedgerow"):
         run_day(state, NEXT_DAY, STATES[name])

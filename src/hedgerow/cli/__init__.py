@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from hedgerow.cli import store
+from hedgerow.cli import state, store
 from hedgerow.cli.audit import audit
 from hedgerow.cli.combine import combine
 from hedgerow.cli.evaluate import evaluate
@@ -36,6 +36,7 @@ def _hide_types_of_switches(command: Any, context: Any) -> None:
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(combine)
+app.add_typer(state.app, name="state")
 app.command()(simulate)
 app.command()(audit)
 app.command()(reproduce)

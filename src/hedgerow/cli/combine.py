@@ -65,6 +65,9 @@ def combine(
         str | None, option(_LEARNING, "STEPS", "How late outcomes are known: time steps, or a duration such as 2d.")
     ] = None,
     state: Annotated[Path | None, option(_LEARNING, "FILE", "Resume from this file, and keep it up to date.")] = None,
+    accept_gap: Annotated[
+        bool, option(_LEARNING, " ", "With a state: a long jump in the times is real.", "--accept-gap")
+    ] = False,
     scheduler: Annotated[str | None, option(_LEARNING, "ADDRESS", "Run the series on this Dask cluster.")] = None,
     out: Annotated[
         Path | None, option(_OUTPUT, "FILE", "Write the forecasts: .csv, .tsv, .parquet, .xlsx, or - to print CSV.")
@@ -87,7 +90,7 @@ def combine(
     """
     from hedgerow.cli.combine_job import Destinations, run
 
-    destinations = Destinations(out=out, report=report, state=state, as_json=as_json)
+    destinations = Destinations(out=out, report=report, state=state, accept_gap=accept_gap, as_json=as_json)
     reading = reading_options(decimal, sheet, encoding)
     columns: dict[str, object] = {
         "target": target,

@@ -39,6 +39,7 @@ class Destinations:
     report: Path | None
     state: Path | None
     as_json: bool
+    accept_gap: bool = False
 
     def check(self, *inputs: str) -> None:
         """Refuse, before any work, outputs that would destroy the input or each other."""
@@ -166,7 +167,9 @@ def _in_memory(
     options = _split_names(options, table.frame.columns) | {"state": to.state, "history": to.report is not None}
     with ExitStack() as drafts, table.naming_errors():
         deliver = functools.partial(_write, table=table, hub=hub, to=to, drafts=drafts)
-        return combine(hub or table.frame, **options, actuals=outcomes, deliver=deliver), table
+        return combine(
+            hub or table.frame, **options, actuals=outcomes, accept_gap=to.accept_gap, deliver=deliver
+        ), table
 
 
 def run(file: str, actuals: str | None, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from concurrent.futures import Executor
 from typing import Any, Literal
 
 from hedgerow.forecasting.daily import run as daily
+from hedgerow.forecasting.daily.journal import Journal
+from hedgerow.forecasting.daily.migrations import open_journal
 from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.inputs.entries import entries_of
 from hedgerow.forecasting.inputs.given import Given, Part
@@ -84,23 +86,20 @@ def settings_for(prepared: Prepared, output_type: str | None, settings: Settings
     return dataclasses.replace(settings, loss="square") if output_type and settings.loss == "pinball" else settings
 
 
-def _state_files(
-    main: StateFile, types: Sequence[str | None], settings: Settings, stack: contextlib.ExitStack
-) -> list[StateFile]:
-    """A state holds one loss, so each further output type of a hub has a file beside it, such as `state.pmf`."""
+def _journals(main: Journal, types: Sequence[str | None]) -> list[Journal]:
+    """A journal holds one loss, so each further output type of a hub has its own."""
     record = daily.earlier_record(main)
     own = types[0] if record is None or types == [None] else record.get("output_type")
-    return [
-        main if name == own else stack.enter_context(StateFile(f"{main.path}.{name}", parts=settings.method))
-        for name in types
-    ]
+    return [main if name == own else Journal(main.file, str(name)) for name in types]
 
 
-def _run(prepared: Prepared, file: StateFile | None, settings: Settings, workers: Executor) -> tuple[Floats, Findings]:
+def _run(
+    prepared: Prepared, journal: Journal | None, settings: Settings, workers: Executor, accept_gap: bool
+) -> tuple[Floats, Findings]:
     entries, roles = entries_of(prepared, settings.loss), prepared.roles
-    if file is None:
+    if journal is None:
         return run_table(with_cutoffs(entries, roles), roles, settings, workers)
-    return daily.run_day(file, entries, roles, settings, workers)
+    return daily.run_day(journal, entries, roles, settings, workers, accept_gap)
 
 
 @naming_keywords()
@@ -128,6 +127,7 @@ def combine(
     delay: Delay = None,
     day_first: bool | None = None,
     state: PathLike | None = None,
+    accept_gap: bool = False,
     deliver: Callable[[Combination], object] | None = None,
     history: bool = False,
     executor: Any = None,
@@ -165,6 +165,7 @@ def combine(
         day_first: Whether dates such as 03/04/2024 put the day first, where the column cannot show it.
         state: A file in which to keep what was learnt and issued, from one run to the next. Options that are not
             given come from it.
+        accept_gap: With a state, whether a long jump in the times is real, as between seasons, and no mistake.
         deliver: Called with the result before the state is committed. If it raises, the state stays as it was.
         history: Whether to keep weights, losses and regret over time, thinned for plotting.
         executor: A `concurrent.futures` executor or a Dask client; by default, threads on all cores.
@@ -182,7 +183,7 @@ def combine(
     columns |= {"model": model, "value": value}
     names = {"series": series, "experts": experts, "benchmark": benchmark, "ignore": ignore, "na": na}
     with contextlib.ExitStack() as stack:
-        main = None if state is None else stack.enter_context(StateFile(state, parts=settings.method))
+        main = None if state is None else open_journal(stack.enter_context(StateFile(state, settings.method)))
         if main is not None:
             options |= {name: value for name, value in daily.earlier_options(main).items() if options[name] is None}
             settings = as_settings(**options, history=history)
@@ -190,14 +191,14 @@ def combine(
             options["loss"], options["quantiles"], options["delay"], **columns, **names, day_first=day_first
         )
         given = Given(frame, actuals, asked)
-        files = [] if main is None else _state_files(main, given.output_types, settings, stack)
+        journals = [] if main is None else _journals(main, given.output_types)
         workers = stack.enter_context(open_executor(executor, scheduler))
         parts, results = list[Part](), {}
         for at, output_type in enumerate(given.output_types):
-            file = files[at] if files else None
-            prepared = given.prepared(output_type, (daily.earlier_record(file) or {}) if file else None)
+            journal = journals[at] if journals else None
+            prepared = given.prepared(output_type, (daily.earlier_record(journal) or {}) if journal else None)
             own = settings_for(prepared, output_type, settings)
-            issued, findings = _run(prepared, file, own, workers)
+            issued, findings = _run(prepared, journal, own, workers, accept_gap)
             parts.append(given.part(prepared, issued))
             results[output_type] = combination_of(findings, None, len(prepared.places), prepared.roles, own)
             del prepared, issued  # as large as the table, and `deliver` may need the room
@@ -211,6 +212,6 @@ def combine(
         )
         if deliver is not None:
             deliver(result)
-        for file in files:
-            file.commit()
+        if main is not None:
+            main.file.commit()
     return result

@@ -214,23 +214,28 @@ def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequen
     suspects += uncalibrated(result) + cautions(unread_sheets)
     if result.daily is None:
         return suspects
+    listed_ones = result.daily.revised
+    if len(listed_ones) > most:  # where revisions are routine, only those that could not be learnt are news
+        listed_ones = tuple(item for item in listed_ones if not item.relearnt)
     revised = [
-        f"{place(item.row)}: the outcome was revised from {item.was:.10g} to {item.now:.10g}; the first stays learnt"
-        for item in result.daily.revised[:most]
+        f"{place(item.row)}: the outcome was revised from {item.was:.10g} to {item.now:.10g}"
+        + ("" if item.relearnt else "; an earlier release settled this row, so the first stays learnt and scored")
+        for item in listed_ones[:most]
     ]
-    if len(result.daily.revised) > most:
-        revised.append(f"and {counted(len(result.daily.revised) - most, 'more revised outcome')}")
-    if result.daily.backdated:
-        count = counted(result.daily.backdated, "new row")
-        revised.append(f"{count} dated before outcomes already learnt got the plain average")
-    return suspects + revised
+    if len(listed_ones) > most:
+        revised.append(f"and {counted(len(listed_ones) - most, 'more such outcome')}")
+    return [*result.daily.oddities, *suspects, *revised]
 
 
 def daily_line(result: Combination) -> str:
     if (daily := result.daily) is None:
         return ""
     late = f" ({daily.late:,} late)" if daily.late else ""
+    backdated = f" ({daily.backdated:,} backdated)" if daily.backdated else ""
+    again = f", {daily.reissued:,} issued again" if daily.reissued else ""
+    revised = f", {len(daily.revised):,} revised" if daily.revised else ""
     return (
-        f"{counted(daily.issued, 'forecast')} issued, {counted(daily.learnt, 'outcome')} learnt{late}, "
+        f"{counted(daily.issued, 'forecast')} issued{backdated}{again}, "
+        f"{counted(daily.learnt, 'outcome')} learnt{late}{revised}, "
         f"{counted(daily.skipped, 'settled row')} skipped, {daily.pending:,} pending"
     )

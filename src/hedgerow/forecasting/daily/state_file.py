@@ -1,55 +1,47 @@
-"""The file behind a daily run: an SQLite database, which gives locking and all-or-nothing commits.
-
-It holds one saved object that each run replaces, and the settled rows in chunks that are only ever added. A run reads
-just the chunks that cover its own times, so the length of the history costs it nothing.
-"""
+"""The file behind a daily run: an SQLite database, which gives locking and all-or-nothing commits."""
 
 from __future__ import annotations
 
 import contextlib
+import datetime
+import errno
 import functools
-import io
+import json
+import os
 import sqlite3
 import time
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import polars as pl
-
-from hedgerow.forecasting.daily.migrations import VERSION, migrate
-from hedgerow.saving.archive import Storable, from_bytes, to_bytes
-from hedgerow.support.checks import Integers
 from hedgerow.support.files import PathLike
 from hedgerow.support.sqlite import open_sqlite, run_patiently
 
 WAIT_SECONDS = 600
 """How long a run waits for another one that holds the same state."""
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"hdgr")
-_ROWS_PER_CHUNK, _BYTES_PER_PIECE = 16_384, 1 << 28
-_SCHEMA = (
+_BYTES_PER_PIECE = 1 << 28
+
+# A part is one journal. A hub has one for each type of output, since each has its own loss.
+SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
-    "CREATE TABLE memory (piece INTEGER PRIMARY KEY, content BLOB NOT NULL)",
-    "CREATE TABLE settled (first INTEGER NOT NULL, last INTEGER NOT NULL, checksum INTEGER NOT NULL, rows BLOB)",
-    "CREATE INDEX settled_times ON settled (last, first)",
+    "CREATE TABLE runs (part TEXT, run INTEGER, facts TEXT NOT NULL, head INTEGER NOT NULL, PRIMARY KEY (part, run))",
+    "CREATE TABLE chunks (part TEXT, run INTEGER, first INTEGER, last INTEGER, last_known INTEGER, checksum INTEGER,"
+    " rows INTEGER NOT NULL)",
+    "CREATE INDEX chunks_by_time ON chunks (part, last)",
+    "CREATE TABLE snapshots (part TEXT, run INTEGER, until INTEGER, learnt_until INTEGER, moments INTEGER,"
+    " content INTEGER NOT NULL)",
+    "CREATE TABLE blobs (number INTEGER, start INTEGER, piece BLOB NOT NULL, PRIMARY KEY (number, start))",
 )
 
 
-def packed(frame: pl.DataFrame) -> bytes:
-    """A frame as Parquet."""
-    buffer = io.BytesIO()
-    frame.write_parquet(buffer, compression="lz4", statistics=False)
-    return buffer.getvalue()
-
-
 class StateFile:
-    """One run's sole use of a state. Nothing that it writes counts until `commit`."""
+    """One sole use of a state. Nothing that it writes counts until `commit`."""
 
-    def __init__(self, path: PathLike, parts: Any = None) -> None:
-        self.path, self._parts = Path(path), parts
+    def __init__(self, path: PathLike, parts: Any = None, *, create: bool = True) -> None:
+        self.path, self.parts, self._create = Path(path), parts, create
         self._database: sqlite3.Connection | None = None
 
     def __enter__(self) -> Self:
@@ -65,63 +57,69 @@ class StateFile:
             yield
         except sqlite3.DatabaseError as error:
             if type(error) is sqlite3.DatabaseError or error.sqlite_errorname == "SQLITE_ERROR":
-                raise self._damaged(error) from None
+                raise self.damaged(error) from None
             raise OSError(f"cannot use the state {self.path}, which is unchanged: {error}") from None
 
-    def _damaged(self, why: object) -> ValueError:
+    def damaged(self, why: object) -> ValueError:
         return ValueError(f"{self.path} is damaged or is not the state of a daily run ({why})")
 
+    @property
+    def is_new(self) -> bool:
+        """Whether there is no file yet. Asking makes none."""
+        return self._database is None and not self.path.exists()
+
     def _locked(self) -> sqlite3.Connection:
-        if self._database is None:
-            self._database = open_sqlite(self.path, create=True)
-            run_patiently(self._database, "BEGIN EXCLUSIVE", deadline=time.monotonic() + WAIT_SECONDS)
-        return self._database
+        if self._database is not None:
+            return self._database
+        if self.is_new and not self._create:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
+        database = self._database = open_sqlite(self.path, create=self._create)
+        run_patiently(database, "BEGIN EXCLUSIVE", deadline=time.monotonic() + WAIT_SECONDS)
+        if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            if self.path.stat().st_size:
+                raise self.damaged("it has no tables")
+            for statement in SCHEMA:
+                database.execute(statement)
+        elif database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise self.damaged("another program's database")
+        return database
+
+    def ask(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        """The rows of a statement. The first takes the lock."""
+        with self._explaining():
+            return self._locked().execute(statement, values).fetchall()
+
+    @property
+    def version(self) -> int:
+        return max(int(self.ask("PRAGMA user_version")[0][0]), 1)  # version 1 wrote no number
+
+    def keep(self, content: bytes) -> int:
+        """Store bytes of any length, under the number returned."""
+        number, view = self.ask("SELECT coalesce(max(number), 0) + 1 FROM blobs")[0][0], memoryview(content)
+        for start in range(0, len(view), _BYTES_PER_PIECE):
+            self.ask("INSERT INTO blobs VALUES (?, ?, ?)", [number, start, view[start : start + _BYTES_PER_PIECE]])
+        return int(number)
+
+    def kept(self, number: int) -> bytes:
+        pieces = [piece for (piece,) in self.ask("SELECT piece FROM blobs WHERE number = ? ORDER BY start", [number])]
+        if not all(isinstance(piece, bytes) for piece in pieces):
+            raise self.damaged("it has text in place of bytes")
+        return b"".join(pieces)
+
+    def delete(self, table: str, condition: str, values: Sequence[Any]) -> None:
+        """Delete some of a table's rows, with the bytes that they point to."""
+        column = {"runs": "head", "chunks": "rows", "snapshots": "content"}[table]
+        self.ask(f"DELETE FROM blobs WHERE number IN (SELECT {column} FROM {table} WHERE {condition})", values)
+        self.ask(f"DELETE FROM {table} WHERE {condition}", values)
 
     @functools.cached_property
-    def memory(self) -> Any:
-        """What the last run saved, or `None` for a new state. Reading it takes the lock."""
-        with self._explaining():
-            database = self._locked()
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                if self.path.stat().st_size:
-                    raise self._damaged("it has no tables")
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                return None
-            if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                raise self._damaged("another program's database")
-            migrate(database, str(self.path))
-            content = b"".join(piece for (piece,) in database.execute("SELECT content FROM memory ORDER BY piece"))
-        return from_bytes(content, self._parts, source=str(self.path))
+    def next_run(self) -> int:
+        """The number of the run in hand, which all parts share."""
+        return int(self.ask("SELECT coalesce(max(run), 0) + 1 FROM runs")[0][0])
 
-    def settled_at(self, times: Integers) -> list[pl.DataFrame]:
-        """Chunks that hold all the settled rows with any of these times."""
-        times, chunks = np.unique(times), []
-        spans = "SELECT rowid, first, last FROM settled WHERE last >= ?"
-        with self._explaining():
-            database = self._locked()
-            for number, first, last in database.execute(spans, [int(times[0])]).fetchall() if len(times) else ():
-                if times.searchsorted(first) < times.searchsorted(last, "right"):
-                    query = database.execute("SELECT checksum, rows FROM settled WHERE rowid = ?", [number])
-                    checksum, rows = query.fetchone()
-                    if not isinstance(rows, bytes) or zlib.crc32(rows) != checksum:
-                        raise self._damaged("a checksum does not match")
-                    chunks.append(pl.read_parquet(rows))
-        return chunks
-
-    def write(self, memory: Storable, settled: pl.DataFrame) -> None:
-        """Replace the memory, and add newly settled rows."""
-        content = memoryview(to_bytes(memory))
-        with self._explaining():
-            database = self._locked()
-            database.execute("DELETE FROM memory")
-            for start in range(0, len(content), _BYTES_PER_PIECE):
-                database.execute("INSERT INTO memory VALUES (?, ?)", [start, content[start : start + _BYTES_PER_PIECE]])
-            for chunk in settled.sort("time").iter_slices(_ROWS_PER_CHUNK):
-                rows = packed(chunk)
-                values = [chunk["time"][0], chunk["time"][-1], zlib.crc32(rows), rows]
-                database.execute("INSERT INTO settled VALUES (?, ?, ?, ?)", values)
+    def add_run(self, part: str, run: int, facts: dict[str, Any], head: bytes) -> None:
+        facts = {"at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"), **facts}
+        self.ask("INSERT INTO runs VALUES (?, ?, ?, ?)", [part, run, json.dumps(facts), self.keep(head)])
 
     def commit(self) -> None:
-        with self._explaining():
-            self._locked().execute("COMMIT")
+        self.ask("COMMIT")

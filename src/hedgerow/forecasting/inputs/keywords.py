@@ -17,7 +17,7 @@ class TableError(CellError):
     """Reads with keywords, while `at`, which the command prints, keeps the flags."""
 
     def __str__(self) -> str:
-        return _FLAG.sub(r"\1=", super().__str__())
+        return _FLAG.sub(r"\1=", super().__str__()).replace(" --accept-gap", " accept_gap=True")
 
 
 @contextlib.contextmanager

@@ -64,9 +64,6 @@ class Earlier:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any] | None) -> Earlier:
-        """Version 1 of the state kept only the columns, and had no schedule but that of cutoffs and the delay."""
-        if record and not isinstance(record.get("columns"), dict):
-            return cls(columns=record, schedule={"kind": "steps", "period": None})
         return cls(**(record or {}))
 
 

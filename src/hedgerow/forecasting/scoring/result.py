@@ -57,12 +57,14 @@ class Suspect:
 
 @dataclass(frozen=True, kw_only=True)
 class Revision:
-    """An outcome that differs from the one given in an earlier run. The earlier one stays learnt."""
+    """An outcome that differs from the one given in an earlier run."""
 
     row: int
     """The position in the input, from 0."""
     was: float
     now: float
+    relearnt: bool
+    """Whether it is learnt and scored in place of the earlier one. Only those settled by version 1 are not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,17 +73,21 @@ class DailyCounts:
 
     issued: int
     """New rows that got a forecast."""
+    reissued: int
+    """Pending rows that were forecast again."""
     learnt: int
     """Outcomes that arrived in this run."""
     late: int
     """Those of `learnt` that an earlier run's forecasts could have used."""
     skipped: int
-    """Rows whose outcome had arrived before. They show the forecast that was issued then."""
+    """Rows whose outcome had arrived before, and is the same. They show the forecast that was issued then."""
     backdated: int
-    """Those of `issued` with a cutoff before outcomes already learnt. They get the plain average."""
+    """Those of `issued` with a cutoff before outcomes already learnt. They are forecast without those."""
     pending: int
     """Rows of this and earlier runs that still wait for an outcome."""
     revised: tuple[Revision, ...]
+    oddities: tuple[str, ...]
+    """What the run found odd, in plain words."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -93,7 +93,7 @@ def _combiner(saved: Saved) -> None:
 
 def _daily_memory(saved: Saved) -> None:
     was_default = _convert(saved, saved.fields["setup"]["pool"])
-    notes, saved.fields["sums"] = np.ascontiguousarray(saved.fields["notes"]), None
+    notes = np.ascontiguousarray(saved.fields["notes"])
     saved.fields["notes"] = None if was_default else notes.reshape(-1).view([("learnt", "f8")])
 
 

@@ -8,4 +8,5 @@
 
 `issuing` takes those steps, `yardsticks` and `learning` say what an outcome teaches,
 and `kernel` is the loop over both. `constants` has every constant, and `state` all that is remembered.
+`live_net` is step 4 for learners that a daily run replays.
 """
