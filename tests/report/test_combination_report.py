@@ -86,6 +86,18 @@ def test_a_panels_report_opens_with_the_forecasts_and_draws_the_series_that_matt
     assert changes == pytest.approx(result.by_horizon["vs_median"].to_numpy() - 1)
 
 
+def test_with_a_state_the_report_covers_every_run(tmp_path):
+    frame = shops(12).filter(pl.col("unique_id").is_in(["large", "sharp"]))
+    for first, last in ((0, 9), (10, 10), (11, 11)):
+        day = frame.filter(pl.col("cutoff").is_between(first - 2, last))
+        day = day.with_columns(y=pl.when(pl.col("ds") <= last).then("y"))
+        result = hr.combine(day, state=tmp_path / "state", history=last == 11)
+    pages = hr.combination_report(result), page_of(frame)
+    for heading in ("Forecasts to act on", "Scores"):
+        assert section(pages[0], heading).table == section(pages[1], heading).table
+    assert lines_of(pages[0].figures["large"])["outcome"][0].tolist() == list(range(1, 14))
+
+
 def test_names_stay_text_in_the_figures():
     frame = pl.concat([table(30).with_columns(unique_id=pl.lit(f"{name}!")) for name in NAMES])
     drawings = map(base64.b64decode, re.findall(r'base64,([^"]+)', page_of(frame).html()))

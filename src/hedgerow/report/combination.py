@@ -158,6 +158,8 @@ def combination_report(
     if result.history is None or record is None:
         raise ValueError("a report needs the run's history; call hr.combine(..., history=True)")
     subtitle = "; ".join(filter(None, [findings.overview(result), findings.daily_line(result)]))
+    if result.daily is not None:
+        subtitle = f"This run: {subtitle}. The scores and figures cover all runs."
     warnings = findings.warnings(result, place, 20, unread_sheets)
     with styled():
         sections = list(_sections(result, record, result.history, warnings))

@@ -142,7 +142,8 @@ def guarantee(result: Combination) -> str:
         return f"{lead}: over {counted(certificate.rounds, 'outcome')}, {words} that the certificate names."
     rivals = "any one model, the median or the plain average" if result.method == "auto" else "any one model"
     record = result.scorecard.record
-    revised = record is not None and record.entries.first_outcomes is not None
+    # A state's certificate is on the latest outcomes, as the scores are.
+    revised = result.daily is None and record is not None and record.entries.first_outcomes is not None
     rivals += ", on the outcomes as they were learnt" if revised else ""
     every = [score for score in (scores.median, scores.average, *scores.experts) if score]
     whole = [score.loss for score in every if score.rows == scores.combined.rows]
@@ -193,7 +194,8 @@ def _unscored_benchmarks(result: Combination) -> list[str]:
 def uncalibrated(result: Combination) -> list[str]:
     if not result.uncalibrated:
         return []
-    return [f"{counted(result.uncalibrated, 'row')} got intervals on too little history to calibrate them."]
+    when = "" if result.daily is None else ", since the state began"
+    return [f"{counted(result.uncalibrated, 'row')} got intervals on too little history to calibrate them{when}."]
 
 
 def cautions(unread_sheets: Sequence[str]) -> list[str]:
