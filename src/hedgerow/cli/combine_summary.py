@@ -68,14 +68,16 @@ def _print_weights(printer: Printer, weights: Weights) -> None:
     means = weights.values.mean(axis=0)
     order = np.argsort(-means, kind="stable")
     shown, rest = np.split(order, [_MOST_EXPERTS if len(order) > _MOST_EXPERTS + 1 else len(order)])
-    names = [weights.experts[at] for at in shown] + [f"{len(rest):,} others"] * bool(len(rest))
     apart = 1 < groups <= _MOST_ROWS
     values = weights.values if apart else means[None]
-    shares = [*values[:, shown].T, *[values[:, rest].sum(axis=1)] * bool(len(rest))]
+    names, shares = [weights.experts[at] for at in shown], list(values[:, shown].T)
+    if len(rest):
+        names.append(f"{len(rest):,} others")
+        shares.append(values[:, rest].sum(axis=1))
     rows = [[name, *(f"{share:.3f}" for share in row)] for name, row in zip(names, shares, strict=True)]
     if weights.bias.any():
         biases = weights.bias if apart else [weights.bias.mean()]
-        rows.append(["bias correction", *("+" * bool(bias > 0) + number(bias, 3) for bias in biases)])
+        rows.append(["bias correction", *(("+" if bias > 0 else "") + number(bias, 3) for bias in biases)])
     if apart:
         printer.heading("Latest weights", f"by {', '.join(weights.groups.columns)}")
         printer.table(rows, header=["", *(printable(" ".join(map(str, key)), 16) for key in weights.groups.rows())])

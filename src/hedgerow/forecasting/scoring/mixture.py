@@ -28,31 +28,15 @@ def error_products(forecasts: Floats, outcomes: Floats, rows: Integers) -> Float
 
 
 def best_mixture(products: Floats) -> Floats:
-    """The weights on the simplex that minimise w' · products · w, by Wolfe's method for the nearest point.
+    """The weights on the simplex that minimise w' · products · w."""
+    from scipy.optimize import nnls  # slow to import, and `combine` itself does not need it
 
-    Importing SciPy's solver would take longer than combining most tables does.
-    """
-    sizes, weights = np.sqrt(products.diagonal()), np.zeros(len(products))
-    weights[sizes.argmin()] = 1.0
-    for _ in range(20 * len(products)):
-        slopes = products @ weights
-        total = weights @ slopes
-        if total <= 1e-15 * sizes.min() ** 2:
-            break
-        gains = (total - slopes) / sizes
-        if gains.max() <= 1e-10 * np.sqrt(total):
-            break
-        active = np.union1d(np.flatnonzero(weights), gains.argmax())
-        while True:  # towards the best affine mixture of the active experts, dropping any whose weight reaches 0
-            unit = sizes.min() / sizes[active]
-            system = products[np.ix_(active, active)] / np.outer(sizes[active], sizes[active]) + np.outer(unit, unit)
-            target = np.linalg.solve(system + 1e-14 * np.eye(len(unit)), unit) * unit
-            target, now = target / target.sum(), weights[active]
-            if target.min() >= 0:
-                weights[active] = target
-                break
-            room = np.divide(now, now - target, out=np.full(len(now), np.inf), where=target < 0)
-            weights[active] = np.maximum(now + room.min() * (target - now), 0)
-            weights[active[room.argmin()]] = 0.0
-            active = np.delete(active, room.argmin())
-    return weights
+    sizes = np.sqrt(products.diagonal())
+    if not sizes.all():
+        return np.asarray(1.0 * (np.arange(len(sizes)) == sizes.argmin()))
+    # The point of the errors' hull that is nearest to 0 is a multiple of this non-negative fit.
+    values, vectors = np.linalg.eigh(products / np.outer(sizes, sizes))
+    relative = sizes.min() / sizes
+    system = np.vstack([np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, relative])
+    weights = nnls(system, np.append(np.zeros(len(sizes)), 1.0), maxiter=100 * len(sizes))[0] * relative
+    return np.asarray(weights / weights.sum())
