@@ -264,3 +264,14 @@ def test_smooth_models_of_intermittent_demand_stay_beside_one_of_zeros(rate):
         {"y": y, "naive": np.roll(y, 1), "zero": 0.0, "croston": 5 * rate + generator.random(200) / 10}
     )
     assert prepared(frame).roles.experts == ("naive", "zero", "croston")
+
+
+def test_a_model_that_is_far_off_stays_if_its_name_or_its_range_is_a_models():
+    spikes = 1.0 * (np.arange(ROWS) % 10 == 3)
+    rare = pl.DataFrame({"y": spikes, "a": 0.0, "stuck": 1 + Y / 5000})
+    assert prepared(rare).roles.experts == ("a", "stuck")
+    assert prepared(TABLE.with_columns(AutoETS=-Y[::-1])).roles.experts == ("a", "b", "AutoETS")
+
+
+def test_a_model_of_zeros_is_no_rounded_copy_of_small_outcomes():
+    assert prepared(TABLE.with_columns(pl.col("y", "a", "b") / 5000, zero=0.0)).roles.experts == ("a", "b", "zero")

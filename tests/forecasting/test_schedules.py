@@ -56,6 +56,12 @@ COLUMNS = {
     "vorlauf": pl.format("t+{}", H),
     "fold": pl.col("k"),
     "Durchlauf": pl.col("k") + 1,
+    "day": H,
+    "h_idx": H,
+    "plazo": pl.format("M+{}", H),
+    ".id": pl.col("k") + 1,
+    "round": pl.col("k"),
+    "Resample": pl.format("Slice{}", pl.col("k") + 1),
 }
 
 
@@ -253,3 +259,81 @@ def test_a_state_that_began_a_day_ahead_stays_so(tmp_path):
     with pytest.raises(ValueError, match="began with day-ahead"):
         hr.combine(table[99], state=tmp_path / "state", delay=0)
     assert combined(hr.combine(table[99], state=tmp_path / "state")) == pytest.approx(combined(hr.combine(table))[99])
+
+
+def mixed(months=14):
+    """Monthly, weekly and daily series, each forecast one step ahead, and the moment at which each period ends."""
+    parts = []
+    for step, rows in (("mo", months), ("w", 4 * months), ("d", 30 * months)):
+        table = regular(step, rows, start=datetime(2024, 1, 1)).with_columns(shop=pl.lit(step))
+        parts.append(table.with_columns(cutoff=TIME.dt.offset_by(f"-1{step}"), ends=TIME.dt.offset_by(f"1{step}")))
+    return pl.concat(parts).sample(fraction=1, shuffle=True, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("note", pl.lit("")), ("cutoff", CUTOFF), ("horizon", 1), ("made", TIME - DAY / 2)]
+)
+@pytest.mark.parametrize("shop", ["mo", "w", "d"])
+def test_among_series_of_other_frequencies_no_forecast_sees_an_unfinished_period(name, column, shop):
+    table = mixed()
+    rows = table.with_columns(stated=column).drop("cutoff", "ends").rename({"stated": name})
+    changed = (table["shop"] == shop) & (table["ds"] == datetime(2024, 7, 1))
+    before, after = (combined(hr.combine(rows.with_columns(pl.col("y") + size * changed.cast(int)))) for size in (0, 5))
+    earlier = (table["ds"] < table["ends"].filter(changed)[0]).to_numpy()
+    np.testing.assert_array_equal(after[earlier], before[earlier])
+    assert (after != before)[(table["shop"] != shop).to_numpy()].any()
+    alone = combined(hr.combine(rows.filter(shop=shop), pool=False))
+    np.testing.assert_allclose(combined(hr.combine(rows, pool=False))[(table["shop"] == shop).to_numpy()], alone)
+
+
+def test_a_state_remembers_each_series_frequency():
+    table = mixed().drop("ends")
+    today = prepared(table.filter(ds=datetime(2024, 7, 1)), earlier=prepared(table, earlier={}).record).keys
+    assert (today.sort("series")["arrives"].dt.day()).to_list() == [1, 31, 7]
+
+
+def test_hourly_rows_beside_daily_ones_are_still_forecast_a_day_ahead():
+    table = pl.concat([regular("d", 200).with_columns(shop=pl.lit("daily")), regular("h", 72)])
+    known = prepared(table).keys.filter(series="only")["known"]
+    assert known.dt.hour().unique().to_list() == [12]
+
+
+def test_a_delay_in_steps_skips_weekends():
+    days = regular("d", 60).filter(TIME.dt.weekday() <= 5)
+    table = days.with_columns(cutoff=TIME.shift()).slice(1)
+    np.testing.assert_array_equal(combined(hr.combine(table, delay=2)), combined(hr.combine(days[1:], delay=2)))
+
+
+def last_points(ahead, rows=200):
+    """A backtest that keeps only the last step of each window, and does not say which step that is."""
+    table = regular("d", rows + 20).drop("shop")
+    heard = pl.col("y").shift(ahead)
+    return table.with_columns(a=heard, b=heard.ewm_mean(alpha=0.7)).slice(20)
+
+
+@pytest.mark.parametrize("ahead", [1, 2, 5, 14])
+def test_errors_betray_a_horizon_that_no_column_gives(ahead):
+    table = last_points(ahead)
+    result = hr.combine(table)
+    np.testing.assert_array_equal(combined(result), combined(hr.combine(table, delay=ahead - 1)))
+    assert f"{ahead if ahead > 1 else 'one'} step" in result.roles.schedule
+
+
+def test_errors_that_merely_drift_or_one_seasonal_model_betray_no_horizon():
+    table = last_points(1)
+    drift = np.cumsum(np.random.default_rng(1).normal(size=table.height))
+    for rows in (table.with_columns(pl.col("a", "b") + drift), table.with_columns(b=last_points(7)["a"])):
+        assert "known" not in prepared(rows).keys.columns
+
+
+def test_a_state_keeps_the_horizon_that_the_errors_showed(tmp_path):
+    table = last_points(5)
+    hr.combine(table[:-3], state=tmp_path / "state")
+    np.testing.assert_allclose(
+        combined(hr.combine(table[-3:], state=tmp_path / "state")), combined(hr.combine(table))[-3:]
+    )
+
+
+def test_windows_put_end_to_end_with_nothing_to_mark_them_are_refused():
+    with pytest.raises(ValueError, match=r"backtest's windows.*fold="):
+        hr.combine(backtest(stride=1).drop("cutoff", "h", "k"))

@@ -68,6 +68,16 @@ def is_text(column: pl.Series) -> bool:
     return column.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
+def comes_in_runs(column: pl.Series) -> bool:
+    """Whether it is long, and most of its text repeats the cell above."""
+    return column.dtype == pl.String and len(column) > 1000 and len(column.head(400).rle()) <= 100
+
+
+def distinct(column: pl.Series) -> pl.Series:
+    """The distinct cells, in any order."""
+    return (column.rle().struct.field("value") if comes_in_runs(column) else column).unique().alias(column.name)
+
+
 def filled_text(column: pl.Series) -> pl.Series:
     """Trimmed text, with null for every spelling of an empty cell."""
     text = column.cast(pl.String).str.strip_chars()

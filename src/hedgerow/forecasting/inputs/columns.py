@@ -7,7 +7,7 @@ import polars as pl
 
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.support.checks import Floats
-from hedgerow.tables.cells import filled_text, is_text
+from hedgerow.tables.cells import distinct, filled_text, is_text
 from hedgerow.tables.times import SPAN, parse_time
 
 CLOCK = r"(?i)^\s*(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m)(?: ?- ?\d\d?:\d\d)?\s*$"
@@ -53,7 +53,8 @@ def holds_dates(column: pl.Series) -> bool:
     if is_called(column.name, "calendar") and _mostly(cells, _PERIOD_CODE):
         return True
     if len(cells) and cells.str.contains(_DAY_CODE).all():
-        return column.head(10_000).n_unique() >= 5 or is_called(column.name, "origin", "run")
+        others = distinct(column.head(10_000)).drop_nulls().cast(pl.String)
+        return (len(others) > 1 and _mostly(others, _DAY_CODE)) or is_called(column.name, "origin", "run")
     if _mostly(cells, _DAY_AND_MONTH):  # better refused than taken in file order
         return True
     wordy = cells.cast(pl.Float64, strict=False).is_null() & ~cells.str.contains(f"{CLOCK}|^[-+]|^[\\d.]+,")
@@ -66,7 +67,7 @@ def holds_numbers(column: pl.Series) -> bool:
     """Each distinct cell has one vote, so that a repeated "pending" cannot outvote the numbers."""
     if not is_text(column):
         return column.dtype.is_numeric() or column.dtype == pl.Null
-    cells = filled_text(column.unique()).drop_nulls()
+    cells = filled_text(distinct(column)).drop_nulls()
     if _mostly(cells, r"^0\d+$"):
         return False
     cells = cells.filter(cells.str.contains(r"^[^#]*[\p{L}\d]"))
@@ -86,5 +87,5 @@ def holds_whole_numbers(column: pl.Series) -> bool:
     if column.dtype.is_float():
         return not (_starts(column) % 1).any() and (rough_numbers(column) % 1 == 0).all()
     if is_text(column):
-        return holds_numbers(column) and (rough_numbers(column.unique()) % 1 == 0).all()
+        return holds_numbers(column) and (rough_numbers(distinct(column)) % 1 == 0).all()
     return column.dtype.is_integer()

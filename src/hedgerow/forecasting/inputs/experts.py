@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, rough_numbers
-from hedgerow.forecasting.inputs.names import BOUND, PARAMETER, interval_of, is_called, quantile_of
+from hedgerow.forecasting.inputs.names import BOUND, PARAMETER, called, interval_of, is_called, quantile_of
 from hedgerow.support.checks import Floats, as_number
 from hedgerow.tables.cells import CellError, is_text
 
@@ -46,12 +46,17 @@ def _follows(values: Floats, reference: Floats) -> bool:
     return bool(np.std(values - reference) < 0.8 * np.std(values) or in_proportion)
 
 
-def _stands_apart(values: Floats, reference: Floats, error: float) -> bool:
-    """Whether a column is nearly always under half, or nearly always over twice, what the good forecasts are."""
+def _stands_apart(values: Floats, reference: Floats, margin: float) -> bool:
+    """Whether a column is nearly always under half, or nearly always over twice, what the good forecasts are.
+
+    A model that is far off still takes the values that the others take at other times.
+    """
     both = ~np.isnan(values + reference)
-    gaps, values, reference = (values - reference)[both], values[both], reference[both]
-    far = (np.abs(gaps) > 3 * error) & (2 * np.abs(gaps) > np.maximum(np.abs(values), np.abs(reference)))
-    return len(gaps) >= _ENOUGH_ROWS and bool(max(np.mean(far & (gaps > 0)), np.mean(far & (gaps < 0))) >= 0.75)
+    if both.sum() < max(_ENOUGH_ROWS, len(values) / 2):
+        return False
+    low, high = sorted((values[both], reference[both]), key=np.median)
+    far = (high - low > margin) & (2 * (high - low) > np.maximum(np.abs(low), np.abs(high)))
+    return bool(far.sum() >= 0.75 * len(far) + 2 and np.quantile(low, 0.75) < np.quantile(high, 0.25))
 
 
 def _counts_rows(column: pl.Series) -> bool:
@@ -74,13 +79,8 @@ def _from_outcomes(names: Sequence[str], values: Floats, outcomes: Floats) -> di
     """The columns that copy the outcome, or are some model's error."""
     changes = np.flatnonzero(np.diff(outcomes, prepend=np.nan))  # while outcomes stand still, any model may be exact
     values, outcomes = values[changes], outcomes[changes, None]
-    counts = (~np.isnan(values)).sum(axis=0)
-    copies = np.max([np.isclose(values, outcomes.round(digits), 1e-6, 0).sum(axis=0) for digits in (*range(7), 15)], 0)
-    found = {
-        names[at]: "a copy of the outcome"
-        for at in np.flatnonzero((copies >= 0.95 * counts) & (counts >= _ENOUGH_ROWS)).tolist()
-    }
-    found = {names[at]: OF_OUTCOME for at in _recoded(values, outcomes[:, 0])} | found
+    found = {names[at]: OF_OUTCOME for at in _recoded(values, outcomes[:, 0])}
+    found |= {names[at]: "a copy of the outcome" for at in _copies(values, outcomes)}
     values, outcomes = values[:40], outcomes[:40]
     misses, errors = _median(np.abs(values - outcomes)), np.stack(list(_errors_of(values, outcomes)))
     sizes = _median(np.abs(errors - _median(errors, axis=1)[:, None]), axis=1)
@@ -98,6 +98,18 @@ def _from_outcomes(names: Sequence[str], values: Floats, outcomes: Floats) -> di
         if fits.any():
             found.setdefault(names[at], OF_OUTCOME)
     return found
+
+
+def _copies(values: Floats, outcomes: Floats) -> Iterator[int]:
+    """The columns that are the outcome, rounded or not, in nearly every row in which it changes."""
+    is_near = np.abs(values - outcomes) <= 0.5 + 1e-6 * np.abs(outcomes)
+    near = np.flatnonzero(is_near.sum(axis=0) >= 0.95 * (~np.isnan(values)).sum(axis=0))
+    for digits in (*range(7), 15) if len(near) else ():
+        rounded = outcomes.round(digits)
+        changes = np.diff(rounded[:, 0], prepend=np.nan) != 0
+        own = values[:, near][changes]
+        counts, same = (~np.isnan(own)).sum(axis=0), np.abs(own - rounded[changes]) <= 1e-6 * np.abs(own)
+        yield from near[(same.sum(axis=0) >= 0.95 * counts) & (counts >= _ENOUGH_ROWS)].tolist()
 
 
 def _recoded(values: Floats, outcomes: Floats) -> list[int]:
@@ -144,31 +156,45 @@ def _beside_a_model(names: Sequence[str], values: Floats, as_quantiles: bool) ->
                 found[name] = INTERVAL_END
         elif (match := PARAMETER.fullmatch(name)) and match[1] in places:
             found[name] = "a parameter of a distribution"
-    if {"yhat", "trend", "additive_terms"} <= places.keys():
-        parts = names[places["trend"] : places["yhat"]]
-        found |= {name: "a part of Prophet's forecast" for name in parts if name not in found}
+    if {"yhat", "yhat_lower"} <= places.keys():
+        parts = [
+            *called(names, "component"),
+            *(name for name in names if f"{name}_lower" in places and "additive_terms" in places),
+        ]
+        found |= {name: "a part of Prophet's forecast" for name in parts if name != "yhat"}
     return found if len(found) < len(names) else {}
 
 
-def _why_no_expert(column: pl.Series, values: Floats, reference: Floats, miss: float, best: float) -> str | None:
-    """`values` is a sample of the column, and `reference` of the good forecasts. `miss` and `best` are usual errors."""
+def _why_no_expert(
+    column: pl.Series, values: Floats, reference: Floats, miss: float, best: float, margin: float
+) -> str | None:
+    """`values` is a sample of the column, and `reference` of the good forecasts.
+
+    `miss` is its usual error and `best` the least of any model. A covariate is further off than the `margin`.
+    """
     name, known = column.name, values[~np.isnan(values)]
-    varies = len(known) > 0 and known.min() < known.max()
-    names = _IF_ASTRAY | ({} if (known % 1).any() else _IF_WHOLE)
-    reason = next((reason for kind, reason in names.items() if is_called(name, kind)), None)
-    if not reason and not miss > 3 * best:
+    varies, is_whole = len(known) > 0 and known.min() < known.max(), not (known % 1).any()
+    names = _IF_ASTRAY | _IF_WHOLE if is_whole else _IF_ASTRAY
+    if reason := next((reason for kind, reason in names.items() if is_called(name, kind)), None):
+        is_near = not miss > np.fmax(5 * best, np.nanstd(reference))
+        return None if varies and (miss <= 1.5 * best or (is_near and _follows(values, reference))) else reason
+    if not miss > 3 * best or is_called(name, "method") or _follows(values, reference):
         return None
-    if reason:
-        forecasts = miss <= 1.5 * best or (
-            _follows(values, reference) and not miss > np.fmax(5 * best, np.nanstd(reference))
-        )
-        return None if varies and forecasts else reason
-    if _counts_rows(column) and miss > np.nanstd(reference) and not _follows(values, reference):
+    if is_whole and miss > np.nanstd(reference) and _counts_rows(column):
         return COUNTER
-    complete = column.count() >= 0.9 * len(column)
-    if complete and varies and _stands_apart(values, reference, best) and not _follows(values, reference):
-        return COUNTER if not (known % 1).any() and len(set(known)) == len(known) else COVARIATE
+    if varies and column.count() >= 0.9 * len(column) and _stands_apart(values, reference, margin):
+        return COUNTER if is_whole and len(set(known)) == len(known) else COVARIATE
     return None
+
+
+def earliest_rows(times: pl.Series, outcomes: pl.Series) -> pl.Series:
+    """The first few with an outcome, in order of time."""
+    rows = outcomes.is_not_null().arg_true().to_numpy()
+    clocks = (times.filter(outcomes.is_not_null()) if outcomes.has_nulls() else times).to_physical().to_numpy()
+    if len(rows) > _SAMPLED_ROWS:
+        are_early = clocks <= np.partition(clocks, _SAMPLED_ROWS)[_SAMPLED_ROWS]
+        rows, clocks = rows[are_early], clocks[are_early]
+    return pl.Series(rows[np.argsort(clocks, kind="stable")[:_SAMPLED_ROWS]])
 
 
 def left_out(
@@ -188,8 +214,7 @@ def left_out(
             found[column.name] = reason
     if not (free := free.drop(*found)).width:
         return found
-    rows = pl.DataFrame({"time": times}).with_row_index().filter(outcomes.is_not_null())
-    early = rows.bottom_k(_SAMPLED_ROWS, by="time").sort("time", "index")["index"]
+    early = earliest_rows(times, outcomes)
     spread = pl.Series(np.unique(np.linspace(0, free.height - 1, min(free.height, _SAMPLED_ROWS)).astype(np.int64)))
     first, firsts_outcomes, sample = _matrix(free, early), outcomes.gather(early).to_numpy(), _matrix(free, spread)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -203,33 +228,26 @@ def left_out(
 
 def _by_values(free: pl.DataFrame, first: Floats, outcomes: Floats, sample: Floats) -> dict[str, str]:
     """`first` has the rows of the earliest `outcomes`, and `sample` rows from all over the table."""
-    names, misses = free.columns, np.full(free.width, np.nan)
+    names, misses, spike = free.columns, np.full(free.width, np.nan), 0.0
     found = _from_outcomes(names, first, outcomes) if len(outcomes) >= _ENOUGH_ROWS and names else {}
     if len(outcomes) >= 5 and outcomes.min() < outcomes.max():
         errors = np.abs(first - outcomes[:, None])
-        is_intermittent = np.mean(outcomes == _median(outcomes)) > 0.25  # a model of zeros is then mostly exact
-        usual = np.nanmean(errors, axis=0) if is_intermittent else _median(errors)
+        usual = _median(errors)
+        if np.mean(outcomes == _median(outcomes)) > 0.25:  # intermittent, so that a model of zeros is mostly exact
+            usual, spike = np.nanmean(errors, axis=0), float(np.ptp(outcomes))
         misses = np.where((~np.isnan(errors)).sum(axis=0) >= 5, usual, np.nan)
     unnamed = np.array([name not in found and not is_called(name, *_IF_WHOLE, *_IF_ASTRAY) for name in names], bool)
     best = float(np.fmin.reduce(misses[unnamed], initial=np.nan))
     good = unnamed & (misses <= 3 * best)
     reference = _median(sample[:, good], axis=1) if good.any() else np.full(len(sample), np.nan)
-    if not unnamed.any():  # the best of them is a model, whatever its name, if it follows the outcome
-        return found | {
-            name: reason
-            for at, name in enumerate(names)
-            if name not in found and (reason := _why_no_expert(free[name], first[:, at], outcomes, np.nan, np.nan))
-        }
-    probabilities = np.isin(outcomes, (0, 1)).all()
-    for at, column in enumerate(free):
-        if (
-            column.name in found
-            or good[at]
-            or (probabilities and unnamed[at] and not (abs(sample[:, at] - 0.5) > 0.5).any())
-        ):
-            continue
-        if reason := _why_no_expert(column, sample[:, at], reference, misses[at], best):
-            found[column.name] = reason
+    if not unnamed.any():  # a column is then a model, whatever its name, if it follows the outcome
+        sample, reference, misses = first, outcomes, np.full(free.width, np.nan)
+    elif np.isin(outcomes, (0, 1)).all():  # any probability may be a model's
+        good |= unnamed & ~(np.abs(sample - 0.5) > 0.5).any(axis=0)
+    for at in np.flatnonzero(~good).tolist():
+        column, margin = free.to_series(at), max(3 * best, 1.5 * spike)
+        if reason := _why_no_expert(column, sample[:, at], reference, misses[at], best, margin):
+            found.setdefault(column.name, reason)
     return found
 
 

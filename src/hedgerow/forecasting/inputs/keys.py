@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,8 @@ from hedgerow.forecasting.inputs.actuals import Actuals
 from hedgerow.forecasting.inputs.chronology import as_dates, in_repeated_hour
 from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.experts import CALENDAR
+from hedgerow.forecasting.inputs.frequencies import other_periods
+from hedgerow.forecasting.inputs.hidden_horizons import apparent_horizon, refuse_unmarked_windows
 from hedgerow.forecasting.inputs.labels import (
     NUMBER,
     TELL_APART,
@@ -21,6 +23,7 @@ from hedgerow.forecasting.inputs.labels import (
     joined,
     labels_as_text,
     may_label,
+    row_hashes,
     share_outcomes,
     spelt_as,
     telling_apart,
@@ -175,6 +178,8 @@ class Keys:
         fixed = [*(self.table[name] for name in named.series), *self._columns("level", "classes")]
         stated = self._columns("horizon", "fold")
         apart = telling_apart([*self.frame, *fixed, *stated], candidates)
+        if not apart and ("cutoff" in self.frame.columns or stated):
+            apart = self._with_other_cutoffs([self.frame["time"], *fixed], candidates)
         for name in apart:
             others = [*fixed, *stated, *(self.table[other] for other in apart if other != name)]
             if name == named.roles.get("by") and is_called(name, "calendar", "slot"):
@@ -185,6 +190,15 @@ class Keys:
             elif name != named.roles.get("by") and not self.asked.series:
                 self._refuse_unnamed_models(name, others)
                 named.series.append(name)
+
+    def _with_other_cutoffs(self, keys: list[pl.Series], candidates: list[pl.Series]) -> list[str]:
+        """The labels of series that share times but no cutoffs. Only their outcomes show that they are several."""
+        outcomes = self.outcomes["outcome"]
+        if share_outcomes(keys, outcomes) is not False:
+            return []
+        once = row_hashes([*keys, outcomes]).is_first_distinct() & outcomes.is_not_null()
+        labels = [c.filter(once) for c in candidates if not is_called(c.name, "horizon", "step", "fold")]
+        return telling_apart([key.filter(once) for key in keys], labels)
 
     def _refuse_unnamed_models(self, name: str, others: list[pl.Series]) -> None:
         numbers = [column.name for column in self._free() if column.name != name and holds_numbers(column)]
@@ -263,7 +277,7 @@ class Keys:
             if found:
                 return
 
-    def _kind(self, period: Period | None) -> Kind:
+    def _kind(self, periods: Iterable[Period | None]) -> Kind:
         roles, frame = self.named.roles, self.frame
         if "cutoff" in roles:
             early = (frame["time"] <= frame["cutoff"]).fill_null(False)
@@ -277,25 +291,30 @@ class Keys:
             return "round"
         if "horizon" in roles or "fold" in roles:
             return "horizon" if "horizon" in roles else "fold"
-        within_days = period and frame["time"].dtype.is_temporal() and not period.months and period.size < DAY
+        within_days = frame["time"].dtype.is_temporal() and any(period and period.length < DAY for period in periods)
         return "day-ahead" if within_days and self.asked.delay is None else "steps"
 
     def _schedule(self) -> Schedule:
-        period = period_of(self.frame["time"], self.frame.get_column("series", default=None))
-        kind, due = self._kind(period), self.asked.due
-        if self.earlier.schedule is None:
+        times, series = self.frame["time"], self.frame.get_column("series", default=None)
+        began = Schedule.from_record(self.earlier.schedule) if self.earlier.schedule else None
+        period = (began and began.period) or period_of(times, series)
+        others = {} if series is None or self.asked.output_type else other_periods(times, series, period)
+        kind, due = self._kind([period, *others.values()]), self.asked.due
+        if began is None:
             hours = rough_numbers(self.table[self.parts["hour"]]) if "hour" in self.parts else pl.Series([0])
             by_end = is_called(self.time_name or "", "period end") or ((hours > 0).all() and (hours == 24).any())
-            schedule = Schedule(kind=kind, period=period, by_end=by_end, due=due)
+            schedule = Schedule(kind=kind, period=period, by_end=by_end, due=due, others=others)
             if kind == "horizon":
                 return with_horizon(schedule, self.table[self.named.roles["horizon"]], self.frame["time"])
             return schedule
-        began = Schedule.from_record(self.earlier.schedule)
-        if began.kind == "day-ahead" and self.asked.delay is not None:
-            raise ValueError("the state began with day-ahead forecasts; leave out the delay, or start a new state")
+        if (began.kind == "day-ahead" or began.ahead > 1) and self.asked.delay is not None:
+            how_far = f"{began.ahead}-step" if began.ahead > 1 else "day"
+            raise ValueError(
+                f"the state began with {how_far}-ahead forecasts; leave out the delay, or start a new state"
+            )
         if kind == "round" or (kind not in ("steps", "day-ahead") and began.kind in ("steps", "day-ahead")):
             began = dataclasses.replace(began, kind=kind)  # the state refuses cutoffs that it did not begin with
-        return dataclasses.replace(began, period=began.period or period)
+        return dataclasses.replace(began, period=period, others={**others, **began.others})
 
     def _apply_schedule(self) -> None:
         kind, frame = self.schedule.kind, self.frame
@@ -311,6 +330,18 @@ class Keys:
             self._refuse_origins_as_times()
         observed = self.outcomes["outcome"].is_not_null()
         self.frame = scheduled(frame, self.schedule, lead, self.asked.delay, observed)
+
+    def heed_hidden_horizon(self, forecasts: pl.DataFrame) -> None:
+        """Where nothing states the schedule, the order of the rows or the models' errors may betray it."""
+        stated = self.schedule.kind != "steps" or self.asked.delay is not None or "arrives" in self.frame.columns
+        if stated or self.earlier.schedule or self.time_name is None:
+            return
+        outcomes = self.outcomes["outcome"]
+        if not self.asked.ignore:  # the caller may have set their marks aside
+            refuse_unmarked_windows(self.frame, outcomes, self.time_name)
+        if (ahead := apparent_horizon(self.frame, outcomes, forecasts)) > 1:
+            self.schedule = dataclasses.replace(self.schedule, ahead=ahead)
+            self._apply_schedule()
 
     def _add_horizons(self) -> None:
         """The table's own numbers for the steps ahead, by which the scores are broken down."""

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 
+import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers
 from hedgerow.forecasting.inputs.names import is_called
-from hedgerow.tables.cells import is_text, refuse_first
+from hedgerow.tables.cells import comes_in_runs, distinct, is_text, refuse_first
 
 JOINT = " | "
 TELL_APART = "remove one, or name the column that tells them apart with --series"
+_SAMPLED_ROWS = 20_000
 NUMBER = r"^-?[0-9]{1,30}(\.[0-9]{1,30})?$"
 
 
@@ -28,10 +30,20 @@ def tidy(labels: pl.Series) -> pl.Series:
     """Without the spaces and Unicode forms that typing varies. Rows are many, but distinct labels are few."""
     if not is_text(labels):
         return labels.fill_nan(None) if labels.dtype.is_float() else labels
-    typed = labels.rle().struct.field("value").unique().cast(pl.String)
+    typed = distinct(labels).cast(pl.String)
     clean = typed.str.strip_chars().str.normalize("NFC").replace("", None)
     changed, labels = typed.ne_missing(clean), labels.cast(pl.String)
     return labels.replace(typed.filter(changed), clean.filter(changed)) if changed.any() else labels
+
+
+def coded(labels: pl.Series, dtype: pl.DataType | None = None) -> pl.Series:
+    """Text as categories, by default new ones. Most labels repeat the one above, and comparing beats looking up."""
+    dtype = dtype or pl.Categorical(pl.Categories.random())
+    if not comes_in_runs(labels):
+        return labels.cast(dtype)
+    lengths, values = labels.rle().struct.unnest()
+    runs = np.arange(len(values), dtype=np.uint32).repeat(lengths.to_numpy())
+    return values.cast(dtype).gather(runs).alias(labels.name)
 
 
 def joined(columns: Sequence[pl.Series]) -> pl.Series:
@@ -76,7 +88,9 @@ def row_hashes(columns: Sequence[pl.Series]) -> pl.Series:
 
 
 def count_distinct(columns: Sequence[pl.Series]) -> int:
-    return row_hashes(columns).n_unique()
+    """NumPy sorts whole numbers several times as fast as a hash table counts them."""
+    ordered = np.sort(row_hashes(columns).to_numpy())
+    return len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def first_rows(columns: Sequence[pl.Series]) -> pl.Series:
@@ -97,29 +111,33 @@ def telling_apart(keys: Sequence[pl.Series], others: Sequence[pl.Series]) -> lis
     A label recurs from one key to the next. Whole numbers may be forecasts, and so must tell all the rows apart.
     """
     rows, key = len(keys[0]), row_hashes(keys)
-    if (before := key.n_unique()) == rows:
+    sizes = np.unique(key.to_numpy(), return_counts=True)[1]
+    if (crowd := sizes.max(initial=0)) <= 1:
         return []
-    crowd = key.to_frame("key").group_by("key").len()["len"].to_numpy().max()
-    named, words, numbers = [], [], []
-    for column in others:
-        if not may_label(column) or (count := column.n_unique()) == 1 or (count == rows and crowd < rows):
+    named, words, numbers = {}, {}, {}
+    for column in filter(may_label, others):
+        if (count := len(distinct(column))) == 1 or (count == rows and crowd < rows):
             continue
         if is_called(column.name, "label", "series", "horizon", "step", "fold") and 2 * column.null_count() < rows:
-            named.append(column)
+            named[column.name] = column
         elif not column.has_nulls() and not holds_numbers(column) and count <= max(rows / 2, crowd):
-            words.append(column)
+            words[column.name] = column
         elif not column.has_nulls() and (count <= 2 * crowd or (count <= rows / 2 and _runs_through(column, count))):
-            numbers.append(column)
-    chosen = [*named, *words, *numbers]
-    if (after := count_distinct([key, *chosen])) < 0.98 * rows:
-        chosen = [*named, *words]
-        after = count_distinct([key, *chosen])
-    for column in reversed(chosen.copy()):
-        rest = [other for other in chosen if other is not column]
-        stray = 0 if any(column is other for other in named) else 0.02 * rows  # a flag may part a few repeated rows
-        if (without := count_distinct([key, *rest]) if rest else before) >= after - stray:
+            numbers[column.name] = column
+
+    def told_apart(columns: Mapping[str, pl.Series]) -> int:
+        return count_distinct([key, *columns.values()]) if columns else len(sizes)
+
+    chosen = named | words | numbers
+    if (after := told_apart(chosen)) < 0.98 * rows and numbers:
+        chosen = named | words
+        after = told_apart(chosen)
+    for name in reversed(list(chosen)):
+        rest = {other: column for other, column in chosen.items() if other != name}
+        stray = 0 if name in named else 0.02 * rows  # a flag may part a few repeated rows
+        if (without := told_apart(rest)) >= after - stray:
             chosen, after = rest, without
-    return [column.name for column in others if any(column is other for other in chosen)]
+    return [column.name for column in others if column.name in chosen]
 
 
 def _runs_through(column: pl.Series, count: int) -> bool:
@@ -132,7 +150,11 @@ def _runs_through(column: pl.Series, count: int) -> bool:
 
 def share_outcomes(keys: Sequence[pl.Series], outcomes: pl.Series) -> bool | None:
     """Whether rows with the same keys have the same outcome. `None` if none can tell, as zeros cannot."""
-    rows = pl.DataFrame({"key": row_hashes(keys), "outcome": outcomes}).drop_nulls()
+    rows = pl.DataFrame({"key": row_hashes(keys), "outcome": outcomes})
+    if rows.height > _SAMPLED_ROWS:  # all the rows of some keys
+        some = rows["key"].gather_every(rows.height // 1000).sort()
+        rows = rows.filter(rows["key"] <= some[len(some) * _SAMPLED_ROWS // rows.height])
+    rows = rows.drop_nulls()
     outcome = pl.col("outcome")
     telling = (outcome != 0).any() if outcomes.dtype.is_numeric() else pl.lit(True)
     groups = rows.group_by("key").agg(pl.len(), same=outcome.n_unique() == 1, telling=telling)

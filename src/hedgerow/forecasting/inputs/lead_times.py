@@ -16,10 +16,13 @@ from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, local, period_of, some_series
 from hedgerow.forecasting.inputs.schedules import STEP_LABEL
 from hedgerow.support.checks import Floats
-from hedgerow.tables.cells import CellError, is_text
+from hedgerow.tables.cells import CellError, distinct, is_text
 
 Shape = Literal["horizon", "fold", "calendar"]
 _SAMPLED_ROWS = 2000
+_WEEK = 5
+"""Its place among the parts of the calendar."""
+_CALENDAR_CYCLES = (12, 13, 24, 48, 52, 53, 96, 365, 366)
 
 
 def _two_ways(column: str, readings: str, flags: str) -> NoReturn:
@@ -109,7 +112,7 @@ def _calendar_parts(times: pl.Series) -> Iterator[pl.Series]:
         clock = local(times).dt
         minutes = 60 * clock.hour().cast(pl.Int64) + clock.minute()
         yield from (clock.weekday() - 1, clock.weekday() % 7, clock.month() - 1, clock.day() - 1, clock.quarter() - 1)
-        yield from (clock.week() - 1, clock.ordinal_day() - 1, clock.year(), clock.minute())
+        yield from (clock.week() - 1, clock.ordinal_day() - 1, clock.year(), clock.minute(), (clock.day() - 1) // 7)
         yield from (minutes // length for length in (60, 30, 15, 5))
 
 
@@ -151,9 +154,8 @@ def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame) -> dict[str, Shape | No
     order = [name for name in ("series", "cutoff", "time") if name in keys.columns]
     rows = keys.select(order).with_row_index()
     if "series" in order:
-        rows = rows.filter(some_series(rows["series"])).filter(
-            pl.col("series") == pl.col("series").mode().sort().first()
-        )
+        rows = rows.filter(some_series(rows["series"]))
+        rows = rows.filter(pl.col("series") == pl.col("series").mode().sort().first())
     rows = rows.bottom_k(10 * _SAMPLED_ROWS, by="time").unique(order).sort(order)
     calendar = np.array([part.to_numpy() for part in _calendar_parts(rows["time"])]).reshape(-1, rows.height)
     times = rows["time"].to_physical().to_numpy()
@@ -171,17 +173,23 @@ def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Fl
     filled = ~np.isnan(values)
     offsets, values, times = (values - calendar)[:, filled], values[filled], times[filled]
     varies = values.min() < values.max()
-    of_calendar = len(set(values)) > 2 and ((offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)).any()
+    of_parts = (offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)
+    of_calendar = len(set(values)) > 2 and of_parts.any()
     if is_called(name, "horizon") and values.min() >= -1:
         is_hour = of_calendar and values.min() == 0 and len(name) == 1
         return "calendar" if is_hour else "horizon"
     if is_called(name, "step") and (_cycles(values, times) or (len(values) > 1 and not varies)):
         return "horizon"
-    if of_calendar or is_called(name, "calendar", "place", "note", "covariate"):
-        return "calendar" if of_calendar else None
+    is_dated, in_blocks = is_called(name, "calendar") and not is_called(name, "run"), _comes_in_blocks(values)
+    if of_calendar and not (in_blocks and not is_dated and of_parts[_WEEK]):  # weekly folds may start in January
+        return None if is_text(column) else "calendar"
+    if is_called(name, "place", "note", "covariate") or (is_dated and not is_called(name, "day", "week", "tick")):
+        return None
     if filled.mean() < 0.9 or (len(set(values)) == 2 and len(values) < 20):  # as a model's 0s and 1s may be by chance
         return None
-    return "horizon" if _cycles(values, times) else "fold" if _comes_in_blocks(values) else None
+    if _cycles(values, times):
+        return "calendar" if is_dated and len(set(values)) in _CALENDAR_CYCLES else "horizon"
+    return "fold" if in_blocks and not is_dated else None
 
 
 def shape_of_label(
@@ -190,23 +198,29 @@ def shape_of_label(
     """What a column is that tells apart rows of one time. `None` if it names series, whose outcomes differ."""
     if is_called(column.name, "horizon", "step", "fold"):
         return "fold" if is_called(column.name, "fold") else "horizon"
-    if is_called(column.name, "label", "series") or (counts := _counts(column)) is None:
+    if is_called(column.name, "place", "series") or "cutoff" in keys.columns or _counts(distinct(column)) is None:
         return None
-    if "cutoff" in keys.columns:
-        return None
+    is_label = is_called(column.name, "label") or is_text(column)
     if not share_outcomes([*keys, *others], outcomes):
-        if slots_a_day(counts) and period_of(keys["time"]) == Period(size=DAY):
+        if (
+            not is_label
+            and column.dtype.is_numeric()
+            and slots_a_day(column)
+            and period_of(keys["time"]) == Period(size=DAY)
+        ):
             problem = (
                 "it could number the series, or the parts of each day; name it with --series, or rename it 'period'"
             )
             raise CellError(problem, column=column.name)
         return None
     rest = row_hashes([*keys.drop("time"), *others, pl.repeat(0, len(column), eager=True)])
-    rows = pl.DataFrame({"count": counts, "time": keys["time"]}).filter(rest == rest[0])
+    rows = pl.DataFrame({"count": _counts(column), "time": keys["time"]}).filter(rest == rest[0])
     rows = rows.with_columns(pl.col("time").rank("dense").cast(pl.Int64))
     spans = rows.group_by("count").agg(first=pl.min("time"), last=pl.max("time"), length=pl.len()).sort("count")
     numbers, firsts, lasts, lengths = (part.to_numpy() for part in spans)
     shifts = np.abs(np.diff(firsts))
+    if is_label and not shifts.any():  # models or members, which all forecast the same times
+        return None
     unbroken = (lasts - firsts < 1.25 * lengths).all()
     could_be_folds = unbroken and numbers[0] in (0, 1) and shifts.all()
     could_be_steps = numbers[0] <= max(1, numbers[-1] - numbers[0]) and (

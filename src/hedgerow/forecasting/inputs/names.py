@@ -12,7 +12,7 @@ UNITS = {
     "year": r"(iso_?)?(year|yr)|yyyy|jahr|année|año|ano|anno",
     "quarter": r"quarter|qtr|quartal|trimestre",
     "month": r"month(_?of_?year|_name)?|mon|mth|monat|mois|mes",
-    "week": r"(iso_?|epi_?)?(week|wk)(_?of_?year)?|woche|semaine|semana",
+    "week": r"(iso_?|epi_?)?(week|wk)(_?(of_?year|no|nr|num|number))?|woy|[ck]w|woche|semaine|semana",
     "day": r"day(_?of_?month)?|tag|jour|día|dia",
     "hour": r"hour(_?of_?day|_ending)?|hr|he|stunde|heure|hora|ora|uur|godzina",
     "minute": r"minute",
@@ -31,11 +31,11 @@ _NAMES = {
     "stamp": r".*(updat|modif|creat|export|publish|insert|load|record|retriev).*",
     "cutoff": r"cutoff",
     "origin": rf"((forecast_)?origin|issued?|made|as_?of|init|cutoff)(_?(date|time|at|on))?|{_ROUND}",
-    "run": r"(forecast|fcst|run|reference|base)_?(date|time|datetime)|vintage|run",
+    "run": r"(forecast|fcst|run|reference|base)_?(date|time|datetime)|vintage|run|round",
     "round": _ROUND,
     "horizon": r"(forecast_)?(horizon(te?)?|lead)(_?(time|step))?(_?\(?(minutes|h|hours|d|days|weeks|months)\)?)?"
-    r"|(steps?|hours|days|weeks|months)_ahead|h|fh",
-    "step": r"(forecast_)?step",
+    r"|(.*_)?(n|steps?|hours|days|weeks|months|periods)_ahead|ahead|h|fh",
+    "step": r"(forecast_)?step(_?(no|nr|num|number|idx|index))?",
     "fold": r"(cv_|backtest_)?(fold|window|split)(_?(id|idx|index|no|number))?",
     "series": r"unique_id|item_id|series(_id)?",
     "place": _PLACE,
@@ -52,7 +52,10 @@ _NAMES = {
     r"|day_?of_?(week|year)|t|period|round|step|date|datum|datetime|timestamp|time|ds|cutoff",
     "note": r"notes?|comments?|remarks?|(.*_)?version",
     "covariate": r"(.*_)?(price|temp|temperature|humidity|wind(_?speed)?|rain(fall)?|promo|promotion|holiday|discount)"
-    r"(_.*)?|onpromotion|cpi|unemployment|population|is_.+",
+    r"(_.*)?|onpromotion|cpi|unemployment|population|is_.+|customers|visitors|footfall|(.*_)?(spend|cost)",
+    "method": r".*(arima|theta|naive|croston|prophet|gbm|xgb|boost|forest|lstm|nbeats|nhits|ensemble|baseline|average"
+    r"|forecast|fcst|predict|model|yhat).*|(auto|.*_)?(ets|ces|ses|tsb|adida|imapa|pred)(_.*)?",
+    "component": r"trend|daily|weekly|yearly|holidays|(additive|multiplicative)_terms|cap|floor",
     "error": r"(.*[-_])?(err(or)?|resid(ual)?s?|ape|s?mape|mae|r?mse|mase)",
     "result": r"combined(-q[\d.e-]+)?",
 }

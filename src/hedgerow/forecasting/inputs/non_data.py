@@ -10,7 +10,7 @@ import polars as pl
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.forecasting.inputs.roles import Named
-from hedgerow.tables.cells import filled_text, is_text
+from hedgerow.tables.cells import distinct, filled_text, is_text
 
 _TOTAL = r"(?i)^\s*((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|gesamt|合计|合計)(\W.*)?$"
 _SUMMARY = r"(?i)^\s*(average|avg|mean|overall)\W*$|\stotal\s*$"
@@ -19,7 +19,7 @@ _STATISTIC = r"(?i)^\s*(all|min|max|minimum|maximum|median|std|stdev|sd|count|r?
 
 def _matches(column: pl.Series, pattern: str) -> pl.Series:
     """Rows are many, but distinct cells are few."""
-    cells = column.unique().cast(pl.String)
+    cells = distinct(column).cast(pl.String)
     found = cells.filter(cells.str.contains(pattern))
     return (
         column.cast(pl.String).is_in(found.implode()).fill_null(False)
@@ -31,9 +31,9 @@ def _matches(column: pl.Series, pattern: str) -> pl.Series:
 def _labelled_totals(frame: pl.DataFrame, named: Named, time: pl.Series | None) -> pl.Series:
     """Rows marked as totals. A series named Total, as in a hierarchy, is data."""
     totals = pl.repeat(False, frame.height, eager=True)
-    undated, labels = ~totals, f"{_TOTAL}|{_SUMMARY}" + f"|{_STATISTIC}" * (time is not None)
+    undated, labels = ~totals, f"{_TOTAL}|{_SUMMARY}"
     if time is not None:
-        undated = time.is_null()
+        undated, labels = time.is_null(), f"{labels}|{_STATISTIC}"
         if is_text(time) and not (dated := time.cast(pl.String).str.contains(r"^\d.*\d$").fill_null(False)).all():
             undated = ~dated & filled_text(time).str.contains(labels).fill_null(True)
     unplaced = named.free(frame).columns + named.reserved

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from hedgerow.support.checks import Flags, Integers
+
 MINUTE, HOUR, DAY = 60 * 10**6, 3600 * 10**6, 86_400 * 10**6
+_MONTH = 30.44 * DAY
 _SAMPLED_SERIES, _SAMPLED_ROWS = 32, 20_000
 
 
@@ -18,6 +21,16 @@ class Period(NamedTuple):
 
     months: int = 0
     size: float = 0
+
+    @property
+    def length(self) -> float:
+        """On average."""
+        return self.size or self.months * _MONTH
+
+    def fits(self, gaps: Integers) -> Flags:
+        """Whether one period can be this many microseconds long."""
+        slack = 4 * DAY if self.months else 0
+        return (gaps >= self.length - slack) & (gaps <= self.length + slack)
 
     def before(self, times: pl.Series, counts: pl.Series | int = 1) -> pl.Series:
         """Each time, so many periods earlier."""
@@ -28,6 +41,11 @@ class Period(NamedTuple):
             return times - counts * (int(self.size) if times.dtype.is_integer() else self.size)
         lengths = (counts * int(self.size)).cast(pl.Duration("us"))
         return times - lengths if self.size % DAY else in_zone_of(times, local(times) - lengths)
+
+    def floor(self, moments: pl.Series, times: pl.Series) -> pl.Series:
+        """The last date at or before each moment that is a whole number of periods from its time."""
+        counts = ((times - moments).to_physical() / self.length).round().cast(pl.Int64)
+        return self.before(times, counts + (self.before(times, counts) > moments))
 
     def divides(self, starts: pl.Series, ends: pl.Series) -> pl.Series:
         """Whether each pair of dates is a whole number of periods apart."""
@@ -83,7 +101,9 @@ def just_before(times: pl.Series) -> pl.Series:
 
 def some_series(series: pl.Series) -> pl.Series:
     """Marks all the rows of a few series, which are enough to show a table's shape."""
-    return series.is_in(series.gather_every(max(1, len(series) // _SAMPLED_SERIES)).unique().implode())
+    lengths, labels = series.rle().struct.unnest()
+    chosen = labels.is_in(series.gather_every(max(1, len(series) // _SAMPLED_SERIES)).unique().implode())
+    return pl.Series(chosen.fill_null(False).to_numpy().repeat(lengths.to_numpy()))
 
 
 def period_of(times: pl.Series, series: pl.Series | None = None) -> Period | None:
@@ -97,7 +117,10 @@ def period_of(times: pl.Series, series: pl.Series | None = None) -> Period | Non
         return None if series is None else period_of(times)
     step = steps.to_series().sort()[(steps.height - 1) // 2]
     if times.dtype.is_temporal() and step >= 28 * DAY:
-        same_day = rows.select(pl.col("time").dt.day().n_unique().over("series").max()).item() == 1
-        if same_day or are_month_ends(rows["time"]):
-            return Period(months=round(step / (30.44 * DAY)))
+        time = pl.col("time")
+        by_months = ((time.dt.day() == time.dt.day().first()).all() | (time.dt.month_end() == time).all()).over(
+            "series"
+        )
+        if rows.select(by_months.mean()).item() > 0.5:
+            return Period(months=round(step / _MONTH))
     return Period(size=step)

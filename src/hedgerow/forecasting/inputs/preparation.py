@@ -221,6 +221,7 @@ def prepare(
         if keys.time_name is None:
             timing.refuse_backwards(frame, named, ignored)
         forecasts = _forecasts(frame, experts, ignored, columns)
+        keys.heed_hidden_horizon(forecasts)
         ignored = {name: ignored[name] for name in frame.columns if name in ignored}
         ignored |= dict.fromkeys(wide.dropped if wide else (), "not the same for every model")
         roles = _roles(keys, asked, forecasts.columns, benchmarks, ignored)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.inputs.periods import (
     DAY,
     HOUR,
@@ -23,13 +25,12 @@ from hedgerow.forecasting.inputs.periods import (
     just_before,
     local,
 )
-from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, refuse_first, to_numbers
+from hedgerow.support.text import counted
+from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, refuse_first, renumbered, to_numbers
 
 Kind = Literal["cutoff", "round", "horizon", "fold", "day-ahead", "steps"]
 """A "round" is a cutoff that does not know its own time's outcome, and that may forecast the present or the past."""
-STEP_LABEL = (
-    r"(?i)^(?:(?:h|t|d|step|lead|fold|window|split)[-_ ]?)?([-+]?\d+) ?(?:min\w*|h|hours?|d|days?|w|weeks?|months?)?$"
-)
+STEP_LABEL = r"(?i)^(?:\pL+[-_ .]?)?([-+]?\d+) ?(?:min\w*|h|hours?|d|days?|w|weeks?|months?)?$"
 _UNITS = {
     "min(ute)?s?": Period(size=MINUTE),
     "h|hours?": Period(size=HOUR),
@@ -54,18 +55,27 @@ class Schedule:
     """Whether each time marks the end of its period, so that midnight belongs to the day before."""
     due: int | None = None
     """How many days before its date a hub's round closes."""
+    ahead: int = 1
+    """How many steps ahead the errors show the forecasts to be, where no column says."""
+    others: Mapping[str, Period] = field(default_factory=dict)
+    """The series that have another period."""
 
     def as_record(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, Period) else value for name, value in vars(self).items()}
+        record: dict[str, Any] = json.loads(json.dumps(vars(self)))
+        return record
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Schedule:
-        fields: dict[str, Any] = {
-            name: Period(*value) if isinstance(value, list) else value for name, value in record.items()
-        }
-        return cls(**fields)
+        periods = {name: Period(*record[name]) for name in ("period", "unit") if record.get(name)}
+        others = {series: Period(*period) for series, period in record.get("others", {}).items()}
+        return cls(**{**record, **periods, "others": others})
 
     def sentence(self, column: str | None, delay: int | str | None) -> str:
+        if self.ahead > 1:
+            return (
+                f"No column says when the forecasts were made, but their errors are those of {self.ahead} steps ahead, "
+                "and they are taken as such; --delay 0 means one step ahead."
+            )
         text = {
             "cutoff": f"Each forecast uses the outcomes known at its {column!r}.",
             "round": f"Each forecast uses the outcomes known before its {column!r}.",
@@ -73,14 +83,18 @@ class Schedule:
             "fold": f"Each forecast uses the outcomes from before its {column!r} began.",
             "day-ahead": "Rows less than a day apart are taken as day-ahead forecasts, made by noon of the day before; "
             "--delay 0 means one step ahead.",
-            "steps": "Each forecast uses the outcomes of all earlier rows." if not delay else "",
+            "steps": ""
+            if delay
+            else "Each forecast is taken as one step ahead, and uses the outcomes of all earlier rows.",
         }[self.kind]
-        steps = f" step{'s' * (delay != 1)}" if isinstance(delay, int) else ""
-        return f"{text} Outcomes are known {delay}{steps} late.".strip() if delay else text
+        steps = counted(delay, "step") if isinstance(delay, int) else delay
+        return f"{text} Outcomes are known {steps} late.".strip() if delay else text
 
 
 def step_counts(column: pl.Series) -> pl.Series:
     """Whole numbers, also from labels such as h3 or "7 days"."""
+    if column.dtype.is_integer() and column.cast(pl.Int64, strict=False).is_between(-_MOST_STEPS, _MOST_STEPS).all():
+        return column.cast(pl.Int64, strict=False)
     if is_text(column):
         text = filled_text(column)
         column = text.str.extract(STEP_LABEL).fill_null(text)
@@ -91,7 +105,7 @@ def step_counts(column: pl.Series) -> pl.Series:
 
 def named_unit(horizon: pl.Series) -> Period | None:
     """The unit that a name such as `lead_days`, or a cell such as "7 days", spells."""
-    words = re.split(r"[\W_]+", name_key(horizon.name)) if name_key(horizon.name) != "h" else []
+    words = re.split(r"[\W_]+", name_key(horizon.name).removeprefix("h_")) if len(horizon.name) > 1 else []
     if is_text(horizon) and horizon.count():
         words = re.findall(r"\d ?([a-z]+)$", str(horizon.drop_nulls()[0]).lower()) or words
     return next((unit for word in words for spelt, unit in _UNITS.items() if re.fullmatch(spelt, word)), None)
@@ -120,8 +134,15 @@ def _earliest(*moments: pl.Series) -> pl.Series:
     return frame.select(pl.when(pl.first().is_not_null()).then(pl.min_horizontal(pl.all()))).to_series()
 
 
+def _steps_back(moments: pl.Series, steps: pl.Series | int, times: pl.Series) -> pl.Series:
+    """Counting by the table's own times, which skip weekends and holidays."""
+    grid = times.unique().sort()
+    places = (grid.search_sorted(moments, "right").cast(pl.Int64) - steps).clip(0)
+    return pl.concat([just_before(grid.head(1)), grid]).gather(places) if len(grid) else moments
+
+
 def _from_horizon(schedule: Schedule, times: pl.Series, horizon: pl.Series) -> tuple[pl.Series, pl.Series | None]:
-    """The cutoffs by the calendar; and by the table's own times, which skip weekends and holidays."""
+    """The cutoffs by the calendar, and the steps ahead if they are the table's own."""
     if horizon.dtype == pl.Duration:
         if not times.dtype.is_temporal():
             raise CellError("it holds durations, but the times are not dates", column=horizon.name)
@@ -129,19 +150,19 @@ def _from_horizon(schedule: Schedule, times: pl.Series, horizon: pl.Series) -> t
     steps = step_counts(horizon) + 1 - schedule.first_step
     refuse_first(steps < 1, horizon, "the horizon {} is shorter than any of the first run's")
     cutoffs = (schedule.unit or _step(schedule, times)).before(times, steps)
-    if schedule.unit not in (None, schedule.period) or times.is_empty():
-        return cutoffs, None
-    grid = times.unique().sort()
-    places = (grid.search_sorted(times).cast(pl.Int64) - steps + 1).clip(0)
-    return cutoffs, pl.concat([just_before(grid.head(1)), grid]).gather(places)
+    return cutoffs, steps if schedule.unit in (None, schedule.period) else None
 
 
-def _delayed(moments: pl.Series, delay: int | str | None, schedule: Schedule) -> pl.Series:
+def _delayed(moments: pl.Series, delay: int | str | None, schedule: Schedule, times: pl.Series) -> pl.Series:
     if not delay:
         return moments
     if isinstance(delay, int):
-        return _step(schedule, moments).before(moments, delay)
+        return _earliest(_step(schedule, times).before(moments, delay), _steps_back(moments, delay, times))
     return earlier_by(moments, delay) if moments.dtype.is_temporal() else moments  # `clocked` refuses the last
+
+
+def _are_starts(schedule: Schedule, times: pl.Series) -> bool:
+    return times.dtype.is_temporal() and not (schedule.by_end or are_month_ends(times))
 
 
 def _inside_a_period(keys: pl.DataFrame, period: Period) -> pl.Series:
@@ -160,11 +181,11 @@ def _known_at_cutoffs(keys: pl.DataFrame, schedule: Schedule, delay: int | str |
     if schedule.kind == "round":
         closes = cutoffs - timedelta(days=schedule.due - 1) if schedule.due else cutoffs
         known = just_before(_earliest(closes, times))
-    known = _delayed(known, delay, schedule)
+    known = _delayed(known, delay, schedule, times)
     # An outcome dated by its period's start is not there before the period's end, unless `as_of` says when it was.
-    by_start = times.dtype.is_temporal() and not (schedule.by_end or are_month_ends(times))
-    if period and by_start and "arrives" not in keys.columns and (inside := _inside_a_period(keys, period)).any():
-        spans_a_period = _delayed(cutoffs, delay, schedule) <= period.before(cutoffs)
+    may_wait = period and "arrives" not in keys.columns and _are_starts(schedule, times)
+    if period and may_wait and (inside := _inside_a_period(keys, period)).any():
+        spans_a_period = _delayed(cutoffs, delay, schedule, times) <= period.before(cutoffs)
         known = period.before(known).zip_with((inside & ~spans_a_period).fill_null(False), known)
     return known
 
@@ -182,29 +203,64 @@ def _known_a_day_ahead(keys: pl.DataFrame, has_outcome: pl.Series, by_end: bool)
     return rows.select(pl.when(is_ahead).then(pl.max_horizontal(all_known, "noon")).otherwise("noon")).to_series()
 
 
-def scheduled(
-    keys: pl.DataFrame,
-    schedule: Schedule,
-    lead: pl.Series | None,
-    delay: int | str | None,
-    has_outcome: pl.Series,
+def _of_one_period(
+    keys: pl.DataFrame, schedule: Schedule, lead: pl.Series | None, delay: int | str | None, has_outcome: pl.Series
 ) -> pl.DataFrame:
-    """Add the "cutoff" that a horizon or a fold (`lead`) implies, and "known" wherever that is not the cutoff."""
     if schedule.kind == "day-ahead":
         return keys.with_columns(known=_known_a_day_ahead(keys, has_outcome, schedule.by_end))
-    times, by_grid = keys["time"], None
+    times, steps = keys["time"], None
+    if schedule.ahead > 1 and schedule.kind == "steps":
+        return keys.with_columns(known=_delayed(just_before(times), schedule.ahead - 1, schedule, times))
     if lead is not None and schedule.kind == "fold":
         fold = ["fold", "series"] if "series" in keys.columns else ["fold"]
         firsts = pl.when(pl.col("fold").is_not_null()).then(pl.min("time").over(fold))
         starts = keys.with_columns(fold=lead).select(firsts).to_series()
-        known = _delayed(just_before(starts), delay, schedule)
+        known = _delayed(just_before(starts), delay, schedule, times)
         return keys.with_columns(cutoff=_step(schedule, times).before(starts), known=known)
     if lead is not None and schedule.kind == "horizon":
-        cutoffs, by_grid = _from_horizon(schedule, times, lead)
+        cutoffs, steps = _from_horizon(schedule, times, lead)
         keys = keys.with_columns(cutoff=cutoffs)
     if "cutoff" not in keys.columns or (schedule.kind == "cutoff" and times.dtype.is_numeric()):
         return keys
-    known = _known_at_cutoffs(keys, schedule, delay)
-    if by_grid is not None:
-        known = _earliest(known, _delayed(by_grid, delay, schedule))
+    if steps is None:
+        known = _known_at_cutoffs(keys, schedule, delay)
+    else:
+        known = _delayed(_earliest(keys["cutoff"], _steps_back(times, steps, times)), delay, schedule, times)
     return keys if known.equals(keys["cutoff"]) and not delay else keys.with_columns(known=known)
+
+
+def _at_period_ends(keys: pl.DataFrame, schedule: Schedule, delay: int | str | None) -> pl.DataFrame:
+    """Beside series of other periods, an outcome arrives as its period ends, and a forecast is made as one does."""
+    times = starts = keys["time"]
+    period = _step(schedule, times)
+    if "cutoff" in keys.columns:  # forecasts with no cutoff yet were made as the first of their periods began
+        starts = keys.select(pl.col("time").filter(pl.col("cutoff").is_null()).min().over("series")).to_series()
+    unstated = _delayed(just_before(starts), delay, schedule, times)
+    known = pl.select(
+        pl.coalesce(*(keys[name] for name in ("known", "cutoff") if name in keys.columns), unstated)
+    ).to_series()
+    if "arrives" in keys.columns:
+        return keys.with_columns(known=known)
+    lasts = period if _are_starts(schedule, times) else Period(size=DAY if period.length >= DAY else 0)
+    known, arrives = (just_before(lasts.before(dates, -1)) for dates in (period.floor(known, times), times))
+    return keys.with_columns(known=known, arrives=arrives)
+
+
+def scheduled(
+    keys: pl.DataFrame, schedule: Schedule, lead: pl.Series | None, delay: int | str | None, has_outcome: pl.Series
+) -> pl.DataFrame:
+    """Add the "cutoff" that a horizon or a fold (`lead`) implies, and "known" and "arrives" where they are needed."""
+    if not schedule.others or keys.is_empty():
+        return _of_one_period(keys, schedule, lead, delay, has_outcome)
+    periods, parts = list({_step(schedule, keys["time"]), *schedule.others.values()}), []
+    numbers = {series: periods.index(period) for series, period in schedule.others.items()}
+    usual = periods.index(_step(schedule, keys["time"]))
+    numbered = labels_as_text(keys["series"]).replace_strict(numbers, default=usual)
+    for number in numbered.unique():
+        rows, period = (numbered == number).arg_true(), periods[number]
+        kind = "steps" if schedule.kind == "day-ahead" and period.length >= DAY else schedule.kind
+        own = dataclasses.replace(schedule, kind=kind, period=period)
+        with renumbered(rows):
+            part = _of_one_period(keys[rows], own, None if lead is None else lead[rows], delay, has_outcome[rows])
+        parts.append(_at_period_ends(part, own, delay).with_columns(place=rows))
+    return pl.concat(parts, how="diagonal").sort("place").drop("place")

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_dates
-from hedgerow.forecasting.inputs.labels import labels_as_text
+from hedgerow.forecasting.inputs.labels import coded, labels_as_text
 from hedgerow.forecasting.inputs.long import pivoted
 from hedgerow.forecasting.inputs.names import called
 from hedgerow.support.checks import Integers
@@ -65,16 +65,6 @@ def _read_files(files: Sequence[Path]) -> Iterator[pl.DataFrame]:
     for header, alike in by_header.items():
         rows = _read_plain(alike, header) if header else None
         yield from map(_read_any, alike) if rows is None else [rows]
-
-
-def _coded(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Most of a task's cells repeat the one above, and comparing is quicker than looking up."""
-    if cells.dtype != pl.String or 4 * len(cells.head(400).rle()) > 400:
-        return cells.cast(dtype)
-    lengths, values = cells.rle().struct.unnest()
-    return (
-        values.cast(dtype).gather(np.arange(len(values), dtype=np.uint32).repeat(lengths.to_numpy())).alias(cells.name)
-    )
 
 
 def _one_spelling(cells: pl.Series, official: Sequence[str]) -> pl.Series:
@@ -149,8 +139,8 @@ def read_rows(files: Files, task_names: Sequence[str]) -> tuple[pl.DataFrame, li
     frames, models = [], pl.Enum(list(files))
     for model, own in files.items():
         for rows in _read_files(own):
-            coded = pl.DataFrame([_coded(cells, dtypes[cells.name]) for cells in rows if cells.name != _MODEL])
-            frames.append(coded.with_columns(pl.lit(model, models).alias(_MODEL)))
+            columns = pl.DataFrame([coded(cells, dtypes[cells.name]) for cells in rows if cells.name != _MODEL])
+            frames.append(columns.with_columns(pl.lit(model, models).alias(_MODEL)))
     rows = pl.concat(frames, how="diagonal")
     usual = [
         name
