@@ -286,6 +286,15 @@ def test_among_series_of_other_frequencies_no_forecast_sees_an_unfinished_period
     np.testing.assert_allclose(combined(hr.combine(rows, pool=False))[(table["shop"] == shop).to_numpy()], alone)
 
 
+def test_a_delay_in_steps_holds_an_outcome_back_from_faster_series_too():
+    table = mixed().drop("cutoff", "ends")
+    changed = (table["shop"] == "w") & (table["ds"] == datetime(2024, 7, 1))
+    before, after = (
+        combined(hr.combine(table.with_columns(pl.col("y") + size * changed.cast(int)), delay=2)) for size in (0, 5)
+    )
+    assert table["ds"].filter(after != before).min() == datetime(2024, 7, 22)
+
+
 def test_a_state_remembers_each_series_frequency():
     table = mixed().drop("ends")
     today = prepared(table.filter(ds=datetime(2024, 7, 1)), earlier=prepared(table, earlier={}).record).keys

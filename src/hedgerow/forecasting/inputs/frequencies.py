@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.compiled.jit import bind, lean_kernel, read_only
-from hedgerow.forecasting.inputs.labels import coded, labels_as_text
+from hedgerow.forecasting.inputs.labels import labels_as_text
 from hedgerow.forecasting.inputs.periods import DAY, HOUR, MINUTE, Period, local, period_of
 from hedgerow.support.checks import Integers
 
@@ -38,11 +38,13 @@ def _shortest_gaps(series: Integers, times: Integers) -> Integers:
     return gaps  # type: ignore[no-any-return]
 
 
-def other_periods(times: pl.Series, series: pl.Series, usual: Period | None) -> Mapping[str, Period]:
+def other_periods(
+    times: pl.Series, series: pl.Series, numbered: pl.Series, usual: Period | None
+) -> Mapping[str, Period]:
     """The series that keep to another step of the calendar than the usual one, and that step."""
     if usual is None or not times.dtype.is_temporal() or times.is_empty():
         return {}
-    numbers, clocks = coded(labels_as_text(series)).to_physical().to_numpy(), local(times).to_physical().to_numpy()
+    numbers, clocks = numbered.to_numpy(), local(times).to_physical().to_numpy()
     gaps = _shortest_gaps(numbers, clocks)
     if (usual.fits(gaps) | (gaps == _NONE)).all():
         return {}
@@ -52,6 +54,6 @@ def other_periods(times: pl.Series, series: pl.Series, usual: Period | None) -> 
         if period != usual and (fits := period.fits(gaps)).any():
             rows = pl.Series(fits[numbers])
             # A daily series with few rows may have no gap under a week, but then has longer ones too.
-            if period_of(times.filter(rows), series.filter(rows)) == period:
+            if period_of(times.filter(rows), numbered.filter(rows)) == period:
                 found |= dict.fromkeys(labels_as_text(series.filter(rows).unique().sort()), period)
     return found

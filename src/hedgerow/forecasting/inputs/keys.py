@@ -23,6 +23,7 @@ from hedgerow.forecasting.inputs.labels import (
     joined,
     labels_as_text,
     may_label,
+    numbered,
     row_hashes,
     share_outcomes,
     spelt_as,
@@ -297,8 +298,10 @@ class Keys:
     def _schedule(self) -> Schedule:
         times, series = self.frame["time"], self.frame.get_column("series", default=None)
         began = Schedule.from_record(self.earlier.schedule) if self.earlier.schedule else None
-        period = (began and began.period) or period_of(times, series)
-        others = {} if series is None or self.asked.output_type else other_periods(times, series, period)
+        numbers, others = None if series is None else numbered(series), dict[str, Period]()
+        period = (began and began.period) or period_of(times, numbers)
+        if series is not None and numbers is not None and not self.asked.output_type:
+            others.update(other_periods(times, series, numbers, period))
         kind, due = self._kind([period, *others.values()]), self.asked.due
         if began is None:
             hours = rough_numbers(self.table[self.parts["hour"]]) if "hour" in self.parts else pl.Series([0])
@@ -334,7 +337,7 @@ class Keys:
     def heed_hidden_horizon(self, forecasts: pl.DataFrame) -> None:
         """Where nothing states the schedule, the order of the rows or the models' errors may betray it."""
         stated = self.schedule.kind != "steps" or self.asked.delay is not None or "arrives" in self.frame.columns
-        if stated or self.earlier.schedule or self.time_name is None:
+        if stated or self.schedule.others or self.earlier.schedule or self.time_name is None:
             return
         outcomes = self.outcomes["outcome"]
         if not self.asked.ignore:  # the caller may have set their marks aside

@@ -46,6 +46,13 @@ def coded(labels: pl.Series, dtype: pl.DataType | None = None) -> pl.Series:
     return values.cast(dtype).gather(runs).alias(labels.name)
 
 
+def numbered(labels: pl.Series) -> pl.Series:
+    """A small whole number for each label."""
+    if labels.dtype.is_integer() and labels.is_between(0, len(labels)).all():
+        return labels.cast(pl.UInt32)
+    return coded(labels_as_text(labels)).to_physical()
+
+
 def joined(columns: Sequence[pl.Series]) -> pl.Series:
     """One label for each row of several columns. `split` undoes it."""
     if len(columns) == 1:

@@ -101,9 +101,7 @@ def just_before(times: pl.Series) -> pl.Series:
 
 def some_series(series: pl.Series) -> pl.Series:
     """Marks all the rows of a few series, which are enough to show a table's shape."""
-    lengths, labels = series.rle().struct.unnest()
-    chosen = labels.is_in(series.gather_every(max(1, len(series) // _SAMPLED_SERIES)).unique().implode())
-    return pl.Series(chosen.fill_null(False).to_numpy().repeat(lengths.to_numpy()))
+    return series.is_in(series.gather_every(max(1, len(series) // _SAMPLED_SERIES)).unique().implode())
 
 
 def period_of(times: pl.Series, series: pl.Series | None = None) -> Period | None:

@@ -209,8 +209,6 @@ def _of_one_period(
     if schedule.kind == "day-ahead":
         return keys.with_columns(known=_known_a_day_ahead(keys, has_outcome, schedule.by_end))
     times, steps = keys["time"], None
-    if schedule.ahead > 1 and schedule.kind == "steps":
-        return keys.with_columns(known=_delayed(just_before(times), schedule.ahead - 1, schedule, times))
     if lead is not None and schedule.kind == "fold":
         fold = ["fold", "series"] if "series" in keys.columns else ["fold"]
         firsts = pl.when(pl.col("fold").is_not_null()).then(pl.min("time").over(fold))
@@ -229,8 +227,8 @@ def _of_one_period(
     return keys if known.equals(keys["cutoff"]) and not delay else keys.with_columns(known=known)
 
 
-def _at_period_ends(keys: pl.DataFrame, schedule: Schedule, delay: int | str | None) -> pl.DataFrame:
-    """Beside series of other periods, an outcome arrives as its period ends, and a forecast is made as one does."""
+def _at_period_ends(keys: pl.DataFrame, schedule: Schedule, delay: int | str | None, late: int) -> pl.DataFrame:
+    """Beside series of other periods, forecasts are made as a period ends, and outcomes come `late` periods after."""
     times = starts = keys["time"]
     period = _step(schedule, times)
     if "cutoff" in keys.columns:  # forecasts with no cutoff yet were made as the first of their periods began
@@ -241,8 +239,11 @@ def _at_period_ends(keys: pl.DataFrame, schedule: Schedule, delay: int | str | N
     ).to_series()
     if "arrives" in keys.columns:
         return keys.with_columns(known=known)
+    grid = times.unique().sort()
+    by_grid = grid.gather((grid.search_sorted(times) + late).clip(0, len(grid) - 1))  # which skips weekends
+    reported = pl.select(pl.max_horizontal(period.before(times, -late), by_grid)).to_series()
     lasts = period if _are_starts(schedule, times) else Period(size=DAY if period.length >= DAY else 0)
-    known, arrives = (just_before(lasts.before(dates, -1)) for dates in (period.floor(known, times), times))
+    known, arrives = (just_before(lasts.before(dates, -1)) for dates in (period.floor(known, times), reported))
     return keys.with_columns(known=known, arrives=arrives)
 
 
@@ -250,17 +251,21 @@ def scheduled(
     keys: pl.DataFrame, schedule: Schedule, lead: pl.Series | None, delay: int | str | None, has_outcome: pl.Series
 ) -> pl.DataFrame:
     """Add the "cutoff" that a horizon or a fold (`lead`) implies, and "known" and "arrives" where they are needed."""
+    if schedule.ahead > 1 and schedule.kind == "steps":
+        keys = keys.with_columns(known=_delayed(just_before(keys["time"]), schedule.ahead - 1, schedule, keys["time"]))
     if not schedule.others or keys.is_empty():
         return _of_one_period(keys, schedule, lead, delay, has_outcome)
     periods, parts = list({_step(schedule, keys["time"]), *schedule.others.values()}), []
     numbers = {series: periods.index(period) for series, period in schedule.others.items()}
     usual = periods.index(_step(schedule, keys["time"]))
     numbered = labels_as_text(keys["series"]).replace_strict(numbers, default=usual)
+    # A delay in steps is longer for some series than for others, so it goes with the outcomes.
+    late, delay = (delay, None) if isinstance(delay, int) and "arrives" not in keys.columns else (0, delay)
     for number in numbered.unique():
         rows, period = (numbered == number).arg_true(), periods[number]
         kind = "steps" if schedule.kind == "day-ahead" and period.length >= DAY else schedule.kind
         own = dataclasses.replace(schedule, kind=kind, period=period)
         with renumbered(rows):
             part = _of_one_period(keys[rows], own, None if lead is None else lead[rows], delay, has_outcome[rows])
-        parts.append(_at_period_ends(part, own, delay).with_columns(place=rows))
+        parts.append(_at_period_ends(part, own, delay, late).with_columns(place=rows))
     return pl.concat(parts, how="diagonal").sort("place").drop("place")
