@@ -91,6 +91,17 @@ def test_mlpol_relearns_from_the_forecasts_that_it_issued(state):
     assert result.certificate.guarantee is None
 
 
+def test_a_typo_among_the_actuals_is_named_by_its_time_and_can_be_corrected(state):
+    frame = dated(62)
+    forecasts, actuals = frame.drop("y"), frame.select("date", "y")
+    hr.combine(forecasts[:60], actuals=actuals[:59], state=state)
+    wrong = hr.combine(forecasts[60], actuals=actuals[59].with_columns(y=5e4), state=state)
+    assert wrong.daily.oddities == ("the outcome at 2024-02-29 is 50000, far from its forecasts",)
+    result = hr.combine(forecasts[61], actuals=actuals[:61], state=state)
+    assert [(item.row, item.was) for item in result.daily.revised] == [(None, 5e4)]
+    assert combined(result) == combined(hr.combine(frame))[61]
+
+
 def test_a_corrected_rerun_mends_the_current_forecast(state):
     frame = dated(41, pending=1)
     hr.combine(frame.with_columns(y=frame["y"].clone().scatter(39, 5e4)), state=state)

@@ -28,6 +28,7 @@ def print_json(result: Combination, table: Table) -> None:
     summary = {"file": table.name, **_as_json(result), "cautions": findings.cautions(table.other_sheets)}
     summary["others"] = {name: _as_json(other) for name, other in result.others.items()}
     flagged = [*summary["suspects"], *(summary["daily"]["revised"] if summary["daily"] else [])]
+    flagged = [item for item in flagged if item["row"] is not None]
     for item, line in zip(flagged, table.numbers([item["row"] for item in flagged]), strict=True):
         item["line"] = line
     is_short = max(len(summary["weights"]), len(summary["by_series"])) <= 100

@@ -220,7 +220,8 @@ def warnings(result: Combination, place: Place, most: int, unread_sheets: Sequen
     if len(listed_ones) > most:  # where revisions are routine, only those that could not be learnt are news
         listed_ones = tuple(item for item in listed_ones if not item.relearnt)
     revised = [
-        f"{place(item.row)}: the outcome was revised from {item.was:.10g} to {item.now:.10g}"
+        f"{'actuals' if item.row is None else place(item.row)}: "
+        f"the outcome was revised from {item.was:.10g} to {item.now:.10g}"
         + ("" if item.relearnt else "; an earlier release settled this row, so the first stays learnt and scored")
         for item in listed_ones[:most]
     ]

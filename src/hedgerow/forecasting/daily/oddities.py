@@ -73,8 +73,9 @@ def swapped_models(issued: pl.DataFrame, head: Head) -> list[str]:
     return [f"{swap}; if a model was renamed, 'hedgerow state rename' gives it back its weight"]
 
 
-def _odd_zeros(rows: pl.DataFrame, groups: Integers, is_zero: Flags, head: Head, kind: int) -> Flags:
+def _odd_zeros(rows: pl.DataFrame, head: Head, kind: int) -> Flags:
     """The zeros in series that hardly ever had one, or all of them if a whole panel has gone to zero."""
+    groups, is_zero = rows["group"].to_numpy(), rows["zero"].to_numpy()
     counts, size = head.zeros[:, kind], len(head.zeros)
     seen, zeros = counts.T.copy()
     counts[:, 0] += np.bincount(groups, minlength=size)
@@ -94,7 +95,7 @@ def _odd_zeros(rows: pl.DataFrame, groups: Integers, is_zero: Flags, head: Head,
     return np.asarray(is_zero & ~is_past & ((seen >= _LEAST_SEEN) & (zeros <= _RARE * seen))[groups])
 
 
-def _where(rows: pl.DataFrame, head: Head) -> str:
+def where(rows: pl.DataFrame, head: Head) -> str:
     times = head.off_clock(rows["time"].unique().sort())
     when = f"at {_shown(times, 0)}" if len(times) == 1 else f"from {_shown(times, 0)} to {_shown(times, -1)}"
     return f"{when} in {listed(rows['series'].unique().sort().to_list(), 3)}" if "series" in rows.columns else when
@@ -119,9 +120,9 @@ def zeros(changed: pl.DataFrame, groups: Integers, head: Head) -> list[str]:
             "the outcomes are at zero {}; if they are only missing, undo this run and leave those cells empty",
         ),
     }
-    keys, found = changed.select(head.setup["keys"]), []
+    keys, found = changed.select(head.setup["keys"]).with_columns(group=groups), []
     for kind, (chosen, is_zero, sentence) in checks.items():
-        rows = keys.filter(chosen)
-        if (odd := _odd_zeros(rows, groups[chosen], is_zero[chosen], head, kind)).any():
-            found.append(sentence.format(_where(rows.filter(odd), head)))
+        rows = keys.with_columns(zero=is_zero).filter(chosen).unique(["group", "time", "zero"])  # windows overlap
+        if (odd := _odd_zeros(rows, head, kind)).any():
+            found.append(sentence.format(where(rows.filter(odd), head)))
     return found

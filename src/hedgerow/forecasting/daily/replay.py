@@ -32,8 +32,8 @@ from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.forecasting.scoring.sums import Sums
 from hedgerow.support.checks import Flags, Floats, Integers
 
-_FIRST_STOP, _STOPS_APART = 16, 4
-"""A long replay leaves snapshots 16, 64, 256 and so on moments before its end, for later revisions to start from."""
+_FIRST_STOP, _STOPS_APART = 10, 4
+"""A long replay leaves snapshots 10, 40, 160 and so on moments before its end, for later revisions to start from."""
 _LEAST_SAVING = 4
 """It also leaves one just before today's earliest change, if that would spare the next such change so many moments."""
 

@@ -33,6 +33,7 @@ from hedgerow.forecasting.scoring.tallies import SPANS_SEEN, USUAL_SPAN
 from hedgerow.support.checks import Flags, Floats
 from hedgerow.tables.cells import CellError
 
+_MOST_DESCRIBED = 5
 _END_OF_TIME = int(np.iinfo(np.int64).max)
 
 
@@ -126,18 +127,24 @@ def _replay_of(
     return Replay(snapshot, rows, head, roles, executor), min(arrives, known + 1)
 
 
-def _suspects(replay: Replay, roles: Roles) -> list[Suspect]:
-    """Wild values among the table's new forecasts and outcomes, the latter judged by the forecasts kept."""
-    head, batch, news = replay.head, replay.batch, replay.rows["row"].is_not_null().to_numpy()
+def _suspects(replay: Replay, roles: Roles) -> tuple[list[Suspect], list[str]]:
+    """Wild values among today's forecasts and outcomes. Those with no row in the table are described in words."""
+    head, batch, rows = replay.head, replay.batch, replay.rows
+    news, row = rows["run"].to_numpy() == head.run, pl.col("row").fill_null(-1 - pl.int_range(pl.len()))
     entries = Entries(
-        keys=replay.rows.select(*head.setup["keys"], "row"), experts=tuple(head.experts), forecasts=batch.forecasts,
+        keys=rows.select(*head.setup["keys"], row), experts=tuple(head.experts), forecasts=batch.forecasts,
         outcomes=replay.outcomes, has_forecast=news,
     )  # fmt: skip
     yardsticks = Ledger(len(head.spans), 0)
     yardsticks.totals[:, [SPANS_SEEN, USUAL_SPAN]] = head.spans
     found = suspects_among(entries, replay.order[news[replay.order]], batch.groups, yardsticks, roles)
     head.spans = yardsticks.totals[:, [SPANS_SEEN, USUAL_SPAN]]
-    return found
+    elsewhere = {
+        f"the outcome {oddities.where(rows[-1 - item.row], head)} is {item.value:g}, far from its forecasts"
+        for item in found
+        if item.row < 0 and item.column == roles.target
+    }
+    return [item for item in found if item.row >= 0], sorted(elsewhere)[:_MOST_DESCRIBED]
 
 
 def _counts(replay: Replay, changes: Changes, keys: pl.DataFrame, roles: Roles, odd: list[str]) -> DailyCounts:
@@ -149,7 +156,9 @@ def _counts(replay: Replay, changes: Changes, keys: pl.DataFrame, roles: Roles, 
 
     rows, head = replay.rows, replay.head
     is_new, arrived = rows["entry"].to_numpy() >= head.entries, rows["settled_in"].to_numpy() == head.run
-    revised = changes.rows.drop_nulls("was").unique(["row", "was", "outcome"]).sort("row", "was")
+    moment = [name for name in head.setup["keys"] if name not in ("cutoff", "level")]
+    revised = changes.rows.select(*moment, "row", "was", "outcome", "settled_in").drop_nulls("was")
+    revised = revised.unique([*moment, "row"]).sort("row", *moment, nulls_last=True)
     revised = revised.select("row", "was", now="outcome", relearnt=pl.col("settled_in") != INHERITED)
     return DailyCounts(
         issued=in_rows(rows, is_new),
@@ -195,7 +204,8 @@ def run_day(
     for snapshot in replay.play(first_change):
         if is_kept:
             journal.add_snapshot(snapshot)
-    counts, suspects = _counts(replay, changes, keys, roles, odd), _suspects(replay, roles)
+    suspects, described = _suspects(replay, roles)
+    counts = _counts(replay, changes, keys, roles, odd + described)
     if is_kept:
         inherited = changed.filter(pl.col("settled_in") == INHERITED).drop("was", "row")
         written = stacked([replay.versions(replay.rows["run"].to_numpy() == head.run), inherited])

@@ -74,7 +74,9 @@ class StateFile:
         if self.is_new and not self._create:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
         database = self._database = open_sqlite(self.path, create=self._create)
-        run_patiently(database, "BEGIN EXCLUSIVE", deadline=time.monotonic() + WAIT_SECONDS)
+        # Most of the file is large blobs. Some builds of SQLite would write each that is deleted twice more.
+        for statement in ("PRAGMA page_size = 16384", "PRAGMA secure_delete = OFF", "BEGIN EXCLUSIVE"):
+            run_patiently(database, statement, deadline=time.monotonic() + WAIT_SECONDS)
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             if self.path.stat().st_size:
                 raise self.damaged("it has no tables")

@@ -403,7 +403,7 @@ class Keys:
         self.frame = self.frame.with_columns(
             labels_as_text(self.frame[name]) for name in {"series", "by"} & keys.keys()
         )
-        rest = pl.DataFrame(keys).with_columns(row=0).filter(is_rest)
+        rest = pl.DataFrame(keys).with_columns(row=pl.lit(None, pl.Int64)).filter(is_rest)
         self.unforecast = rest, actuals.outcomes.drop("arrives", strict=False).filter(is_rest)
 
 

@@ -59,8 +59,8 @@ class Suspect:
 class Revision:
     """An outcome that differs from the one given in an earlier run."""
 
-    row: int
-    """The position in the input, from 0."""
+    row: int | None
+    """The position in the input, from 0; or `None` if the outcome is only among the actuals."""
     was: float
     now: float
     relearnt: bool
