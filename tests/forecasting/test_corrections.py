@@ -11,6 +11,7 @@ from forecast_tables import combined, panel, stream, table
 from polars.testing import assert_frame_equal
 
 import hedgerow as hr
+from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.methods.auto.live_net import LiveNet
 
 KEYS, MODELS = ["unique_id", "ds", "cutoff"], pl.col(r"^m\d$")
@@ -195,6 +196,17 @@ def test_small_revisions_of_most_outcomes_leave_the_guarantee_useful(state):
         day = pl.concat([frame[max(0, today - 400) : today - 200], first[today - 200 : today]])
         result = hr.combine(day, state=state)
     assert result.certificate.guarantee < 1.2 * hr.combine(frame).certificate.guarantee
+
+
+def test_snapshots_stay_few_and_near_to_daily_revisions(state):
+    frame = dated(70)
+    for today in range(70):
+        revised = frame[max(0, today - 7) : today + 1].with_columns(pl.col("y") + today / 100)
+        hr.combine(revised, state=state)
+    with StateFile(state) as file:
+        ages = [70 - moments for (moments,) in file.ask("SELECT moments FROM snapshots")]
+    assert len(ages) <= 7
+    assert any(7 <= age <= 12 for age in ages)
 
 
 def test_undo_goes_back_to_before_the_first_run_and_passes_over_reruns(state):

@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.daily.memory import Head, Snapshot
@@ -121,13 +120,16 @@ class Journal:
         values = [self.part, snapshot.run, *moments, self.file.keep(to_bytes(snapshot))]
         self.file.ask("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?)", values)
 
-    def thin_snapshots(self, moments: int) -> None:
+    def thin_snapshots(self, newest: Snapshot, start_run: int, start_until: int) -> None:
         """Keep the oldest of each age from one power of two to the next, so no replay is much longer than it must be.
 
-        The last is kept as well, and so is that of version 1, which nothing could rebuild.
+        Also keep this run's and the one that it started from, since tomorrow's corrections tend to reach as far as
+        today's; and that of version 1, which nothing could rebuild.
         """
-        query = "SELECT rowid, moments FROM snapshots WHERE part = ? AND run != ? ORDER BY until, run"
-        found = np.array(self.file.ask(query, [self.part, INHERITED])[:-1], np.int64).reshape(-1, 2)
-        octaves = np.frexp(moments - found[:, 1])[1]
-        for row in found[1:, 0][octaves[1:] == octaves[:-1]].tolist():
-            self.file.delete("snapshots", "rowid = ?", [row])
+        query = "SELECT rowid, moments, run, until FROM snapshots WHERE part = ? AND run != ? ORDER BY until, run"
+        octaves = set()
+        for row, moments, run, until in self.file.ask(query, [self.part, INHERITED]):
+            octave = (newest.moments - moments).bit_length()
+            if octave in octaves and run != newest.run and (run, until) != (start_run, start_until):
+                self.file.delete("snapshots", "rowid = ?", [row])
+            octaves.add(octave)

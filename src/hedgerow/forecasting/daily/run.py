@@ -201,6 +201,7 @@ def run_day(
     odd += oddities.zeros(changed, groups, head)
 
     replay, first_change = _replay_of(journal, head, changed, roles, executor)
+    start = replay.snapshot.run, replay.snapshot.until
     for snapshot in replay.play(first_change):
         if is_kept:
             journal.add_snapshot(snapshot)
@@ -211,7 +212,7 @@ def run_day(
         written = stacked([replay.versions(replay.rows["run"].to_numpy() == head.run), inherited])
         head.entries = max(head.entries, int(changes.entries.max(initial=-1)) + 1)
         journal.add_run(head, written, _facts(counts))
-        journal.thin_snapshots(snapshot.moments)
+        journal.thin_snapshots(snapshot, *start)
 
     shown, fresh = changes.issued, replay.rows["entry"].to_numpy()[replay.fresh]
     is_fresh = np.isin(changes.entries, fresh)
