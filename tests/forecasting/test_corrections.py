@@ -103,6 +103,15 @@ def test_a_typo_among_the_actuals_is_named_by_its_time_and_can_be_corrected(stat
     assert combined(result) == combined(hr.combine(frame))[61]
 
 
+def test_mlpol_has_no_guarantee_on_outcomes_that_it_did_not_learn(state):
+    frame = dated(30)
+    first = frame.select("date", "y", as_of="date")
+    actuals = pl.concat([first, first.with_columns(pl.col("y") + 9, as_of=datetime.date(2025, 1, 1))])
+    assert hr.combine(frame.drop("y"), actuals=first, method="mlpol", state=f"{state}2").certificate.guarantee
+    for own in (state, None):
+        assert hr.combine(frame.drop("y"), actuals=actuals, method="mlpol", state=own).certificate.guarantee is None
+
+
 def test_a_corrected_rerun_mends_the_current_forecast(state):
     frame = dated(41, pending=1)
     hr.combine(frame.with_columns(y=frame["y"].clone().scatter(39, 5e4)), state=state)

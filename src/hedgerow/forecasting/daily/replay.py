@@ -222,6 +222,8 @@ class Replay:
         count(snapshot.ledger, snapshot.method, batch, rows, self.issued, None)
         if isinstance(snapshot.method, Auto):
             add_regrets(snapshot.method, batch, rows, snapshot.method.rivals)
+        else:  # its proof is for the outcomes that it learnt
+            snapshot.method.forfeit_guarantee(batch.groups[chosen & (self.outcomes != self.batch.outcomes)])
         scored = self.rows.filter(chosen).with_columns(issued=self.issued[chosen])
         sums = Sums.of(record_of(scored, self.head))
         snapshot.sums = sums if snapshot.sums is None else snapshot.sums + sums
