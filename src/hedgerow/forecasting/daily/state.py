@@ -54,7 +54,7 @@ class Overview:
     def headline(self) -> str:
         first, last = (str(time).removesuffix(" 00:00:00") for time in (self.first_time, self.last_time))
         sizes = [counted(self.runs.height, "run"), counted(self.series, "series"), counted(len(self.weights), "model")]
-        return f"{', '.join(sizes)}, from {first} to {last}"
+        return ", ".join(sizes if self.first_time is None else [*sizes, f"from {first} to {last}"])
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
@@ -159,7 +159,8 @@ class State:
                 snapshot = journal.last_snapshot(head)
                 snapshot.make_room(head)
                 weights = snapshot.method.explain(snapshot.latest)[0]
-        means, labels = np.nansum(weights, axis=0) / (np.nansum(weights) or 1.0), head.group_labels
+        means = np.nansum(weights, axis=0) / (np.nansum(weights) or 1.0)
+        labels = head.group_labels if "series" in head.group_labels.columns else rows  # a pool lists no series
         options = {name: head.setup[name] for name in ("method", "loss", "quantiles", "pool", "delay")}
         return Overview(
             options={name: value for name, value in options.items() if value or value is False},

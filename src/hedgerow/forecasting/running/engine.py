@@ -166,6 +166,8 @@ class TableRun(Part):
         batch = self.batch = self.batch._replace(outcomes=entries.outcomes, notes=np.zeros(0, method.note))
         issued = as_issued(method, self.keys, batch.predictions, self.roles, self.shape)
         ledger, scored = Ledger(len(method.levels), method.experts), entries.has_forecast & ~np.isnan(entries.outcomes)
+        if not method.joins_levels and entries.first_outcomes is not None:  # its proof is for the outcomes learnt
+            method.forfeit_guarantee(groups[scored & (entries.first_outcomes != entries.outcomes)])
         if method.joins_levels and self.times is None:  # such a method keeps its own totals for the certificate
             history, tally = None, Tally(int(np.count_nonzero(scored)), *np.empty((3, 0)))
         else:
