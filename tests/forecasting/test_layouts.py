@@ -121,6 +121,11 @@ def test_outcomes_may_come_in_a_second_table(expected, frame, names):
     assert result.frame.select(expected.columns).equals(expected)
 
 
+def test_the_actuals_may_be_a_pandas_series(expected):
+    actuals = ACTUALS.to_pandas().set_index(["unique_id", "ds"])["y"]
+    np.testing.assert_array_equal(combined(hr.combine(WIDE.drop("y"), actuals=actuals)), expected["combined"])
+
+
 def test_labels_of_the_actuals_are_matched_and_their_faults_named(expected, tmp_path):
     number = pl.col("unique_id").str.slice(1)
     ACTUALS.with_columns(number.cast(int)).write_csv(tmp_path / "actuals.csv")

@@ -1,6 +1,6 @@
 import json
 import pickle
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -61,9 +61,9 @@ def test_whole_numbers_that_follow_the_outcome_are_forecasts():
 
 def test_earlier_runs_settle_the_roles_of_a_tiny_table():
     today = TABLE.head(1).with_columns(ticket=31, y=None)
-    assert prepared(today, earlier={"ticket": False}).roles.experts == ("a", "b")
+    assert prepared(today, earlier={"columns": {"ticket": False}}).roles.experts == ("a", "b")
     with pytest.raises(CellError, match="column 'a': 'failed'"):
-        prepared(today.with_columns(a=pl.lit("failed")), earlier={"a": True})
+        prepared(today.with_columns(a=pl.lit("failed")), earlier={"columns": {"a": True}})
 
 
 @pytest.mark.parametrize("cell", ["oops", "12,5x", "#DIV/0!", "?", "inf"])
@@ -193,6 +193,7 @@ A, OUTCOME = pl.col("a"), pl.col("y")
         OUTCOME,
         OUTCOME.round(1),
         OUTCOME - A,
+        (OUTCOME - A).round(1),
         (A - OUTCOME).abs().round(3),
         (OUTCOME - A) ** 2,
         100 * (A / OUTCOME - 1),
@@ -275,3 +276,16 @@ def test_a_model_that_is_far_off_stays_if_its_name_or_its_range_is_a_models():
 
 def test_a_model_of_zeros_is_no_rounded_copy_of_small_outcomes():
     assert prepared(TABLE.with_columns(pl.col("y", "a", "b") / 5000, zero=0.0)).roles.experts == ("a", "b", "zero")
+
+
+def test_whole_forecasts_under_a_horizons_name_are_a_model():
+    assert prepared(TABLE.with_columns(h=pl.col("b") - 3)).roles.experts == ("a", "b", "h")
+
+
+def test_series_that_share_times_but_no_cutoffs_are_told_apart():
+    dated = TABLE.with_columns(pl.col("time").str.to_date())
+    parts = [
+        dated.with_columns(pl.col("y", "a", "b") + 9 * x, x=x, cutoff=pl.col("time") - timedelta(days=x))
+        for x in (1, 2)
+    ]
+    assert prepared(pl.concat(parts)).roles.series == "x"

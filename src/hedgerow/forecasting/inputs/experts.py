@@ -30,7 +30,7 @@ def _median(values: Floats, axis: int = 0) -> Floats:
 
 def _matrix(frame: pl.DataFrame, rows: pl.Series) -> Floats:
     sample = frame[rows]
-    sample = sample.with_columns(rough_numbers(column) for column in sample if is_text(column))
+    sample = sample.with_columns(map(rough_numbers, sample.select(pl.col(pl.String, pl.Categorical, pl.Enum))))
     values = sample.cast(pl.Float64).to_numpy()
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -83,19 +83,25 @@ def _from_outcomes(names: Sequence[str], values: Floats, outcomes: Floats) -> di
     found |= {names[at]: "a copy of the outcome" for at in _copies(values, outcomes)}
     values, outcomes = values[:40], outcomes[:40]
     misses, errors = _median(np.abs(values - outcomes)), np.stack(list(_errors_of(values, outcomes)))
-    sizes = _median(np.abs(errors - _median(errors, axis=1)[:, None]), axis=1)
     # If e = y - f, then f = y - e. The error is the one that is named so, or else the worse forecast.
     suspects = sorted(
         np.flatnonzero(misses > 0).tolist(), key=lambda at: (not is_called(names[at], "error"), -misses[at])
     )
     for at in suspects[:_MOST_SUSPECTED]:
-        if np.isnan(values[:, at]).mean() > 0.5:
+        rows = np.flatnonzero(~np.isnan(values[:, at]))
+        if 2 * len(rows) < len(values):
             continue
-        gaps = np.abs(errors - values[:, at, None])
-        fits = np.fmax.reduce(gaps, axis=1) < 0.05 * np.minimum(sizes, misses[at])
+        # One row rules out nearly every model and kind of error.
+        kinds, models = np.nonzero(~(np.abs(errors[:, rows[0]] - values[rows[0], at]) > 0.5 * misses[at]))
+        is_better = (misses[models] <= misses[at]) | is_called(names[at], "error")
+        chosen = np.flatnonzero(is_better & (models != at))
+        own = errors[kinds[chosen], :, models[chosen]]
+        gaps, sizes = np.abs(own - values[:, at]), _median(np.abs(own - _median(own, axis=1)[:, None]), axis=1)
+        rounding = next((0.51 / 10**d for d in range(3) if (values[rows, at].round(d) == values[rows, at]).all()), 0)
+        slack = np.clip(rounding, 0.1 * np.minimum(sizes, misses[at]), 0.5 * np.minimum(sizes, misses[at]))
+        fits = np.fmax.reduce(gaps, axis=1) < slack
         fits &= (~np.isnan(gaps)).sum(axis=1) >= _ENOUGH_ROWS
-        fits[:, [other for other, name in enumerate(names) if name in found or other == at]] = False
-        if fits.any():
+        if any(names[model] not in found for model in models[chosen][fits]):
             found.setdefault(names[at], OF_OUTCOME)
     return found
 
@@ -244,6 +250,8 @@ def _by_values(free: pl.DataFrame, first: Floats, outcomes: Floats, sample: Floa
         sample, reference, misses = first, outcomes, np.full(free.width, np.nan)
     elif np.isin(outcomes, (0, 1)).all():  # any probability may be a model's
         good |= unnamed & ~(np.abs(sample - 0.5) > 0.5).any(axis=0)
+    is_close = np.mean(2 * np.abs(sample - reference[:, None]) < np.abs(reference[:, None]), axis=0) > 0.5
+    good |= unnamed & is_close & (sample[:40] % 1 > 0).any(axis=0)  # neither a covariate nor a counter
     for at in np.flatnonzero(~good).tolist():
         column, margin = free.to_series(at), max(3 * best, 1.5 * spike)
         if reason := _why_no_expert(column, sample[:, at], reference, misses[at], best, margin):

@@ -29,6 +29,7 @@ from hedgerow.forecasting.inputs.labels import (
     spelt_as,
     telling_apart,
     tidy,
+    without_fractions,
 )
 from hedgerow.forecasting.inputs.lead_times import shape_of_label, shapes_of
 from hedgerow.forecasting.inputs.long import places_of
@@ -173,7 +174,7 @@ class Keys:
                 for name in called(free.columns, "place")
                 if may_label(free[name]) and not free[name].has_nulls() and name != named.roles.get("by")
             ]
-        candidates = [column for column in self._free() if not column.dtype.is_float() or may_label(column)]
+        candidates = without_fractions(self._free()).get_columns()
         if self.time_name is None or not candidates or not self.table.height:
             return
         fixed = [*(self.table[name] for name in named.series), *self._columns("level", "classes")]
@@ -262,11 +263,10 @@ class Keys:
         """Look among the other columns for a horizon or a fold, and for those that only follow the calendar."""
         roles, free = self.named.roles, self._free()
         free = free.with_columns(self.table[name] for name in called(self.named.series, "horizon", "fold"))
-        names = [c.name for c in free if not c.dtype.is_float() or may_label(c)]
-        if not names or not self.table.height:
+        if not (free := without_fractions(free)).width or not self.table.height:
             return
         is_open = not ({"cutoff", "horizon", "fold"} & roles.keys() or self.earlier.columns)
-        shapes = shapes_of(free.select(names), self.frame)
+        shapes = shapes_of(free, self.frame)
         if not is_open:  # with the schedule settled, a count that rises in blocks is more likely a coarse forecast
             shapes = {name: shape for name, shape in shapes.items() if shape != "fold" or is_called(name, "fold")}
         self.of_schedule = {name: CALENDAR for name, shape in shapes.items() if shape and name != roles.get("by")}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -110,6 +111,14 @@ def may_label(column: pl.Series) -> bool:
     if is_text(column) and not holds_numbers(column):
         return True
     return column.dtype in (pl.Boolean, pl.Duration) or is_called(column.name, "note") or holds_whole_numbers(column)
+
+
+def without_fractions(frame: pl.DataFrame) -> pl.DataFrame:
+    """Drop at one stroke the columns that start with fractions, as most models' do, and no label or count does."""
+    floats = frame.head(40).select(pl.selectors.float())
+    starts = np.nan_to_num(floats.to_numpy())
+    names = itertools.compress(floats.columns, (starts != starts.round()).any(axis=0))
+    return frame.drop(name for name in names if not is_called(name, "note"))
 
 
 def telling_apart(keys: Sequence[pl.Series], others: Sequence[pl.Series]) -> list[str]:

@@ -175,7 +175,8 @@ def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Fl
     varies = values.min() < values.max()
     of_parts = (offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)
     of_calendar = len(set(values)) > 2 and of_parts.any()
-    if is_called(name, "horizon") and values.min() >= -1:
+    wanders = len(set(values)) > 5 and values.min() > np.ptp(values) and not _cycles(values, times)  # as a model does
+    if is_called(name, "horizon") and values.min() >= -1 and not (wanders and len(name) <= len("lead")):
         is_hour = of_calendar and values.min() == 0 and len(name) == 1
         return "calendar" if is_hour else "horizon"
     if is_called(name, "step") and (_cycles(values, times) or (len(values) > 1 and not varies)):

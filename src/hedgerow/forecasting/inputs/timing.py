@@ -9,7 +9,7 @@ import polars as pl
 from hedgerow.forecasting.inputs import chronology
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
 from hedgerow.forecasting.inputs.experts import COUNTER
-from hedgerow.forecasting.inputs.labels import may_label, row_hashes
+from hedgerow.forecasting.inputs.labels import may_label, row_hashes, without_fractions
 from hedgerow.forecasting.inputs.lead_times import choose_time, find_cutoff, find_numbered_cutoff
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.roles import Named
@@ -82,7 +82,7 @@ def time_parts(frame: pl.DataFrame, named: Named, whole: bool) -> dict[str, str]
         for name in dict.fromkeys([*named.series, named.roles.get("by")])
         if name and name != named.roles["time"]
     ]
-    return chronology.finer_parts(frame[named.roles["time"]], [*free, *(shared if whole else ())])
+    return chronology.finer_parts(frame[named.roles["time"]], [*without_fractions(free), *(shared if whole else ())])
 
 
 def times_and_cutoffs(
