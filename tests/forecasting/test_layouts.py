@@ -126,6 +126,17 @@ def test_the_actuals_may_be_a_pandas_series(expected):
     np.testing.assert_array_equal(combined(hr.combine(WIDE.drop("y"), actuals=actuals)), expected["combined"])
 
 
+def test_a_series_that_the_actuals_lack_is_named():
+    assert "not scored: the series s1" in str(
+        hr.combine(WIDE.drop("y"), actuals=ACTUALS.filter(pl.col("unique_id") != "s1"))
+    )
+
+
+def test_a_label_typed_once_with_a_hard_space_is_the_same_series(expected):
+    labels = WIDE["unique_id"].str.replace("s", "shop ").scatter(9, "shop\u00a00")
+    np.testing.assert_array_equal(combined(hr.combine(WIDE.with_columns(labels))), expected["combined"])
+
+
 def test_labels_of_the_actuals_are_matched_and_their_faults_named(expected, tmp_path):
     number = pl.col("unique_id").str.slice(1)
     ACTUALS.with_columns(number.cast(int)).write_csv(tmp_path / "actuals.csv")

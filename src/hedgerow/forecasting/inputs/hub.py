@@ -18,7 +18,7 @@ from hedgerow.forecasting.inputs.roles import Asked, found_columns
 from hedgerow.forecasting.inputs.submissions import ID, TYPE, VALUE, Files, by_model, read_rows
 from hedgerow.support.files import PathLike
 from hedgerow.support.text import counted, listed
-from hedgerow.tables.cells import CellError
+from hedgerow.tables.cells import CellError, name_key
 from hedgerow.tables.columnar import data_files
 from hedgerow.tables.reading import open_table
 from hedgerow.tables.sources import naming_file
@@ -191,11 +191,14 @@ def read_hub(path: PathLike) -> Hub:
     root = Path(path)
     config, (files, unread) = _Config(root), _model_files(root)
     rows, spare = read_rows(files, list(config.spellings))
+    typed = rows[TYPE].dtype.categories.to_series()  # type: ignore[attr-defined]
+    if retyped := {cell: name for cell in typed if (name := name_key(cell).rstrip(".")) != cell}:
+        rows = rows.with_columns(rows[TYPE].cast(pl.String).replace(retyped).cast(rows[TYPE].dtype))
     with naming_file(str(root)):
         types, notes = output_types(rows)
     if notes or rows[TYPE].has_nulls():
         rows = rows.filter(pl.col(TYPE).is_in(types))
-    forecasts = by_model(rows, files, config.spellings)
+    forecasts = by_model(rows, files, {**config.spellings, TYPE: OUTPUT_TYPES})
     for name, allowed in config.spellings.items():
         if allowed and name != ID and forecasts.schema.get(name) == pl.String:
             is_strange = ~forecasts[name].is_in(allowed).fill_null(True)

@@ -10,16 +10,13 @@ import polars as pl
 
 from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import Actuals
-from hedgerow.forecasting.inputs.chronology import as_dates, in_repeated_hour
+from hedgerow.forecasting.inputs.chronology import as_dates
 from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.experts import CALENDAR
 from hedgerow.forecasting.inputs.frequencies import other_periods
 from hedgerow.forecasting.inputs.hidden_horizons import apparent_horizon, refuse_unmarked_windows
 from hedgerow.forecasting.inputs.labels import (
     NUMBER,
-    TELL_APART,
-    count_distinct,
-    first_rows,
     joined,
     labels_as_text,
     may_label,
@@ -32,39 +29,14 @@ from hedgerow.forecasting.inputs.labels import (
     without_fractions,
 )
 from hedgerow.forecasting.inputs.lead_times import shape_of_label, shapes_of
-from hedgerow.forecasting.inputs.long import places_of
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, period_of
-from hedgerow.forecasting.inputs.roles import Asked, Earlier, Named, Roles, found_columns
+from hedgerow.forecasting.inputs.roles import Asked, Earlier, Named, found_columns
 from hedgerow.forecasting.inputs.schedules import Kind, Schedule, named_unit, scheduled, step_counts, with_horizon
-from hedgerow.support.checks import Integers
-from hedgerow.tables.cells import CellError, is_text, refuse_first, to_numbers
+from hedgerow.support.text import listed
+from hedgerow.tables.cells import CellError, distinct, is_text, refuse_first, to_numbers
 
 EMPTY = "this row has forecasts or an outcome, but this cell is empty"
-
-
-def class_column(frame: pl.DataFrame, named: Named) -> str | None:
-    """Labels of which the outcome is one; or, under a usual name, labels over which the forecasts sum to 1."""
-    if "classes" in named.roles:
-        return named.roles["classes"]
-    free, target = named.free(frame), named.roles.get("target")
-    if target and not holds_numbers(frame[target]):
-        outcomes = labels_as_text(tidy(frame[target])).drop_nulls().unique()
-        for column in filter(is_text, free):
-            if outcomes.is_in(tidy(column).unique().implode()).all():
-                return column.name
-    for name in called(free.columns, "class"):
-        values = [
-            rough_numbers(c) for c in frame.drop(name, *named.columns("target")) if c.dtype.is_float() and c.count()
-        ]
-        sums = [
-            float(np.nanmean(column.to_numpy())) * frame[name].n_unique()
-            for column in values
-            if column.is_between(0, 1).all()
-        ]
-        if sums and frame[name].n_unique() > 1 and abs(np.median(sums) - 1) < 0.02:
-            return name
-    return None
 
 
 def _levels(column: pl.Series) -> pl.Series:
@@ -94,6 +66,7 @@ class Keys:
         self.labels = {role: list(known) for role, known in earlier.labels.items()}
         self.unforecast: tuple[pl.DataFrame, pl.DataFrame] | None = None
         """The keys and outcomes of actuals that a state's earlier forecasts may be waiting for."""
+        self.notes: tuple[str, ...] = ()
         self.time_name = named.roles.get("time")
         self.frame = self._times(actuals)
         matches = actuals.matched(table, self.frame["time"]) if actuals else None
@@ -106,6 +79,7 @@ class Keys:
         self._apply_schedule()
         self._add_horizons()
         if actuals and matches is not None:
+            self._note_unmatched_series(actuals, matches)
             self._use_the_rest(actuals, matches)
 
     def _times(self, actuals: Actuals | None) -> pl.DataFrame:
@@ -374,6 +348,13 @@ class Keys:
                 )
                 raise CellError(problem, column=roles["time"])
 
+    def _note_unmatched_series(self, actuals: Actuals, matches: pl.Series) -> None:
+        if "series" in self.frame.columns and 0 < matches.count() < len(matches):
+            series = self.frame["series"]
+            matched, unmatched = (distinct(series.filter(rows)) for rows in (matches.is_not_null(), matches.is_null()))
+            if names := labels_as_text(unmatched.filter(~unmatched.is_in(matched.implode()))).sort().to_list():
+                self.notes = (f"not scored: the series {listed(names, 3)} (no outcome in {actuals.name})",)
+
     def _use_the_rest(self, actuals: Actuals, matches: pl.Series) -> None:
         """With a state, the actuals that match no row here may settle the forecasts of earlier runs."""
         absent = [name for name in self.named.series if name not in actuals.labels.columns]
@@ -405,30 +386,3 @@ class Keys:
         )
         rest = pl.DataFrame(keys).with_columns(row=pl.lit(None, pl.Int64)).filter(is_rest)
         self.unforecast = rest, actuals.outcomes.drop("arrives", strict=False).filter(is_rest)
-
-
-def without_copies(
-    keys: Keys, forecasts: pl.DataFrame, roles: Roles, ignored: pl.DataFrame
-) -> tuple[Integers | None, Integers, int]:
-    """The rows to keep, or `None` for all; each row's place among them; and how many were copies.
-
-    Where the table has cutoffs, a copy counts once and a conflict is refused. Rows of other levels are left out.
-    """
-    frame, places, copies = keys.frame, np.arange(keys.frame.height), 0
-    kept = None
-    identity = [*frame.drop("known", "arrives", "horizon", strict=False), *ignored.select(~pl.selectors.float())]
-    if "cutoff" in frame.columns and count_distinct(identity) < frame.height:
-        first = first_rows(identity)
-        values = [*keys.outcomes, *forecasts]
-        differs = pl.select(pl.any_horizontal(column.gather(first).ne_missing(column) for column in values)).to_series()
-        apart = differs & (frame["cutoff"].is_null() | in_repeated_hour(frame["time"]))
-        shared = " and ".join(name for name in ("series", "time", "cutoff", "level") if name in frame.columns)
-        problem = f"an earlier row has the same {shared}, but other values; {TELL_APART}"
-        refuse_first(differs & ~apart, frame["time"].alias(roles.time or ""), problem)
-        kept, places = places_of(pl.Series(places, dtype=first.dtype).zip_with(apart, first))
-        copies = frame.height - len(kept)
-    if roles.level and len(roles.quantile_experts) < frame["level"].n_unique():
-        kept = np.arange(frame.height) if kept is None else kept
-        wanted = frame["level"].gather(kept).is_in([round(level, 10) for level in roles.quantile_experts]).to_numpy()
-        kept, places = kept[wanted], np.where(wanted, wanted.cumsum() - 1, -1)[places]
-    return kept, places, copies

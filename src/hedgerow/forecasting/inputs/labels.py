@@ -33,6 +33,8 @@ def tidy(labels: pl.Series) -> pl.Series:
         return labels.fill_nan(None) if labels.dtype.is_float() else labels
     typed = distinct(labels).cast(pl.String)
     clean = typed.str.strip_chars().str.normalize("NFC").replace("", None)
+    spaced = clean.str.replace_all(r"\s+", " ")
+    clean = spaced.zip_with(spaced.is_in(clean.implode()).fill_null(False), clean)
     changed, labels = typed.ne_missing(clean), labels.cast(pl.String)
     return labels.replace(typed.filter(changed), clean.filter(changed)) if changed.any() else labels
 

@@ -74,11 +74,8 @@ def _layout(frame: pl.DataFrame, named: Named) -> tuple[str, str] | None:
     values = [roles["value"]] if "value" in roles else called(numbers, "value") or unnamed
     if model is not None and len(values) == 1:
         is_constant = "model" not in roles and frame[model].n_unique() == 1
-        return (
-            None
-            if is_constant and any(not quantile_of(name) for name in set(unnamed) - set(values))
-            else (model, values[0])
-        )
+        is_wide = is_constant and not all(map(quantile_of, set(unnamed) - set(values)))
+        return None if is_wide else (model, values[0])
     if "model" in roles or "value" in roles:
         lacking = "value" if model else "model"
         raise CellError(f"a long table needs a column of {lacking}s too; name it with --{lacking}")
@@ -161,6 +158,8 @@ def widened(frame: pl.DataFrame, named: Named, asked: Asked) -> Wide | None:
     if target is not None and shared[target] is None:
         if not named.columns("model", "value") and not share_outcomes(keys, frame[target]):
             return None  # such as a model of car, with sales of its own
+        if holds_numbers(frame[target]):
+            to_numbers(frame[target])  # a cell that is no number is the likelier fault
         differs = frame[target].gather(firsts).gather(places) != frame[target]
         refuse_first(differs, frame[target], "the outcome {} differs from another model's for the same forecast")
         raise CellError("the models have different outcomes for the same forecast", column=target)

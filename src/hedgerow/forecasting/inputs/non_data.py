@@ -21,11 +21,9 @@ def _matches(column: pl.Series, pattern: str) -> pl.Series:
     """Rows are many, but distinct cells are few."""
     cells = distinct(column).cast(pl.String)
     found = cells.filter(cells.str.contains(pattern))
-    return (
-        column.cast(pl.String).is_in(found.implode()).fill_null(False)
-        if len(found)
-        else pl.repeat(False, len(column), eager=True)
-    )
+    if found.is_empty():
+        return pl.repeat(False, len(column), eager=True)
+    return column.cast(pl.String).is_in(found.implode()).fill_null(False)
 
 
 def _labelled_totals(frame: pl.DataFrame, named: Named, time: pl.Series | None) -> pl.Series:

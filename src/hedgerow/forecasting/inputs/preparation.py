@@ -13,8 +13,9 @@ import polars as pl
 
 from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import read_actuals
+from hedgerow.forecasting.inputs.copies import without_copies
 from hedgerow.forecasting.inputs.experts import experts_by_level, left_out
-from hedgerow.forecasting.inputs.keys import Keys, class_column, without_copies
+from hedgerow.forecasting.inputs.keys import Keys
 from hedgerow.forecasting.inputs.labels import JOINT
 from hedgerow.forecasting.inputs.long import widened
 from hedgerow.forecasting.inputs.names import called, quantile_of
@@ -25,6 +26,7 @@ from hedgerow.forecasting.inputs.roles import (
     Named,
     Roles,
     as_in_earlier_runs,
+    class_column,
     found_columns,
     named_roles,
     outcome_column,
@@ -102,9 +104,7 @@ def _forecasts(
     if experts:
         return pl.DataFrame([to_numbers(frame[name], _BAD_CELL) for name in experts])
     if absent := [name for name, was_expert in earlier.items() if was_expert and name not in frame.columns]:
-        return pl.DataFrame(
-            dict.fromkeys(absent, pl.Series(dtype=pl.Float64).clear(frame.height))
-        )  # only outcomes today
+        return pl.DataFrame(schema=dict.fromkeys(absent, pl.Float64)).clear(frame.height)  # only outcomes today
     reasons = "".join(f"; {name!r} is {reason}" for name, reason in list(ignored.items())[:4])
     raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")
 
@@ -112,13 +112,8 @@ def _forecasts(
 def _roles(keys: Keys, asked: Asked, experts: list[str], benchmarks: list[str], ignored: dict[str, str]) -> Roles:
     named, by_level = keys.named.roles, {}
     if asked.quantiles is not None or "level" in named:
-        by_level = dict(
-            experts_by_level(
-                experts,
-                asked.quantiles or ("all" if asked.quantiles is None else ()),
-                keys.frame.get_column("level", default=None),
-            )
-        )
+        levels = keys.frame.get_column("level", default=None)
+        by_level = dict(experts_by_level(experts, "all" if asked.quantiles is None else asked.quantiles, levels))
         used = {column for models in by_level.values() for column in models.values()}
         ignored |= {name: "not one of the quantiles asked for" for name in experts if name not in used}
         experts = [name for name in experts if name in used and ("level" in named or not quantile_of(name))]
@@ -239,12 +234,12 @@ def prepare(
     if not wide and len(rows) < height:
         places, found = np.full(height, -1), places
         places[rows.to_numpy()] = found
-    notes = (f"counted once: {counted(copies, 'row')} that another row has already",) if copies else ()
+    notes = [f"counted once: {counted(copies, 'row')} that another row has already"] if copies else []
     return Prepared(
         keys=tables[0],
         outcomes=tables[1],
         forecasts=tables[2],
-        roles=dataclasses.replace(roles, notes=notes, other_rows=other_rows),
+        roles=dataclasses.replace(roles, notes=(*notes, *keys.notes), other_rows=other_rows),
         record=_record(keys, roles, asked, columns),
         places=places,
         wide=wide.frame if wide else None,

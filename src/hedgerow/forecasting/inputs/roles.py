@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs import labels
-from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_numbers
+from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_numbers, rough_numbers
 from hedgerow.forecasting.inputs.names import called, interval_of, is_called
 from hedgerow.support.text import counted, listed
-from hedgerow.tables.cells import CellError, name_key
+from hedgerow.tables.cells import CellError, is_text, name_key
 
 ROLES = ("target", "time", "cutoff", "horizon", "fold", "by", "model", "value")
 """Those that one column plays, and that a flag can name."""
@@ -235,6 +236,30 @@ def named_roles(frame: pl.DataFrame, asked: Asked, earlier: Earlier) -> Named:
         if usual and (asked.quantiles is not None or (free[usual[0]].n_unique() > 1 and not earlier.columns)):
             roles["level"] = usual[0]
     return named
+
+
+def class_column(frame: pl.DataFrame, named: Named) -> str | None:
+    """Labels of which the outcome is one; or, under a usual name, labels over which the forecasts sum to 1."""
+    if "classes" in named.roles:
+        return named.roles["classes"]
+    free, target = named.free(frame), named.roles.get("target")
+    if target and not holds_numbers(frame[target]):
+        outcomes = labels.labels_as_text(labels.tidy(frame[target])).drop_nulls().unique()
+        for column in filter(is_text, free):
+            if outcomes.is_in(labels.tidy(column).unique().implode()).all():
+                return column.name
+    for name in called(free.columns, "class"):
+        values = [
+            rough_numbers(c) for c in frame.drop(name, *named.columns("target")) if c.dtype.is_float() and c.count()
+        ]
+        sums = [
+            float(np.nanmean(column.to_numpy())) * frame[name].n_unique()
+            for column in values
+            if column.is_between(0, 1).all()
+        ]
+        if sums and frame[name].n_unique() > 1 and abs(np.median(sums) - 1) < 0.02:
+            return name
+    return None
 
 
 def as_in_earlier_runs(frame: pl.DataFrame, earlier: Mapping[str, bool]) -> tuple[pl.DataFrame, dict[str, bool]]:
