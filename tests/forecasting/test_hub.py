@@ -10,6 +10,7 @@ import pytest
 
 import hedgerow as hr
 from hedgerow.cli import main
+from hedgerow.forecasting.inputs.hub import read_hub
 
 WEEK = timedelta(days=7)
 ROUNDS = [date(2025, 1, 4) + at * WEEK for at in range(8)]
@@ -187,3 +188,9 @@ def test_a_teams_own_columns_spellings_and_locations_change_nothing_and_are_name
     result = hr.combine(hub)
     assert result.frame.equals(expected)
     assert "left out: remark" in str(result) and "skipped: the location 99" in str(result)
+
+
+def test_a_submissions_chances_sum_to_one_even_if_the_teams_did_not(hub):
+    found = read_hub(hub)
+    rows = found.submission(found.forecasts.with_columns(combined=0.4)).filter(output_type="pmf")
+    assert rows["value"].unique().to_list() == [0.5]

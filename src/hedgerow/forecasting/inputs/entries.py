@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hedgerow.forecasting.inputs.labels import count_distinct
 from hedgerow.forecasting.inputs.names import quantile_of
 from hedgerow.forecasting.inputs.preparation import Prepared
 from hedgerow.forecasting.inputs.roles import Roles
@@ -117,8 +118,8 @@ def _benchmarks(prepared: Prepared) -> dict[str, Floats]:
 
 def _repeats_at_every_level(keys: pl.DataFrame, values: Floats) -> bool:
     given = keys.with_columns(value=pl.Series(values, nan_to_null=True)).drop_nulls("value")
-    forecasts = given.select(*identity_of(keys)[:-1], "value").hash_rows().n_unique()
-    return forecasts < given.height and forecasts == given.select(identity_of(keys)[:-1]).hash_rows().n_unique()
+    forecast = given.select(identity_of(keys)[:-1]).get_columns()
+    return count_distinct(forecast) == count_distinct([*forecast, given["value"]]) < given.height
 
 
 def _column(frame: pl.DataFrame, models: Mapping[Any, str], name: Any) -> pl.Series:
@@ -149,7 +150,7 @@ def identity_of(keys: pl.DataFrame) -> list[str]:
 def refuse_repeats(keys: pl.DataFrame, roles: Roles, why: str) -> None:
     """Raise a `CellError` at the first entry that has the same identity as an earlier one."""
     identity = identity_of(keys)
-    if keys.select(identity).hash_rows().n_unique() == keys.height:
+    if count_distinct(keys.select(identity).get_columns()) == keys.height:
         return
     repeats = keys.filter(~pl.struct(identity).is_first_distinct())
     if repeats.height:

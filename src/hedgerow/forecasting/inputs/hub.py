@@ -135,6 +135,10 @@ class Hub:
     def submission(self, result: pl.DataFrame) -> pl.DataFrame:
         """The combination in the hub's own layout, and within its limits."""
         value = pl.col("combined")
+        if (result[TYPE] == "pmf").any():  # the teams' own chances may not have summed to 1
+            total = value.sum().over(self.forecasts.drop(ID, *self.models).columns)
+            is_off = (pl.col(TYPE) == "pmf") & (total > 0) & ((total - 1).abs() > 1e-9)
+            result = result.with_columns(combined=pl.when(is_off).then(value / total).otherwise(value))
         for targets, output_type, limits in self.config.limits:
             allowed = pl.col("combined").clip(limits.get("minimum"), limits.get("maximum"))
             of_task = pl.col("target").is_in(targets) if targets and "target" in result.columns else pl.lit(True)

@@ -183,7 +183,7 @@ def _known_at_cutoffs(keys: pl.DataFrame, schedule: Schedule, delay: int | str |
         known = just_before(_earliest(closes, times))
     known = _delayed(known, delay, schedule, times)
     # An outcome dated by its period's start is not there before the period's end, unless `as_of` says when it was.
-    may_wait = period and "arrives" not in keys.columns and _are_starts(schedule, times)
+    may_wait = "arrives" not in keys.columns and _are_starts(schedule, times)
     if period and may_wait and (inside := _inside_a_period(keys, period)).any():
         spans_a_period = _delayed(cutoffs, delay, schedule, times) <= period.before(cutoffs)
         known = period.before(known).zip_with((inside & ~spans_a_period).fill_null(False), known)
