@@ -20,7 +20,8 @@ def as_text(name: Any) -> str:
 
 
 def listing(arms: list[str]) -> str:
-    return ", ".join(map(repr, arms[:10])) + f" and {len(arms) - 10:,} more" * (len(arms) > 10)
+    shown = ", ".join(map(repr, arms[:10]))
+    return f"{shown} and {len(arms) - 10:,} more" if len(arms) > 10 else shown
 
 
 def names_of(column: pl.Series) -> pl.Series:

@@ -41,7 +41,7 @@ def simulation_verdict(result: Simulation) -> tuple[str, bool]:
     if not promised:
         return "No guarantee is known for these learners.", True
     rest = len(result.curves) - len(promised)
-    unknown = f" None is known for {counted(rest, 'other')}." * bool(rest)
+    unknown = f" None is known for {counted(rest, 'other')}." if rest else ""
     return f"The mean regret ends within its guarantee in {len(promised)} of {len(promised)} pairings.{unknown}", True
 
 
@@ -56,7 +56,9 @@ def finding_table(findings: Sequence[Finding]) -> Cells:
     rows = []
     for finding in findings:
         experiment, last = finding.experiment, finding.tuned[-1]
-        regret = f"{last.regret:,.1f}" + f" ± {last.margin:,.1f}" * bool(last.margin)
+        regret = f"{last.regret:,.1f}"
+        if last.margin:
+            regret += f" ± {last.margin:,.1f}"
         growth = f"{finding.growth:.2f} / {experiment.exponent:.2f}"
         wrong = map(_wrong, (finding.too_small, finding.too_large))
         rows.append([experiment.algorithm, regret, f"{last.bound:,.1f}", growth, *wrong])

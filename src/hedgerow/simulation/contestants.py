@@ -54,7 +54,8 @@ def _value(key: str, text: str, rounds: int, best_losses: BestLosses) -> float |
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"{key} must be a number{', tuned or best-loss' * (key == 'scale')}, not {text!r}") from None
+        wanted = "a number, tuned or best-loss" if key == "scale" else "a number"
+        raise ValueError(f"{key} must be {wanted}, not {text!r}") from None
 
 
 def is_factory(given: Any) -> bool:

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 
@@ -47,6 +48,40 @@ def test_equal_arms_seldom_have_a_winner_or_a_wrong_interval(rates, floor):
     assert sum(any(look.winner is not None for look in run) for run in runs) <= 2
     assert sum(any(not row.low <= rates[0] <= row.high for look in run for row in look.arms) for run in runs) <= 2
     assert all(run[-1].decisions == 40_000 and run[-1].change is None for run in runs)
+
+
+def test_removing_arms_by_their_luck_makes_no_winner():
+    winners = 0
+    for seed in range(60):
+        bandit = hr.Bandit(60, floor=1 / 60, seed=seed)
+        bandit.run(1.0 * (np.random.default_rng(seed).random((20_000, 60)) < 0.5))
+        for row in sorted(bandit.standings().arms, key=lambda row: row.mean)[1:-1]:
+            bandit.remove(row.arm)
+        winners += bandit.standings().winner is not None
+    assert winners <= 3
+
+
+def test_ruling_out_before_a_winner_shares_the_risk_among_all_pairs():
+    bandit, seen = hr.Bandit(10, floor=0.1, seed=0), set()
+    for _ in range(100):
+        bandit.run(np.tile([0.5] * 9 + [0.6], (100, 1)))
+        standings, tallies = bandit.standings(), bandit._timeline.tallies
+        ours, theirs = np.full(int(tallies["count"][standings.leader]), 0.5), np.full(int(tallies["count"][9]), 0.6)
+        verdicts = tuple(
+            confidence.greatest_leads(sums_of(ours)[0], sums_of(theirs), math.log(pairs / 0.05))[0] < 0
+            for pairs in (10, 90)
+        )
+        assert standings.arms[9].ruled_out == verdicts[1]
+        seen.add(verdicts)
+    assert seen == {(False, False), (True, False), (True, True)}
+
+
+def test_the_sentence_owns_up_to_dropped_decisions_and_rounds_the_cost_up():
+    bandit = hr.Bandit(2, wait=0, missing="drop", seed=0)
+    bandit.choose(), bandit.choose(), bandit.update(bandit.choose(), reward=1.0)
+    sentence = dataclasses.replace(bandit.standings(), cost_of_stopping=0.0121).sentence
+    assert "at most 0.013 a decision" in sentence
+    assert "and the 2 dropped decisions would have paid like the rest" in sentence
 
 
 def test_the_best_of_close_click_rates_is_usually_named():

@@ -181,7 +181,8 @@ class Bandit(LeaderBandit):
         one_of(outcome, "outcome", OUTCOMES)
         with self._lock:
             names, clocks, tallies = self.arms, self._timeline.clocks.copy(), self._timeline.tallies.copy()
-        return standings_of(names, clocks[0], tallies, self.bounds, confidence, outcome)
+            arms_ever = self._members_added
+        return standings_of(names, arms_ever, clocks[0], tallies, self.bounds, confidence, outcome)
 
     def choose(self, allowed: Iterable[Any] | None = None) -> Decision:
         """Draw an arm from `probabilities`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from hedgerow.learners.bandits.arms.confidence import greatest_leads, lowest_means
 from hedgerow.learners.bandits.arms.timeline import NO_ARM
 from hedgerow.learners.core.roster import Name
+from hedgerow.support.checks import Flags, Floats
 from hedgerow.support.text import counted, number, printable
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 OUTCOMES = ("reward", "loss")
 _MOST_PRINTED = 20
+_TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING)
 
 
 class Standing(NamedTuple):
@@ -45,8 +48,9 @@ class Change(NamedTuple):
 class Standings:
     """The arms' means, in the units of `bounds`, and what follows from them. It may be read as often as one likes.
 
-    It assumes that each arm's mean has been steady over the decisions counted. Then with probability `confidence`,
-    every interval holds at all times at once. So, with that probability, do the verdicts and `cost_of_stopping`.
+    It assumes that each arm's mean has been steady over the decisions counted. Then each of these holds at all times
+    at once, with probability `confidence`: every interval; `winner` and `cost_of_stopping`; and, until a winner is
+    named, that only arms worse than the best are ruled out.
     """
 
     arms: tuple[Standing, ...]
@@ -63,6 +67,8 @@ class Standings:
     """How many are counted."""
     waiting: int
     """How many are left out for now, since they or earlier ones await feedback."""
+    dropped: int
+    """How many were dropped with no feedback. They are assumed to be like the rest."""
     change: Change | None
     """Only the decisions after it are counted."""
 
@@ -80,13 +86,16 @@ class Standings:
         if self.leader is None:
             verdict = "no arm leads yet, as no feedback is counted"
         else:
-            name, sure = _called(self.leader), f"{100 * self.confidence:g}% confidence"
+            name, sure = _called(self.leader), f"{100 * self.confidence:.12g}% confidence"
             if self.winner is None:
-                cost = f"at most {number(self.cost_of_stopping, 2)} a decision"
+                most = float(_TWO_DIGITS_UP.create_decimal(str(self.cost_of_stopping)))
+                cost = f"at most {number(most, 2)} a decision"
                 verdict = f"no winner is known yet: {name} leads, and keeping it would cost {cost}, with {sure}"
             else:
                 verdict = f"the winner is {name}, with {sure}"
             verdict += f", if each arm's mean {self.outcome} is steady"
+            if self.dropped:
+                verdict += f" and the {counted(self.dropped, 'dropped decision')} would have paid like the rest"
         if self.waiting:
             verdict += f" ({counted(self.waiting, 'decision')} left out until feedback is complete)"
         if self.change is None:
@@ -132,32 +141,52 @@ def _sums(tallies: Any) -> tuple[Any, Any, Any, Any]:
     return tallies["count"], tallies["total"], tallies["squares"], overdue
 
 
+def _verdicts(leader: int, rewards: Floats, shortfalls: Floats, arms_ever: int, risk: float) -> tuple[Flags, float]:
+    """Which arms are ruled out, and the cost of stopping.
+
+    A winner can be wrong only through one pair for each arm. But any pair can rule out one of several equal arms, or
+    be what is left after the user has removed the others, so there the risk is shared among all pairs.
+    """
+
+    def leads_among(pairs: int) -> Floats:
+        leads = greatest_leads(rewards[leader], shortfalls, math.log(pairs / risk))
+        leads[leader] = 0.0
+        return leads
+
+    all_pairs = max(arms_ever * (arms_ever - 1), 1)
+    leads = leads_among(arms_ever if len(rewards) == arms_ever else all_pairs)
+    is_behind = leads < 0
+    if 0 < is_behind.sum() < len(leads) - 1:
+        is_behind &= leads_among(all_pairs) < 0
+    return is_behind, float(leads.max())
+
+
 def standings_of(
-    names: Sequence[Name], clock: Any, tallies: Any, bounds: tuple[float, float], confidence: float, outcome: str
-) -> Standings:
-    """From a timeline's records."""
+    names: Sequence[Name], arms_ever: int, clock: Any, tallies: Any, bounds: tuple[float, float], confidence: float,
+    outcome: str,
+) -> Standings:  # fmt: skip
+    """From a timeline's records. `arms_ever` counts removed arms too, since those that are left may be the luckiest."""
     count, total, squares, overdue = _sums(tallies)
     rewards = np.column_stack([count + overdue, total, squares])
     shortfalls = np.column_stack([count + overdue, count - total, count - 2 * total + squares]).clip(0)
-    level = math.log(len(names) / (1 - confidence))
-    lows, highs = lowest_means(rewards, level + math.log(2)), 1 - lowest_means(shortfalls, level + math.log(2))
+    level = math.log(2 * arms_ever / (1 - confidence))
+    lows, highs = lowest_means(rewards, level), 1 - lowest_means(shortfalls, level)
     means = total / np.maximum(count, 1)
     best = int(np.lexsort((count, means, lows))[-1])
-    leads = greatest_leads(rewards[best], shortfalls, level)
-    leads[best] = 0.0
+    ruled_out, cost = _verdicts(best, rewards, shortfalls, arms_ever, 1 - confidence)
 
     low, high = bounds
     if outcome == "reward":
         figures = low + (high - low) * np.column_stack([means, lows, highs])
     else:
         figures = high - (high - low) * np.column_stack([means, highs, lows])
-    rows = zip(names, count.astype(int).tolist(), figures.tolist(), (leads < 0).tolist(), strict=True)
+    rows = zip(names, count.astype(int).tolist(), figures.tolist(), ruled_out.tolist(), strict=True)
     arms = tuple(Standing(name, n, mean if n else None, least, most, out) for name, n, (mean, least, most), out in rows)
     leader = names[best] if count.any() else None
     left_out = clock.issued - clock.head + (tallies["count"] + tallies["overdue"] - count).sum()
     changed = None if clock.changed_arm == NO_ARM else names[clock.changed_arm]
     return Standings(
-        arms=arms, outcome=outcome, leader=leader, winner=leader if (leads < 0).sum() == len(names) - 1 else None,
-        cost_of_stopping=(high - low) * float(leads.max()), confidence=confidence, decisions=int(count.sum()),
-        waiting=int(left_out), change=Change(int(clock.since) - 1, changed) if clock.changes else None,
+        arms=arms, outcome=outcome, leader=leader, winner=leader if ruled_out.sum() == len(names) - 1 else None,
+        cost_of_stopping=(high - low) * cost, confidence=confidence, decisions=int(count.sum()), waiting=int(left_out),
+        dropped=int(clock.dropped), change=Change(int(clock.since) - 1, changed) if clock.changes else None,
     )  # fmt: skip
