@@ -257,8 +257,7 @@ def play(
         choices[t], probabilities[t], suffered[t] = arm, probability, losses[t, arm]
         loss, had_rivals = (losses[t, arm] - low) / width, _has_rivals(flags)
         learn_arm(state, table, bandit, tree, martingales, flags, arm, probability, share, loss)
-        number = timeline.enqueue(clock, queue, arm, had_rivals)
-        timeline.tally_feedback(clock, queue, tallies, number, arm, had_rivals, 1 - loss)
+        timeline.tally_prompt(clock, queue, tallies, arm, had_rivals, 1 - loss)
     return len(losses)
 
 

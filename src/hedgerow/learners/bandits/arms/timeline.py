@@ -137,12 +137,17 @@ def advance(clock: Any, queue: Any, tallies: Any) -> tuple[int, float]:
     else:
         clock.held -= 1
         if is_tallied and reward != DROPPED:
-            if shows_change(tallies[arm], reward, CERTAIN_CHANGE, len(tallies)):
-                _start_again(clock, tallies, arm)
-            else:
-                add_reward(tallies[arm], reward)
+            _tally(clock, tallies, arm, reward)
     clock.head += 1
     return arm if reward >= 0 else NO_ARM, reward
+
+
+@inline
+def _tally(clock: Any, tallies: Any, arm: int, reward: float) -> None:
+    if shows_change(tallies[arm], reward, CERTAIN_CHANGE, len(tallies)):
+        _start_again(clock, tallies, arm)
+    else:
+        add_reward(tallies[arm], reward)
 
 
 @inline
@@ -179,6 +184,18 @@ def tally_feedback(
     receive(clock, queue, tallies, number, arm, had_rivals, reward)
     while can_advance(clock, queue):
         advance(clock, queue, tallies)
+
+
+@inline
+def tally_prompt(clock: Any, queue: Any, tallies: Any, arm: int, had_rivals: bool, reward: float) -> None:
+    """`enqueue` and `tally_feedback`, for a decision that is heard at once. It skips a queue that is idle."""
+    if clock.head < clock.issued or clock.patience > 0:
+        tally_feedback(clock, queue, tallies, enqueue(clock, queue, arm, had_rivals), arm, had_rivals, reward)
+        return
+    if had_rivals:
+        _tally(clock, tallies, arm, reward)
+    clock.latest = clock.issued
+    clock.head = clock.issued = clock.deadline_at = clock.issued + 1
 
 
 class Timeline(Storable):
