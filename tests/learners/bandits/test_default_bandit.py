@@ -116,6 +116,25 @@ def test_a_drift_common_to_all_arms_costs_little_and_hides_no_outage():
     assert mean_regret(cycle * np.where(rounds > 80_000, [0, 1, 1], 1), 10) < 500  # staying would cost 18,000
 
 
+def changes_seen(bandit, losses, allowed):
+    seen = set()
+    for start in range(0, len(losses), 100):
+        bandit.run(losses[start : start + 100], allowed(start))
+        seen.add(int(bandit._sampler.states[0].since))
+    return sorted(seen - {0})
+
+
+def test_a_second_drift_is_seen_promptly_when_many_arms_share_the_traffic():
+    losses = losses_for(np.repeat([[0.9] * 50, [0.1] * 50, [0.05] * 50], 10_000, axis=0))
+    assert any(20_000 < t < 22_000 for t in changes_seen(hr.Bandit(50, floor=0.02, seed=0), losses, lambda _: None))
+
+
+def test_masks_are_not_taken_for_a_drift():
+    losses = losses_for(np.repeat([[0.1, 0.1, 0.2, 0.1], [0.9, 0.8, 0.2, 0.1]], [2000, 10_000], axis=0))
+    seen = changes_seen(hr.Bandit(4, seed=0), losses, lambda start: [0, 1] if start % 1000 < 500 else [2, 3])
+    assert 2000 < min(seen) <= max(seen) < 3000
+
+
 def test_reversed_rates_are_followed():
     rates = np.linspace(0.01, 0.06, 6)
     assert mean_regret(np.where(np.arange(100_000)[:, None] < 40_000, rates, rates[::-1]), 20) < 350

@@ -121,6 +121,22 @@ def test_quick_clicks_do_not_bias_it(potential, options):
     assert all(row.low < 0.1 < row.high for row in after.arms)
 
 
+def test_a_run_tallies_as_its_steps_would():
+    running, stepping = (hr.Bandit(3, potential="shannon", floor=0.1, seed=0) for _ in range(2))
+    rates = np.repeat([[0.9, 0.5, 0.5], [0.1, 0.5, 0.5]], 1000, axis=0)
+    for table in np.split(1.0 * (np.random.default_rng(0).random(rates.shape) > rates), 4):
+        late = running.choose(), stepping.choose()
+        for rows in (table[:5], table[5:]):
+            running.run(rows)
+            for row in rows:
+                decision = stepping.choose()
+                stepping.update(decision, loss=row[decision.arm])
+            assert running.standings() == stepping.standings()
+            if running.pending:
+                running.update(late[0], loss=0), stepping.update(late[1], loss=0)
+    assert running.standings().change.arm == 0
+
+
 def test_a_few_lost_decisions_count_at_their_worst():
     bandit = hr.Bandit(2, floor=0.5, seed=0)
     for t in range(4000):

@@ -129,6 +129,7 @@ def held_look_fair(arms: Any) -> bool:
 def note_change(state: Any, arms: Any) -> None:
     """Make the likelier hypothesis the past, and count afresh."""
     state.counts_held = False
+    forget_rewards(state)
     weigh_hypotheses(state, arms)
     was_upset = state.upset > 0.5
     for i in range(len(arms)):

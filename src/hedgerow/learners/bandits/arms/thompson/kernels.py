@@ -14,7 +14,7 @@ from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import greater
 from hedgerow.learners.bandits.arms import timeline
 from hedgerow.learners.bandits.arms.kernels import QUEUE_FULL, SHARED_ARRAYS, chances_of, pick_place
-from hedgerow.learners.bandits.arms.rewards import add_reward, shows_change
+from hedgerow.learners.bandits.arms.rewards import add_reward, forget_rewards, shows_change
 from hedgerow.learners.bandits.arms.thompson import beliefs, gate
 from hedgerow.learners.bandits.arms.thompson.state import ARM, POSITIONS, SHARES, STATE, STEPS, WEIGHTS
 from hedgerow.learners.bandits.arms.thompson.weights import write_shares
@@ -84,7 +84,7 @@ def prepare(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars,
     state.most_pending = max(state.most_pending, _pending(bandit, clock))
     room, is_masked = gate.room_left(state, bandit.issued, _pending(bandit, clock)), len(allowed) > 0
     if not is_masked:
-        if state.is_solved and state.riskiest <= room and state.total <= _HEADROOM:
+        if state.is_solved and state.riskiest <= room and state.total_weight <= _HEADROOM:
             return True
         allowed = table[POSITIONS]
         for i in range(len(arms)):
@@ -94,7 +94,7 @@ def prepare(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars,
         for i in range(len(arms)):
             table[WEIGHTS, i] = table[SHARES, i]
         rebuild(tree, table[WEIGHTS])
-        state.riskiest, state.total, state.is_solved = riskiest, 1.0, True
+        state.riskiest, state.total_weight, state.is_solved = riskiest, 1.0, True
     return riskiest <= room
 
 
@@ -105,7 +105,7 @@ def _keep_room(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scala
     least = gate.least_weight(state, arms[arm], room, bandit.issued)
     if table[WEIGHTS, arm] < least:
         table[WEIGHTS, arm] = least
-        state.total = repair(tree, table[WEIGHTS], arm)
+        state.total_weight = repair(tree, table[WEIGHTS], arm)
     state.riskiest = greater(state.riskiest, _risk(state, bandit, arms[arm], table[WEIGHTS, arm], len(arms)))
 
 
@@ -116,10 +116,12 @@ def draw_arm(
     """The arm, its probability, `SAMPLED` and the decision's number. A negative arm says why none was drawn."""
     if timeline.is_full(clock, queue):
         return QUEUE_FULL, 0.0, 0.0, 0
+    is_masked = len(allowed) > 0
+    if is_masked:
+        state.unmasked_since = clock.issued + 1
     if not prepare(state, arms, table, tree, bandit, clock, allowed):
         return GATE_CLOSED, 0.0, 0.0, 0
-    is_masked = len(allowed) > 0
-    weights, total = (table[SHARES][: len(allowed)], 1.0) if is_masked else (table[WEIGHTS], state.total)
+    weights, total = (table[SHARES][: len(allowed)], 1.0) if is_masked else (table[WEIGHTS], state.total_weight)
     count = len(weights)
     place = pick_place(bandit, tree[: 0 if is_masked else len(tree)], weights, total)
     arm, probability = int(allowed[place]) if is_masked else place, chances_of(bandit, weights[place], total, count)[0]
@@ -155,6 +157,20 @@ def _note_movement(state: Any, table: Floats, arm: int) -> None:
 
 
 @inline
+def _shows_common_change(state: Any, number: int, reward: float) -> bool:
+    """Test all the arms' rewards together. No arm's own test sees a drift while the lead is changing hands.
+
+    Masks and the learner's own exploring move this mean too. So it needs no masks, and a first change to be wary of.
+    """
+    if state.doubt == 1 or number < state.unmasked_since:
+        forget_rewards(state)
+        return False
+    has_moved = shows_change(state, reward, LIKELY_CHANGE, 1)
+    add_reward(state, reward)
+    return has_moved
+
+
+@inline
 def _learn_in_order(state: Any, arms: Any, table: Floats, clock: Any, queue: Any, tallies: Any) -> None:
     while timeline.can_advance(clock, queue):
         arm, reward = timeline.advance(clock, queue, tallies)
@@ -163,7 +179,8 @@ def _learn_in_order(state: Any, arms: Any, table: Floats, clock: Any, queue: Any
             surprise, rate = reward - state.mean_reward, 1 / (clock.head + 1)
             state.mean_reward += surprise * greater(rate, 0.01)
             state.variance += (surprise * surprise - state.variance) * greater(rate, 0.001)
-            if shows_change(arms[arm], reward, LIKELY_CHANGE, len(arms)):
+            is_common = _shows_common_change(state, clock.head - 1, reward)
+            if is_common or shows_change(arms[arm], reward, LIKELY_CHANGE, len(arms)):
                 beliefs.note_change(state, arms)
                 state.since, state.is_fitted = clock.head, False
             else:

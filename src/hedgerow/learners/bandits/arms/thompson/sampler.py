@@ -91,7 +91,7 @@ class Sampler(Storable):
         if not kernels.is_open(states, self.arms, table, tree, scalars, timeline.clocks, allowed):
             return (self.reserve or Reserve(len(self.arms))).shares(leader, flags)
         if not len(allowed):
-            return np.asarray(table[WEIGHTS] / states[0].total)
+            return np.asarray(table[WEIGHTS] / states[0].total_weight)
         shares = np.zeros(len(self.arms))
         shares[allowed.astype(np.intp)] = table[SHARES, : len(allowed)]
         return shares

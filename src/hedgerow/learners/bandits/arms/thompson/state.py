@@ -17,7 +17,7 @@ _FLOATS = (
     "upset_level",  # the arms' typical odds, if it did
     "movement",  # how far the counts have moved since the last fit, in standard errors
     # The weights.
-    "total",
+    "total_weight",
     # The gate.
     "common_regret",  # the part of the estimated regret that all arms share
     "riskiest",  # at least any arm's own regret, plus the most that the next decision can add
@@ -26,6 +26,7 @@ _FLOATS = (
 _COUNTS = (
     "since",  # the number of the first decision after the last change
     "calm_changes",  # how many changes in a row have left the order as it was
+    "unmasked_since",  # the number of the first decision after the last that had a mask
     "counts_held",  # whether the rewards held in the queue are believed
     "moves",  # since the last fit
     "is_fitted",
@@ -33,7 +34,8 @@ _COUNTS = (
     "most_pending",
     "most_arms",
 )
-STATE = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
+STATE = np.dtype((np.record, [*REWARDS, *((name, "f8") for name in _FLOATS), *((name, "i8") for name in _COUNTS)]))
+"""Its `REWARDS` are those of all the arms together."""
 
 _PER_ARM = (
     "held_count",
