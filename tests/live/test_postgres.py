@@ -18,6 +18,8 @@ import hedgerow as hr
 from hedgerow.cli import app
 from hedgerow.live.service import committer
 from hedgerow.live.store.backend import postgres_connections
+from hedgerow.live.store.backend.opening import is_address
+from hedgerow.live.store.backend.postgres_url import read_url
 
 pytestmark = pytest.mark.on("postgres")
 
@@ -243,6 +245,15 @@ def test_it_keeps_to_its_own_schema(location):
         "mysql://tester:SECRET@{server}/postgres",
         "tester:SECRET@{server}/postgres",
         "user=tester password=SECRET",
+        "postgresql://tester@{server}/postgres&password=SECRET",
+        "postgresql://tester@{server}/postgres;pwd=SECRET",
+        "postgresql://tester%3ASECRET@{server}/postgres",
+        "postgresql://tester@{server}/postgres?sslmode=require%26password%3DSECRET",
+        "jdbc:postgresql://tester:SECRET@{server}/postgres",
+        "DATABASE_URL=postgresql://tester:SECRET@{server}/postgres",
+        "postgresql//tester:SECRET@{server}/postgres",
+        "tester:a/SECRET@{server}/postgres",
+        "Username=tester;Password=SECRET",
     ],
 )
 def test_a_password_reaches_no_error(cluster, template, tmp_path, monkeypatch):
@@ -256,6 +267,16 @@ def test_a_password_reaches_no_error(cluster, template, tmp_path, monkeypatch):
         assert isinstance(result.exception, hr.StoreError)
         assert "SECRET" not in f"{result.output}{result.exception}"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("path", ["C:/Users/a@b/x.db", "C:\\a@b\\x.db", "/backups/12:30@north.db", "passwords.db"])
+def test_an_odd_path_is_not_taken_for_an_address(path):
+    assert not is_address(path)
+
+
+def test_a_well_formed_url_may_hold_any_password():
+    given = read_url("postgresql://me%40corp:password%3Da%3Ab%40c@[::1]:5432/a%40b?options=-csearch_path%3Dx")
+    assert (given["user"], given["password"], given["dbname"]) == ("me@corp", "password=a:b@c", "a@b")
 
 
 def test_a_password_is_in_no_name(store, location, cluster):

@@ -11,13 +11,20 @@ from hedgerow.live.store.errors import StoreError
 from hedgerow.support.files import PathLike
 
 _POSTGRES = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)  # SQLAlchemy's URLs also name a driver
-# Another scheme, libpq's keywords, or a URL that has lost its scheme. One letter and a colon is a Windows drive.
-_ADDRESS = re.compile(r"[\s\"']*\w[\w+.-]+:/|.*\bpassword\s*=|[\s\"'/]*[\w.-]{2,}:[^/\\]*@")
+_ADDRESS = re.compile(
+    r"""
+    ^[^/\\]{2,}:/              # a scheme, whatever precedes it; one letter and a colon is a Windows drive
+    | (?:password|pwd)\s*=     # keywords
+    | ^/*[^/\\]{2,}:.*@        # user:password@, with no scheme
+    | ^[^/\\]*//.*:.*@         # or with a mistyped one
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def is_address(location: PathLike) -> bool:
     """Whether this is meant for a server, and is no path. It may then hold a password."""
-    return bool(_ADDRESS.match(os.fspath(location))) and not os.path.exists(location)  # noqa: PTH110
+    return bool(_ADDRESS.search(os.fspath(location))) and not os.path.exists(location)  # noqa: PTH110
 
 
 def open_database(location: PathLike, timeout: float, create: bool) -> Database:
