@@ -319,6 +319,14 @@ def test_metrics(client, store):
 
 
 @pytest.mark.on("sqlite")
+@pytest.mark.parametrize("damage", ["DELETE FROM snapshots", "UPDATE snapshots SET state = x'00'"])
+def test_a_damaged_learner_hides_no_others_metrics(client, store, location, damage):
+    store.create("first", hr.Bandit(2))
+    sql(location, f"{damage} WHERE learner = (SELECT learner FROM learners WHERE name = 'first')")
+    assert samples(client).items() >= {("hedgerow_store_up",): 0, ("hedgerow_decisions_total", "one"): 1}.items()
+
+
+@pytest.mark.on("sqlite")
 @pytest.mark.skipif(os.name != "posix", reason="it stops the service with a signal")
 def test_workers_share_the_store_the_token_and_the_metrics(store):
     store.create("one", hr.Bandit(2))

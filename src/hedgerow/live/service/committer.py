@@ -67,7 +67,9 @@ class Committer:
         return request.answer
 
     def _stalled(self) -> StoreError:
-        return StoreError(f"{self._store.name} is not answering, and the call may yet count; repeat it later")
+        return StoreError(
+            f"{self._store.name} is not answering, and the call may yet count; repeat it with the same request_id"
+        )
 
     async def _drain(self, learner: str | None) -> None:
         queue = self._queues[learner]

@@ -14,7 +14,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hedgerow.live.store.errors import StoreError, UnknownLearner
+from hedgerow.live.store.errors import DamagedLearner, StoreError, UnknownLearner
 from hedgerow.live.store.store import Store
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -40,8 +40,11 @@ class _Learners(Collector):
         is_up = True
         try:
             for name in self._store:
-                self._add(name, counts, chances)
-        except StoreError:
+                try:
+                    self._add(name, counts, chances)
+                except DamagedLearner:
+                    is_up = False
+        except StoreError:  # each further learner would wait for the database in vain
             is_up = False
         yield GaugeMetricFamily("hedgerow_store_up", "Whether every learner could be read.", is_up)
         yield from (*counts.values(), chances)

@@ -7,6 +7,10 @@ class StoreError(ValueError):
     """The database cannot be used: it is out of reach, full, damaged, held by another program, or not a store."""
 
 
+class DamagedLearner(StoreError):
+    """One learner's records cannot be read. The others may be whole."""
+
+
 class UnknownLearner(ValueError, KeyError):
     """The store has no learner of this name."""
 

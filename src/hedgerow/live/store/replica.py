@@ -19,7 +19,7 @@ from hedgerow.learners.core.roster import Roster
 from hedgerow.live.store.backend.database import Row
 from hedgerow.live.store.backend.records import Records, Snapshot
 from hedgerow.live.store.encoding import Entry, decode_ticket, from_doubles, if_intact, unpack, with_checksum
-from hedgerow.live.store.errors import StoreError
+from hedgerow.live.store.errors import DamagedLearner
 from hedgerow.saving.archive import from_bytes, to_bytes
 
 SNAPSHOT_EVERY = 500
@@ -50,7 +50,7 @@ class Replica:
         try:
             self.learner = from_bytes(state, source=self._source)
         except ValueError as error:
-            raise StoreError(str(error)) from None
+            raise DamagedLearner(str(error)) from None
         self.takes_context = hasattr(self.learner, "features")
         self._read_names()
 
@@ -66,8 +66,8 @@ class Replica:
     def _snapshot_every(self) -> int:
         return SNAPSHOT_EVERY << (self._bytes // 2**22).bit_length()
 
-    def damaged(self, cause: str) -> StoreError:
-        return StoreError(f"{self._source} is damaged ({cause}); restore it from a backup")
+    def damaged(self, cause: str) -> DamagedLearner:
+        return DamagedLearner(f"{self._source} is damaged ({cause}); restore it from a backup")
 
     def checked(self, text: Any, numbers: Any, checksum: Any) -> Entry:
         entry = if_intact(text, numbers, checksum)
