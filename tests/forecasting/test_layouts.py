@@ -203,6 +203,16 @@ def test_the_parts_of_prophets_forecast_are_no_models():
     assert prepared(rows).roles.experts == ("yhat",)
 
 
+def test_prophets_predictions_leave_only_yhat():
+    rows = table(*stream(30), ds=np.arange(30))
+    parts = dict.fromkeys(["additive_terms", "weekly", "yearly", "Christmas Day", "extra_regressors_additive"], "m2")
+    parts |= {"trend": "m1", "yhat": "m0"}
+    ends = {"": 0, "_lower": -1, "_upper": 1}
+    columns = {name + end: pl.col(model) + shift for name, model in parts.items() for end, shift in ends.items()}
+    columns |= {f"multiplicative_terms{end}": 0.0 for end in ends}
+    assert prepared(rows.select("ds", "y", arima="m2", **columns)).roles.experts == ("arima", "yhat")
+
+
 def test_autogluons_backtest_predictions(expected):
     names = {"unique_id": "item_id", "ds": "timestamp"}
     windows = {

@@ -54,6 +54,14 @@ COLUMNS = {
     "lead": pl.duration(days=H),
     "Dauer": pl.duration(days=H),
     "vorlauf": pl.format("t+{}", H),
+    "steps_ahead": -H,
+    "Versatz": -H,
+    "lead_time": pl.duration(days=-H),
+    "issued": CUTOFF.dt.epoch("s"),
+    "origin": CUTOFF.dt.epoch("ms").cast(pl.String),
+    "ts": CUTOFF.dt.epoch("s").cast(pl.Float64),
+    "Stand": CUTOFF.dt.epoch("ms"),
+    "created": CUTOFF.dt.epoch("ns"),
     "fold": pl.col("k"),
     "Durchlauf": pl.col("k") + 1,
     "day": H,
@@ -282,8 +290,67 @@ def test_among_series_of_other_frequencies_no_forecast_sees_an_unfinished_period
     earlier = (table["ds"] < table["ends"].filter(changed)[0]).to_numpy()
     np.testing.assert_array_equal(after[earlier], before[earlier])
     assert (after != before)[(table["shop"] != shop).to_numpy()].any()
+    rows = rows.rename({"ds": "period_start"})
     alone = combined(hr.combine(rows.filter(shop=shop), pool=False))
     np.testing.assert_allclose(combined(hr.combine(rows, pool=False))[(table["shop"] == shop).to_numpy()], alone)
+
+
+@pytest.mark.parametrize("lead", [{}, {"cutoff": CUTOFF}, {"horizon": 1}])
+def test_a_week_that_may_be_dated_by_its_end_sees_none_of_its_own_days(lead):
+    table = mixed().with_columns(**lead).select("ds", "shop", "y", "a", "b", *lead)
+    changed = (table["shop"] == "d") & (table["ds"] == datetime(2024, 7, 2))
+    before, after = (
+        combined(hr.combine(table.with_columns(pl.col("y") + size * changed.cast(int)))) for size in (0, 5)
+    )
+    assert table.filter(after != before, shop="w")["ds"].min() == datetime(2024, 7, 15)
+
+
+@pytest.mark.parametrize("name", ["cutoff", "ts"])
+def test_epoch_cutoffs_beside_hours_need_a_zone_or_the_flag(name):
+    zoned = regular("h", 96, "America/New_York").with_columns(cutoff=TIME.dt.truncate("1d") - DAY / 4)
+    bare = zoned.with_columns(pl.col("ds", "cutoff").dt.replace_time_zone(None))
+    for table, flags in ((zoned, {}), (bare, {"cutoff": name})):
+        epochs = table.with_columns(CUTOFF.dt.epoch("s")).rename({"cutoff": name})
+        np.testing.assert_array_equal(combined(hr.combine(epochs, **flags)), combined(hr.combine(table)))
+    with pytest.raises(ValueError, match=r"no zone.*cutoff"):
+        hr.combine(epochs)
+
+
+@pytest.mark.parametrize("name", ["cutoff", "issued", "ts"])
+@pytest.mark.parametrize("stride", [5, 2])
+def test_epoch_cutoffs_in_a_long_table(name, stride):
+    table = backtest(stride=stride).drop("h", "k")
+    epochs = table.with_columns(CUTOFF.dt.epoch("s")).rename({"cutoff": name})
+    long = epochs.unpivot(["a", "b"], index=["shop", "ds", name, "y"], variable_name="model")
+    np.testing.assert_allclose(combined(hr.combine(long)), combined(hr.combine(table)))
+
+
+@pytest.mark.parametrize("name", ["cutoff", "issued"])
+def test_of_each_models_own_epoch_the_earliest_counts(name):
+    table = backtest().drop("h", "k")
+    long = table.unpivot(["a", "b"], index=["shop", "ds", "cutoff", "y"], variable_name="model")
+    long = long.with_columns(CUTOFF.dt.epoch("s") + 86_400 * (pl.col("model") == "a")).rename({"cutoff": name})
+    np.testing.assert_allclose(combined(hr.combine(long)), combined(hr.combine(table)))
+
+
+def test_amounts_as_large_as_epochs_stay_models():
+    table = regular("d", 60).with_columns((pl.col("y", "a", "b") * 1000 + 1.79e9).round())
+    roles = prepared(table).roles
+    assert (roles.cutoff, roles.experts) == (None, ("a", "b"))
+
+
+@pytest.mark.parametrize("horizon", [1 - H, H - 6])
+def test_negative_horizons_that_may_be_a_nowcasts_name_the_flag(horizon):
+    with pytest.raises(ValueError, match=r"nowcast.*cutoff"):
+        hr.combine(stated(backtest(), horizon=horizon))
+
+
+@pytest.mark.parametrize("horizon", [H - 2, H - 4, -H])
+def test_a_state_keeps_the_direction_of_its_horizons(tmp_path, horizon):
+    table = stated(backtest(), horizon=horizon)
+    hr.combine(table[:35], state=tmp_path / "state")
+    result = hr.combine(table[35:], state=tmp_path / "state")
+    np.testing.assert_allclose(combined(result), combined(hr.combine(stated(backtest(), horizon=H)))[35:], rtol=1e-10)
 
 
 def test_a_delay_in_steps_holds_an_outcome_back_from_faster_series_too():

@@ -9,6 +9,7 @@ from datetime import datetime
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import CLOCK, holds_clocks, holds_dates
+from hedgerow.forecasting.inputs.epochs import from_epochs
 from hedgerow.forecasting.inputs.names import calendar_unit, is_called
 from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, refuse_first, to_numbers
 from hedgerow.tables.times import parse_time, to_clocks, to_times
@@ -153,6 +154,8 @@ def as_dates(columns: list[pl.Series], day_first: bool | None) -> list[pl.Series
     ):  # a spreadsheet's days, saved without their format
         seconds = ((to_numbers(column) * 86_400).round().cast(pl.Int64) for column in parsed)
         return [(column * 10**6).cast(pl.Duration("us")) + _SPREADSHEET_EPOCH for column in seconds]
+    if parsed[0].dtype.is_temporal():
+        return [from_epochs(column, parsed[0]) for column in parsed]
     return parsed
 
 

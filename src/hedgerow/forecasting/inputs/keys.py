@@ -11,7 +11,8 @@ import polars as pl
 from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import Actuals
 from hedgerow.forecasting.inputs.chronology import as_dates
-from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers, rough_numbers
+from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, holds_whole_numbers, rough_numbers
+from hedgerow.forecasting.inputs.epochs import may_be_epochs, refuse_unknown_zone
 from hedgerow.forecasting.inputs.experts import CALENDAR
 from hedgerow.forecasting.inputs.frequencies import other_periods
 from hedgerow.forecasting.inputs.hidden_horizons import apparent_horizon, refuse_unmarked_windows
@@ -32,7 +33,15 @@ from hedgerow.forecasting.inputs.lead_times import shape_of_label, shapes_of
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, period_of
 from hedgerow.forecasting.inputs.roles import Asked, Earlier, Named, found_columns
-from hedgerow.forecasting.inputs.schedules import Kind, Schedule, named_unit, scheduled, step_counts, with_horizon
+from hedgerow.forecasting.inputs.schedules import (
+    Kind,
+    Schedule,
+    counts_back,
+    named_unit,
+    scheduled,
+    step_counts,
+    with_horizon,
+)
 from hedgerow.support.text import listed
 from hedgerow.tables.cells import CellError, distinct, is_text, refuse_first, to_numbers
 
@@ -91,6 +100,11 @@ class Keys:
                 parts = timing.time_parts(table, named, whole)
             parts = dict(zip(parts, found_columns(table.columns, parts.values()), strict=True))
             time, cutoff, self.parts = timing.times_and_cutoffs(table, named, parts, asked.day_first)
+            is_guess = not asked.cutoff and "cutoff" not in self.earlier.roles
+            if cutoff is not None and is_guess and time.dtype.is_temporal():
+                written = table[named.roles["cutoff"]]
+                if may_be_epochs(written) and not holds_dates(written):
+                    refuse_unknown_zone(cutoff, time)
             return pl.DataFrame({"time": time} | ({} if cutoff is None else {"cutoff": cutoff}))
         if "cutoff" in named.roles:
             return self._times_from_origins(actuals)
@@ -106,6 +120,12 @@ class Keys:
             raise CellError("cutoffs need a time column too; name it with --time", column=roles["cutoff"])
         roles["horizon"], self.time_name = name, f"{roles['cutoff']} + {name}"
         (origins,), horizon = as_dates([self.table[roles["cutoff"]]], self.asked.day_first), self.table[name]
+        if counts_back(step_counts(horizon)) and not is_called(roles["cutoff"], "round"):
+            raise CellError(
+                "its negative numbers could count to the times forecast, or back from them; "
+                "add a column of those times, and name it with --time",
+                column=name,
+            )
         unit = self.earlier.schedule and Schedule.from_record(self.earlier.schedule).period
         unit = named_unit(horizon) or unit or (actuals and period_of(actuals.times)) or period_of(origins)
         if not unit:
@@ -280,7 +300,8 @@ class Keys:
         if began is None:
             hours = rough_numbers(self.table[self.parts["hour"]]) if "hour" in self.parts else pl.Series([0])
             by_end = is_called(self.time_name or "", "period end") or ((hours > 0).all() and (hours == 24).any())
-            schedule = Schedule(kind=kind, period=period, by_end=by_end, due=due, others=others)
+            by_start = is_called(self.time_name or "", "period start")
+            schedule = Schedule(kind=kind, period=period, by_start=by_start, by_end=by_end, due=due, others=others)
             if kind == "horizon":
                 return with_horizon(schedule, self.table[self.named.roles["horizon"]], self.frame["time"])
             return schedule
@@ -341,7 +362,7 @@ class Keys:
             )
         horizon = self.table[roles["horizon"]]
         if period and horizon.dtype != pl.Duration:
-            shifted = period.before(self.frame["time"], -step_counts(horizon))
+            shifted = period.before(self.frame["time"], step_counts(horizon) * (1 if self.schedule.backwards else -1))
             if share_outcomes([shifted, *labels], outcomes):
                 problem = (
                     f"the outcomes show that it says when the forecasts were made; pass --cutoff {roles['time']!r}"

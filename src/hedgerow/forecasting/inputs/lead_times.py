@@ -11,10 +11,11 @@ import polars as pl
 
 from hedgerow.forecasting.inputs.chronology import as_dates, slots_a_day
 from hedgerow.forecasting.inputs.columns import holds_whole_numbers, rough_numbers
+from hedgerow.forecasting.inputs.epochs import keeps_near, may_be_epochs
 from hedgerow.forecasting.inputs.labels import row_hashes, share_outcomes
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, local, period_of, some_series
-from hedgerow.forecasting.inputs.schedules import STEP_LABEL
+from hedgerow.forecasting.inputs.schedules import STEP_LABEL, counts_back
 from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import CellError, distinct, is_text
 
@@ -72,6 +73,17 @@ def _is_rounded(dates: pl.Series, times: pl.Series) -> bool:
     return dates.dtype.is_temporal() and any(
         (times.dt.truncate(unit) == dates).all() for unit in (("1d", "1w", "1mo", "1q", "1y") if named else ("1d",))
     )
+
+
+def epoch_columns(time: pl.Series, others: Sequence[pl.Series], day_first: bool | None) -> list[pl.Series]:
+    """The numbers that are moments counted from 1970, by their name or by keeping near the dated `time`."""
+    found = []
+    for column in filter(may_be_epochs, others):
+        times, *moments = _comparable([time, column], day_first)
+        are_dates = bool(moments) and times.dtype.is_temporal()
+        if are_dates and (is_called(column.name, "origin", "run") or keeps_near(moments[0], times)):
+            found.append(column)
+    return found
 
 
 def find_cutoff(time: pl.Series, dated: Sequence[pl.Series], day_first: bool | None) -> str | None:
@@ -140,6 +152,12 @@ def _comes_in_blocks(values: Floats) -> bool:
 
 
 def _counts(column: pl.Series) -> pl.Series | None:
+    """Upwards, even if they are written as -1, -2, -3."""
+    counts = _signed_counts(column)
+    return -counts if counts is not None and counts_back(counts) else counts
+
+
+def _signed_counts(column: pl.Series) -> pl.Series | None:
     if column.dtype == pl.Duration and column.count():
         lengths = column.to_physical()
         return lengths / max(1, np.gcd.reduce(lengths.drop_nulls().to_numpy()))
@@ -176,7 +194,10 @@ def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Fl
     of_parts = (offsets == 0).all(axis=1) | (offsets == 1).all(axis=1)
     of_calendar = len(set(values)) > 2 and of_parts.any()
     wanders = len(set(values)) > 5 and values.min() > np.ptp(values) and not _cycles(values, times)  # as a model does
-    if is_called(name, "horizon") and values.min() >= -1 and not (wanders and len(name) <= len("lead")):
+    is_short = len(name) <= len("lead")
+    if is_called(name, "horizon") and not (
+        is_short and (wanders or values.min() < -1) and not _cycles(values - values.min())
+    ):
         is_hour = of_calendar and values.min() == 0 and len(name) == 1
         return "calendar" if is_hour else "horizon"
     if is_called(name, "step") and (_cycles(values, times) or (len(values) > 1 and not varies)):

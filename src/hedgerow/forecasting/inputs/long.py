@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
+from hedgerow.forecasting.inputs.epochs import may_be_epochs
 from hedgerow.forecasting.inputs.labels import (
     TELL_APART,
     count_distinct,
@@ -20,6 +21,7 @@ from hedgerow.forecasting.inputs.labels import (
 )
 from hedgerow.forecasting.inputs.names import called, is_called, quantile_of
 from hedgerow.forecasting.inputs.roles import Asked, Named
+from hedgerow.forecasting.inputs.timing import epochs_beside
 from hedgerow.support.checks import Integers
 from hedgerow.tables.cells import CellError, name_key, refuse_first, refuse_pattern_names, to_numbers
 from hedgerow.tables.times import to_times
@@ -82,9 +84,9 @@ def _layout(frame: pl.DataFrame, named: Named) -> tuple[str, str] | None:
     return None
 
 
-def _forecast_keys(others: pl.DataFrame, named: Named, models: pl.Series) -> list[pl.Series]:
+def _forecast_keys(others: pl.DataFrame, named: Named, models: pl.Series, epochs: list[str]) -> list[pl.Series]:
     """The columns that say what a row forecasts."""
-    given = {*named.roles.values(), *named.series}
+    given = {*named.roles.values(), *named.series, *epochs}
     is_key = {
         c.name: c.name in given or holds_dates(c) or is_called(c.name, "place", "horizon", "class") for c in others
     }
@@ -99,7 +101,7 @@ def _forecast_keys(others: pl.DataFrame, named: Named, models: pl.Series) -> lis
 
 
 def _shared_cells(
-    column: pl.Series, places: Integers, firsts: Integers, named: Named, asked: Asked
+    column: pl.Series, places: Integers, firsts: Integers, named: Named, asked: Asked, epochs: list[str]
 ) -> pl.Series | None:
     """Each forecast's cell, unless the models disagree on it. Of their dates, the earliest is the safe one."""
     cells = column.gather(firsts)
@@ -109,7 +111,7 @@ def _shared_cells(
     if column.name == named.roles.get("target"):
         rows = rows.group_by("place").agg(pl.col("cell").drop_nulls().first()).sort("place")
         return None if (rows["cell"].gather(places) != column).any() else rows["cell"].alias(column.name)
-    if holds_dates(column):
+    if holds_dates(column) or column.name in epochs:
         rows = rows.with_columns(when=to_times(column, asked.day_first)).sort("when", nulls_last=True)
         return rows.unique("place", keep="first").sort("place")["cell"].alias(column.name)
     return None
@@ -146,13 +148,16 @@ def widened(frame: pl.DataFrame, named: Named, asked: Asked) -> Wide | None:
     model, value = layout
     models = labels_as_text(tidy(frame[model]))
     others, target = frame.drop(model, value), named.roles.get("target")
-    keys = _forecast_keys(others.drop(*named.columns("target"), *named.reserved, strict=False), named, models)
+    time = next(filter(holds_dates, others.select(named.columns("time") or others.columns)), None)
+    epochs = [] if time is None else [column.name for column in epochs_beside(time, others, named, asked.day_first)]
+    epochs += [name for name in named.columns("cutoff") if may_be_epochs(others[name])]
+    keys = _forecast_keys(others.drop(*named.columns("target"), *named.reserved, strict=False), named, models, epochs)
     firsts, places = places_of(first_rows(keys))
     key_names = [key.name for key in keys]
     shared = {
         column.name: column.gather(firsts)
         if column.name in key_names
-        else _shared_cells(column, places, firsts, named, asked)
+        else _shared_cells(column, places, firsts, named, asked, epochs)
         for column in others
     }
     if target is not None and shared[target] is None:

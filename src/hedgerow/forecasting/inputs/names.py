@@ -26,6 +26,7 @@ _NAMES = {
     "date": r"date|datum|datetime|timestamp",
     "tick": r"t|period|round|time_?(idx|step)",
     "period end": r".*(^|_)end(ing)?(_.*)?",
+    "period start": r"(.*_)?(start(ing)?|begin(ning)?|commencing)(_.*)?",
     "slot": r"(.*_)?(period[eo]?|slot|interval|block)|sp|isp|mtu|quarter_hour|half_hour",
     "universal": r"(.*\W|.*_)?(utc|gmt)(\W.*|_.*)?",
     "stamp": r".*(updat|modif|creat|export|publish|insert|load|record|retriev).*",

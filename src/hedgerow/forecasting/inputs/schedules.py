@@ -51,6 +51,10 @@ class Schedule:
     """Of the horizon."""
     first_step: int = 1
     """The horizon of a forecast one step ahead. Some tables count from 0."""
+    backwards: bool = False
+    """Whether the horizon counts back from the row's time, so that -3 is three steps ahead."""
+    by_start: bool = False
+    """Whether the times are named as the starts of their periods."""
     by_end: bool = False
     """Whether each time marks the end of its period, so that midnight belongs to the day before."""
     due: int | None = None
@@ -111,11 +115,31 @@ def named_unit(horizon: pl.Series) -> Period | None:
     return next((unit for word in words for spelt, unit in _UNITS.items() if re.fullmatch(spelt, word)), None)
 
 
+def counts_back(counts: pl.Series) -> bool:
+    """Whether they run -1, -2, -3, unlike a nowcast's horizons, which run from -1 upwards."""
+    return bool((counts <= 0).all() and (counts < -1).any())
+
+
+def _refuse_nowcasts(horizon: pl.Series, counts: pl.Series, times: pl.Series) -> None:
+    """Stop at a 0, or where the rows fall into fewer windows if -3 is a window's first step and not its third."""
+    places, steps = times.rank("dense").cast(pl.Int64), counts.rank("dense").cast(pl.Int64)
+    if (counts == 0).any() or (places - steps).n_unique() < 0.8 * (places + steps).n_unique():
+        raise CellError(
+            "its negative numbers could be steps before the row's time, or a nowcast's; "
+            "add a column of the dates on which the forecasts were made, and name it with --cutoff",
+            column=horizon.name,
+        )
+
+
 def with_horizon(schedule: Schedule, horizon: pl.Series, times: pl.Series) -> Schedule:
     """Settle what the horizon counts, and from where."""
+    signed = horizon.to_physical() if horizon.dtype == pl.Duration else step_counts(horizon)
+    if counts_back(signed):
+        _refuse_nowcasts(horizon, signed, times)
+        schedule, signed = dataclasses.replace(schedule, backwards=True), -signed
     if horizon.dtype == pl.Duration:
         return schedule
-    counts, dated = step_counts(horizon).drop_nulls().unique().to_numpy(), times.dtype.is_temporal()
+    counts, dated = signed.drop_nulls().unique().to_numpy(), times.dtype.is_temporal()
     unit = named_unit(horizon) if dated else None
     stride = int(np.gcd.reduce(counts)) if len(counts) > 1 else 1
     if unit is None and dated:  # 6, 12 and 18 beside times six hours apart are hours
@@ -143,11 +167,12 @@ def _steps_back(moments: pl.Series, steps: pl.Series | int, times: pl.Series) ->
 
 def _from_horizon(schedule: Schedule, times: pl.Series, horizon: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     """The cutoffs by the calendar, and the steps ahead if they are the table's own."""
+    sign = -1 if schedule.backwards else 1
     if horizon.dtype == pl.Duration:
         if not times.dtype.is_temporal():
             raise CellError("it holds durations, but the times are not dates", column=horizon.name)
-        return _earliest(times - horizon.cast(pl.Duration("us")), just_before(times)), None
-    steps = step_counts(horizon) + 1 - schedule.first_step
+        return _earliest(times - horizon.cast(pl.Duration("us")) * sign, just_before(times)), None
+    steps = sign * step_counts(horizon) + 1 - schedule.first_step
     refuse_first(steps < 1, horizon, "the horizon {} is shorter than any of the first run's")
     cutoffs = (schedule.unit or _step(schedule, times)).before(times, steps)
     return cutoffs, steps if schedule.unit in (None, schedule.period) else None
@@ -243,7 +268,13 @@ def _at_period_ends(keys: pl.DataFrame, schedule: Schedule, delay: int | str | N
     by_grid = grid.gather((grid.search_sorted(times) + late).clip(0, len(grid) - 1))  # which skips weekends
     reported = pl.select(pl.max_horizontal(period.before(times, -late), by_grid)).to_series()
     lasts = period if _are_starts(schedule, times) else Period(size=DAY if period.length >= DAY else 0)
-    known, arrives = (just_before(lasts.before(dates, -1)) for dates in (period.floor(known, times), reported))
+    last_known = period.floor(known, times)
+    known, arrives = (just_before(lasts.before(dates, -1)) for dates in (last_known, reported))
+    if lasts.size > DAY and not schedule.by_start:
+        # A week's date may be its first day or its last. Outcomes wait as if the first, forecasts as if the last.
+        if_last = just_before(Period(size=DAY).before(last_known, -1))
+        is_dated = _inside_a_period(keys, period) if "cutoff" in keys.columns else pl.Series([False])
+        known = known.zip_with(is_dated, if_last)
     return keys.with_columns(known=known, arrives=arrives)
 
 

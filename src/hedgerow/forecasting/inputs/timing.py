@@ -8,9 +8,10 @@ import polars as pl
 
 from hedgerow.forecasting.inputs import chronology
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
+from hedgerow.forecasting.inputs.epochs import may_be_epochs
 from hedgerow.forecasting.inputs.experts import COUNTER
 from hedgerow.forecasting.inputs.labels import may_label, row_hashes, without_fractions
-from hedgerow.forecasting.inputs.lead_times import choose_time, find_cutoff, find_numbered_cutoff
+from hedgerow.forecasting.inputs.lead_times import choose_time, epoch_columns, find_cutoff, find_numbered_cutoff
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.roles import Named
 from hedgerow.tables.cells import is_text
@@ -18,6 +19,16 @@ from hedgerow.tables.cells import is_text
 
 def _dated(frame: pl.DataFrame, named: Named) -> list[pl.Series]:
     return [column for column in named.free(frame) if holds_dates(column)]
+
+
+def epochs_beside(time: pl.Series, frame: pl.DataFrame, named: Named, day_first: bool | None) -> list[pl.Series]:
+    """The columns with no role that are moments counted from 1970. Beside outcomes of that size, only a name tells."""
+    numbers = [column for column in named.free(frame) if may_be_epochs(column) and not holds_dates(column)]
+    if not numbers or not holds_dates(time):
+        return []
+    if epoch_columns(time, [frame[name] for name in named.columns("target")], day_first):
+        numbers = [column for column in numbers if is_called(column.name, "origin", "run")]
+    return epoch_columns(time, numbers, day_first)
 
 
 def _may_name_series(column: pl.Series) -> bool:
@@ -63,6 +74,7 @@ def name_cutoff(frame: pl.DataFrame, named: Named, day_first: bool | None, by_na
     if "time" not in roles or {"cutoff", "horizon", "fold"} & roles.keys():
         return
     time, dated = frame[roles["time"]], _dated(frame, named)
+    dated += epochs_beside(time, frame, named, day_first)
     dated = [column for column in dated if not by_name_only or is_called(column.name, "origin")]
     if dated:
         column = find_cutoff(time, dated, day_first)
