@@ -116,7 +116,7 @@ def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, 
 
     # Step 4.
     if safety_net.must_guard(series, state.rivals[at]):
-        _guard(state, options, at, batch, rows, room)
+        guard(state, options, at, batch, rows, room)
         shaping.clip(rows, predictions, floor, ceiling)
     if not options.trial:
         series.last_horizon = horizon
@@ -138,7 +138,7 @@ def _range(series: Record, options: Record, lowest: float, highest: float, centr
 
 
 @inline
-def _guard(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
+def guard(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
     for row in rows:
         note, x = batch.notes[batch.slots[row]], batch.forecasts[row]
         note.author = GUARDED

@@ -48,7 +48,7 @@ _LEAST_UNIT = 1e-280
 def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) -> None:
     """Learn a series' outcomes of one round."""
     series = state.series[at]
-    _count_regrets(state, options, at, batch, rows)
+    count_against_rivals(state, options, at, batch, rows)
     unit_before = series.unit
     count = update_yardsticks(state, options, series, batch, rows)
     if unit_before > 0 and series.unit > _LEAST_UNIT:
@@ -68,7 +68,7 @@ def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) 
 
 
 @inline
-def _count_regrets(state: State, options: Record, at: int, batch: Batch, rows: Integers) -> None:
+def count_against_rivals(state: State, options: Record, at: int, batch: Batch, rows: Integers) -> None:
     unread, whole = 0, False
     for k in range(len(rows)):
         note, outcome = batch.notes[batch.slots[rows[k]]], batch.outcomes[rows[k]]

@@ -20,8 +20,8 @@ import numpy as np
 
 from hedgerow.compiled.jit import bind, lean_kernel
 from hedgerow.forecasting.methods.auto import safety_net
-from hedgerow.forecasting.methods.auto.issuing import _guard
-from hedgerow.forecasting.methods.auto.learning import _count_regrets
+from hedgerow.forecasting.methods.auto.issuing import guard
+from hedgerow.forecasting.methods.auto.learning import count_against_rivals
 from hedgerow.forecasting.methods.auto.method import Auto
 from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, FOREIGN, FREE, RIVAL_ROWS, SERIES, Room, State
 from hedgerow.forecasting.methods.bounds import Bounds, Tally
@@ -58,7 +58,7 @@ def _play(
             room.rows[count], count, step = row, count + 1, step + 1
         rows = room.rows[:count]
         if kind != ISSUE:
-            _count_regrets(state, options, at, batch, rows)
+            count_against_rivals(state, options, at, batch, rows)
             continue
 
         is_behind = safety_net.must_guard(state.series[at], state.rivals[at])
@@ -67,7 +67,7 @@ def _play(
             note.author, note.entries = FOREIGN if is_behind else FREE, count if row == rows[0] else 0
             note.sizes_at_issue = state.series[at].sum_of_sizes
         if is_behind and may_guard[rows[0]]:
-            _guard(state, options, at, batch, rows, room)
+            guard(state, options, at, batch, rows, room)
             for row in rows:
                 note = batch.notes[batch.slots[row]]
                 if note.floored:
@@ -92,7 +92,7 @@ def _kernels() -> tuple[Any, Any]:
     whole, method = np.zeros(0, np.int64), Auto("square", "points", None)
     batch = batch_of(whole, NO_ROWS, np.zeros(0), np.zeros(0, Auto.note))
     return (
-        bind(_play, whole, np.zeros(0, np.bool_), *method._arguments(batch, 0)),
+        bind(_play, whole, np.zeros(0, np.bool_), *method.kernel_arguments(batch, 0)),
         bind(_add_regrets, whole, tuple(batch), method.groups, 0, method.series, method.rivals),
     )
 
@@ -159,7 +159,7 @@ class LiveNet(Storable):
         may_guard = known >= self.accounts["counted_until"][series]  # or else the net has seen the row's future
 
         twin = self.fitted_to(method)
-        _kernels()[0](events, may_guard, *twin._arguments(batch, len(events)))
+        _kernels()[0](events, may_guard, *twin.kernel_arguments(batch, len(events)))
         for name in _SUMS:
             self.accounts[name] = twin.series[name]
         method.series["largest_outcome"] = twin.series["largest_outcome"]  # which a wrong fence widens

@@ -204,7 +204,9 @@ class Auto(Method):
     def _state(self) -> State:
         return State._make(getattr(self, name) for name in State._fields)
 
-    def _arguments(self, batch: Batch, events: int, *, trial: bool = False, in_step: bool = False) -> tuple[Any, ...]:
+    def kernel_arguments(
+        self, batch: Batch, events: int, *, trial: bool = False, in_step: bool = False
+    ) -> tuple[Any, ...]:
         options = np.zeros(1, layout_of.OPTIONS)
         options[0] = self.loss_code, SHAPES[self.shape], self.pool is True, trial, in_step
         room = Room(
@@ -216,12 +218,15 @@ class Auto(Method):
         return tuple(batch), tuple(self._state()), tuple(room), options
 
     def play(self, events: Integers, batch: Batch, *, trial: bool = False) -> None:
-        arguments, budget = self._arguments(batch, len(events), trial=trial), max(1, CELLS_PER_CALL // self.experts)
+        arguments, budget = (
+            self.kernel_arguments(batch, len(events), trial=trial),
+            max(1, CELLS_PER_CALL // self.experts),
+        )
         while len(events):
             events = events[_kernel()(events, budget, *arguments) :]
 
     def stepper(self, events: Integers, batch: Batch) -> Callable[[], object]:
-        return functools.partial(_kernel(), events, len(events), *self._arguments(batch, len(events)))
+        return functools.partial(_kernel(), events, len(events), *self.kernel_arguments(batch, len(events)))
 
     def try_out(self, rows: Integers, batch: Batch) -> None:
         self.play(KINDS * rows + ISSUE, batch, trial=True)
@@ -281,7 +286,7 @@ class Auto(Method):
         if total is not None:
             for own, summed in zip(self._open_sums(), total, strict=True):
                 own[...] = summed
-        _kernel()(events, len(events), *self._arguments(batch, len(events), in_step=True))
+        _kernel()(events, len(events), *self.kernel_arguments(batch, len(events), in_step=True))
         return [sums.copy() for sums in self._open_sums()]
 
     def bounds(self, tally: Tally) -> Bounds:
@@ -291,4 +296,4 @@ class Auto(Method):
 @functools.cache
 def _kernel() -> Any:
     batch = batch_of(np.zeros(0, np.int64), NO_ROWS, np.zeros(0), np.zeros(0, Auto.note))
-    return bind(kernel.play, np.zeros(0, np.int64), 0, *Auto("square", "points", None)._arguments(batch, 0))
+    return bind(kernel.play, np.zeros(0, np.int64), 0, *Auto("square", "points", None).kernel_arguments(batch, 0))
