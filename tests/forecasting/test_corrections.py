@@ -2,6 +2,7 @@
 
 import datetime
 import shutil
+import sqlite3
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from polars.testing import assert_frame_equal
 import hedgerow as hr
 from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.methods.auto.live_net import LiveNet
+from hedgerow.report.findings import guarantee
 
 KEYS, MODELS = ["unique_id", "ds", "cutoff"], pl.col(r"^m\d$")
 LEVELS = {"quantiles": [0.1, 0.5, 0.9]}
@@ -328,3 +330,62 @@ def test_a_state_of_version_1_can_be_corrected_from_its_migration_on(name, tmp_p
     }
     assert result.scores.combined.loss == pytest.approx(right.scores.combined.loss)
     np.testing.assert_allclose(combined(result), combined(right), rtol=1e-10)
+
+
+def test_a_join_is_remembered_through_a_later_rename(state):
+    frame = dated(42, pending=1)
+    hr.combine(frame[:40], state=state)
+    frame = frame.rename({"m0": "new"})
+    hr.combine(frame[40:], state=state)
+    hr.State(state).rename("m0", "new")
+    hr.State(state).rename("m1", "other")
+    result = hr.combine(frame[40:].rename({"m1": "other"}), state=state)
+    assert combined(result)[-1] == pytest.approx(combined(hr.combine(frame))[-1])
+
+
+@pytest.mark.parametrize("name", ["y", "date", "ours"])
+def test_a_model_cannot_take_another_columns_name(state, name):
+    hr.combine(dated(20).with_columns(ours=pl.col("m0") + 1), state=state, benchmark="ours")
+    with pytest.raises(ValueError, match="already names a column"):
+        hr.State(state).rename("m0", name)
+
+
+def test_an_accepted_gap_excuses_no_later_typo(state):
+    frame = dated(260)
+    hr.combine(frame[:30], state=state)
+    hr.combine(frame[240:250], state=state, accept_gap=True)
+    with pytest.raises(ValueError, match="jump 366 days"):
+        hr.combine(frame[250:251].with_columns(pl.col("date").dt.offset_by("1y")), state=state)
+    assert not hr.combine(frame[250:251], state=state).daily.oddities
+
+
+def test_dates_far_before_the_state_are_noted(state):
+    frame = dated(60)
+    hr.combine(frame[10:50], state=state)
+    assert not hr.combine(frame[:10], state=state).daily.oddities
+    result = hr.combine(frame[50:51].with_columns(pl.col("date").dt.offset_by("-1y")), state=state)
+    assert "jump back to 2023-02-20, 315 days" in result.daily.oddities[0]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_show_and_export_need_no_right_to_write(state, monkeypatch, is_old):
+    if is_old:
+        shutil.copy(version_1.FOLDER / f"{next(iter(version_1.STATES))}.state", state)
+    else:
+        hr.combine(dated(20), state=state)
+    expected = hr.State(state).export()
+
+    def read_only(path, create):  # a file's permissions would not bind root
+        return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+    monkeypatch.setattr("hedgerow.forecasting.daily.state_file.open_sqlite", read_only)
+    assert_frame_equal(hr.State(state).export(), expected)
+    assert hr.State(state).show().runs.height == 1
+
+
+def test_a_guarantee_that_includes_corrections_is_not_called_one_in_advance(state):
+    frame = dated(40, pending=1)
+    typo = frame.with_columns(y=pl.when(pl.int_range(40) == 30).then(1e6).otherwise("y"))
+    assert guarantee(hr.combine(typo, state=state)).startswith("Guaranteed in advance")
+    assert "as measured" in guarantee(hr.combine(frame, state=state))
+    assert "as measured" in guarantee(hr.combine(frame, state=state))

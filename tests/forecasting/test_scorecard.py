@@ -287,3 +287,13 @@ def test_counts_that_tie_with_their_quantiles_are_well_covered():
     record = record_of(keys, np.zeros((1000, 1)), np.tile(outcomes, 2), np.zeros(1000), "pinball")
     (interval,) = Scorecard(record).scores.intervals
     assert (interval.covered, interval.inside, interval.poor) == ((outcomes == 0).mean(), 0, False)
+
+
+@pytest.mark.parametrize(("cutoffs", "has_interval"), [(20, False), (100, True)])
+def test_a_benchmark_needs_two_windows_of_its_own_for_an_interval(cutoffs, has_interval):
+    keys, rng = grid(1, 300, 14), np.random.default_rng(0)
+    outcomes, issued, ours = rng.normal(size=(3, keys.height))
+    ours[keys["cutoff"].to_numpy() < 300 - cutoffs] = np.nan
+    scores = Scorecard(record_of(keys, issued[:, None] + 1, outcomes, issued, benchmarks={"ours": ours})).scores
+    assert scores.median.interval is not None
+    assert (scores.benchmarks[0].interval is not None) == has_interval

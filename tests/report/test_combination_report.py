@@ -179,3 +179,10 @@ def test_chromium_draws_the_page_offline_at_a_phones_width(chromium, tmp_path):
     text = seen.pop("text")
     assert seen == {"title": NAMES[0], "scripts": 0, "drawn": [True] * 5, "fetched": 0, "overflow": 0}
     assert all(name in text for name in NAMES)
+
+
+def test_no_line_is_drawn_across_a_gap_between_seasons():
+    times = np.r_[0:30, 200:230]
+    frame = pl.DataFrame({"time": times, "y": np.sin(times), "a": np.sin(times) + 0.1, "b": np.cos(times)})
+    axes = hr.combination_report(hr.combine(frame, history=True)).figures["Forecast and outcome"].axes[0]
+    assert [np.ptp(line.get_xdata()) for line in axes.lines] == [29] * 4

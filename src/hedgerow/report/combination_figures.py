@@ -24,6 +24,8 @@ from hedgerow.support.checks import Floats, Integers
 MOST_BANDS, RECENT = 7, 96
 _STRETCHES, _BINS, _MOST_BINNED = 400, 10, 200_000
 _WIDE_RANGE = 100
+_GAP_IN_STEPS, _GAP_SHARE = 8, 0.05
+"""Nothing is drawn across a gap of more than this many usual steps and this share of the chart."""
 _FAN_LEVELS = (0.025, 0.1, 0.25)
 _FORECAST = "#22b06a"  # ACCENT is too dark to tell from the outcome's line
 _OTHERS = "#d3d9d5"
@@ -67,14 +69,24 @@ def _extremes(values: Floats) -> Integers:
     return np.unique(np.concatenate([starts + ends[0], starts + ends[1], [len(values) - 1]]))
 
 
+def _seasons(times: Any, kept: Integers) -> list[Integers]:
+    """The kept positions, split at the long gaps in the times."""
+    steps = np.diff(times).astype(np.float64)
+    longest = max(_GAP_IN_STEPS * np.median(steps), _GAP_SHARE * steps.sum()) if len(steps) else 0.0
+    return np.split(kept, kept.searchsorted(np.flatnonzero(steps > longest), "right"))
+
+
 def _band(axes: Axes, times: Any, low: Floats, high: Floats, **style: Any) -> None:
-    kept = np.union1d(_extremes(low), _extremes(high))
-    axes.fill_between(times[kept], low[kept], high[kept], lw=0, **style)
+    for kept in _seasons(times, np.union1d(_extremes(low), _extremes(high))):
+        axes.fill_between(times[kept], low[kept], high[kept], lw=0, **style)
+        style.pop("label", None)
 
 
 def _line(axes: Axes, times: Any, values: Floats, **style: Any) -> None:
-    kept = _extremes(values)
-    axes.plot(times[kept], values[kept], lw=0.7 if len(times) > 200 else 1.3, **_dots(len(times)), **style)
+    for kept in _seasons(times, _extremes(values)):
+        dots = _dots(len(times) if len(kept) > 1 else 1)
+        axes.plot(times[kept], values[kept], lw=0.7 if len(times) > 200 else 1.3, **dots, **style)
+        style.pop("label", None)
 
 
 def _fan(record: Record, rows: pl.DataFrame, title: str, target: str) -> Figure:

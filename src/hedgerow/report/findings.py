@@ -134,9 +134,11 @@ def guarantee(result: Combination) -> str:
     total = certificate.bound if certificate.guarantee is None else certificate.guarantee
     if total is None or not math.isfinite(total):
         return ""
-    lead = (
-        "Measured on these rows" if certificate.guarantee is None else "Guaranteed in advance, for data of this spread"
-    )
+    lead = "Guaranteed in advance, for data of this spread"
+    if certificate.guarantee is None:
+        lead = "Measured on these rows"
+    elif result.daily and result.daily.corrected:
+        lead = "Guaranteed for data of this spread, with the corrections' effect as measured"
     if not (scores.median and certificate.rounds == scores.median.rows == scores.combined.rows):
         words = f"the total {result.loss} loss is at most {_rounded_up(max(total, 0.0))} above that of any rival"
         return f"{lead}: over {counted(certificate.rounds, 'outcome')}, {words} that the certificate names."

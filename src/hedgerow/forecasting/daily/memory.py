@@ -59,7 +59,7 @@ class Head(Storable):
         self.renames: list[tuple[int, str, str]] = []
         """Each one's run, old name and new name."""
         self.is_mended = False
-        """Whether this run joined two experts, which leaves the pending forecasts out of date."""
+        """Whether two experts were joined since the last table, which leaves the pending forecasts out of date."""
         self.labels: pl.DataFrame | None = None
         self.steps: pl.DataFrame | None = None
         """The latest times of each series, for a delay in steps."""

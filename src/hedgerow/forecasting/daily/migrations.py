@@ -45,6 +45,7 @@ def open_journal(file: StateFile) -> Journal:
         if file.version > VERSION:
             raise ValueError(f"{file.path} has format version {file.version}; upgrade hedgerow to open it")
         if file.version == 1:
+            file.allow_migration()
             _from_version_1(file)
     return Journal(file)
 

@@ -16,7 +16,7 @@ from hedgerow.tables.cells import CellError
 _DAY = 86_400e6
 _TIMES_KEPT, _LEAST_STEPS = 64, 3
 _NOTED_JUMP, _REFUSED_JUMP, _REFUSED_IN_NUMBERS = 4, 8, 100
-"""In usual steps. A jump is also more than twice the longest step before it. Numbers such as 202412 skip by design."""
+"""In usual steps. Numbers such as 202412 skip by design."""
 _LEAST_NOTED, _LEAST_REFUSED = 5 * _DAY, 27 * _DAY
 """Between dates: more than a long weekend, and a mistyped month."""
 _SETTLED_AFTER = 10
@@ -41,7 +41,10 @@ def jumps(new: pl.DataFrame, head: Head, roles: Roles, accept_gap: bool) -> list
     head.times, head.longest_step = times[-_TIMES_KEPT:], float(longest[-1])
 
     found = []
-    for at in np.flatnonzero(steps > 2 * longest[:-1]).tolist():
+    is_jump = steps > 2 * longest[:-1]
+    if are_dates and earlier:  # one season's gap must not excuse every later typo
+        is_jump[earlier - 1 :] |= ((steps > _LEAST_REFUSED) & (steps > 2 * np.roll(steps, 1)))[earlier - 1 :]
+    for at in np.flatnonzero(is_jump).tolist():
         if at < _LEAST_STEPS:
             continue
         usual, step = float(np.median(steps[max(0, at - _TIMES_KEPT) : at])), steps[at]
@@ -56,6 +59,19 @@ def jumps(new: pl.DataFrame, head: Head, roles: Roles, accept_gap: bool) -> list
             raise CellError(f"{jump}, and the state would go on from there; {advice}", row=row, column=roles.time)  # type: ignore[arg-type]
         found.append(jump)
     return found
+
+
+def jumps_back(new: pl.DataFrame, span: pl.Series, head: Head) -> list[str]:
+    """New dates that end long before the state's `span` begins. They stop no learning, and so are only noted."""
+    older = new["time"].filter(new["time"] < span[0]) if len(span) else span.clear()
+    if not (len(older) and head.setup["times"].startswith("dates") and len(head.times) > _LEAST_STEPS):
+        return []
+    last = head.off_clock(older.sort().tail(1))
+    step = float(as_numbers(head.off_clock(span))[0] - as_numbers(last)[0])
+    if step <= max(_REFUSED_JUMP * float(np.median(np.diff(head.times))), _LEAST_REFUSED):
+        return []
+    jump = f"the times jump back to {_shown(last, 0)}, {counted(round(step / _DAY), 'day')} before the state's first"
+    return [f"{jump}; if that is a typo, undo this run"]
 
 
 def swapped_models(issued: pl.DataFrame, head: Head) -> list[str]:

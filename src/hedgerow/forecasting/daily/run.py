@@ -170,6 +170,7 @@ def _counts(replay: Replay, changes: Changes, keys: pl.DataFrame, roles: Roles, 
         pending=in_rows(rows, np.isnan(replay.outcomes)),
         revised=tuple(Revision(**revision) for revision in revised.iter_rows(named=True)),
         oddities=tuple(odd),
+        corrected=head.net is not None and head.net.has_corrections,
     )
 
 
@@ -194,7 +195,8 @@ def run_day(
     changed, head.is_mended = changes.rows, False
     is_kept = is_first or changed.height > 0
 
-    odd = oddities.jumps(changed.filter(pl.col("entry") >= head.entries), head, roles, accept_gap)
+    new = changed.filter(pl.col("entry") >= head.entries)
+    odd = oddities.jumps(new, head, roles, accept_gap) + oddities.jumps_back(new, journal.span(), head)
     odd += oddities.swapped_models(changed.filter(pl.col("issued_in") == head.run), head)
     groups = head.groups_of(changed)
     head.make_room(entries.experts)

@@ -91,9 +91,13 @@ def _with_distinct_names(columns: list[pl.Series]) -> pl.DataFrame:
 
 
 def _rename(journal: Journal, head: Head, old: str, new: str) -> None:
-    head.run, head.is_mended = journal.file.next_run, new in head.experts
-    if head.is_mended:
-        if (~np.isnan(matrix_of(latest(journal.versions(head)), FORECAST, [old, new]))).all(axis=1).any():
+    rows, joins = latest(journal.versions(head)), new in head.experts
+    titles = [head.titles.get(role) for role in ("time", "cutoff", "by", "outcome")]
+    if not joins and new in (*titles, *head.titles.get("series", ()), *names_in(rows, BENCHMARK)):
+        raise ValueError(f"{new!r} already names a column that is no model; choose another name for {old!r}")
+    head.run, head.is_mended = journal.file.next_run, head.is_mended or joins
+    if joins:
+        if (~np.isnan(matrix_of(rows, FORECAST, [old, new]))).all(axis=1).any():
             raise ValueError(f"{old!r} and {new!r} have forecasts for the same rows, so they are not one model")
         journal.drop_snapshots_with(head, {old, new})
     names = sorted({*head.experts, new} - {old})
@@ -101,7 +105,7 @@ def _rename(journal: Journal, head: Head, old: str, new: str) -> None:
         head.net.rearrange(
             len(head.net.accounts), positions_in(head.experts, [old if name == new else name for name in names])
         )
-        head.net.restart(np.full(len(head.net.accounts), head.is_mended), head.run)
+        head.net.restart(np.full(len(head.net.accounts), joins), head.run)
     head.experts, head.active = names, sorted({new if name == old else name for name in head.active})
     head.renames.append((head.run, old, new))
     if head.record["columns"].pop(old, None):
@@ -129,9 +133,9 @@ class State:
         return f"State({str(self.path)!r})"
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[StateFile, dict[str | None, tuple[Journal, Head]]]]:
+    def _opened(self, *, read_only: bool = False) -> Iterator[tuple[StateFile, dict[str | None, tuple[Journal, Head]]]]:
         """The file, and its journals by their types of output."""
-        with StateFile(self.path, self._method, create=False) as file:
+        with StateFile(self.path, self._method, create=False, read_only=read_only) as file:
             open_journal(file)
             journals = [Journal(file, part) for (part,) in file.ask("SELECT DISTINCT part FROM runs ORDER BY part")]
             if not journals:
@@ -140,7 +144,7 @@ class State:
 
     @contextlib.contextmanager
     def _journal(self, output_type: str | None) -> Iterator[tuple[Journal, Head, tuple[str, ...]]]:
-        with self._opened() as (_, journals):
+        with self._opened(read_only=True) as (_, journals):
             types = tuple(filter(None, journals))
             if output_type is not None and output_type not in types:
                 raise ValueError(f"{self.path} has no output type {output_type!r}; it has {listed(types, 9) or 'none'}")

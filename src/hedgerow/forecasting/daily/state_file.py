@@ -38,10 +38,10 @@ SCHEMA = (
 
 
 class StateFile:
-    """One sole use of a state. Nothing that it writes counts until `commit`."""
+    """One use of a state, which is the sole one unless it only reads. Nothing that it writes counts until `commit`."""
 
-    def __init__(self, path: PathLike, parts: Any = None, *, create: bool = True) -> None:
-        self.path, self.parts, self._create = Path(path), parts, create
+    def __init__(self, path: PathLike, parts: Any = None, *, create: bool = True, read_only: bool = False) -> None:
+        self.path, self.parts, self._create, self._read_only = Path(path), parts, create, read_only
         self._database: sqlite3.Connection | None = None
 
     def __enter__(self) -> Self:
@@ -75,16 +75,30 @@ class StateFile:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
         database = self._database = open_sqlite(self.path, create=self._create)
         # Most of the file is large blobs. Some builds of SQLite would write each that is deleted twice more.
-        for statement in ("PRAGMA page_size = 16384", "PRAGMA secure_delete = OFF", "BEGIN EXCLUSIVE"):
+        lock = ("BEGIN", "SELECT 1 FROM sqlite_master") if self._read_only else ("BEGIN EXCLUSIVE",)
+        for statement in ("PRAGMA page_size = 16384", "PRAGMA secure_delete = OFF", *lock):
             run_patiently(database, statement, deadline=time.monotonic() + WAIT_SECONDS)
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             if self.path.stat().st_size:
                 raise self.damaged("it has no tables")
+            database = self._writable(database)
             for statement in SCHEMA:
                 database.execute(statement)
         elif database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise self.damaged("another program's database")
         return database
+
+    def _writable(self, database: sqlite3.Connection) -> sqlite3.Connection:
+        if self._read_only:
+            self._database = sqlite3.connect(":memory:", isolation_level=None)
+            database.backup(self._database)
+            database.close()
+        return self._database or database
+
+    def allow_migration(self) -> None:
+        """A use that only reads goes on with a copy in memory."""
+        with self._explaining():
+            self._writable(self._locked())
 
     def ask(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """The rows of a statement. The first takes the lock."""

@@ -88,6 +88,8 @@ class DailyCounts:
     revised: tuple[Revision, ...]
     oddities: tuple[str, ...]
     """What the run found odd, in plain words."""
+    corrected: bool = False
+    """Whether the default's guarantee includes the effect of revised outcomes or joined models, from any run."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -73,6 +73,16 @@ class Scorecard:
         longest = max(len(sums.horizons), round(lead)) + sums.delay_steps
         return float(min(len(sums.times) / longest, rows.max() / len(sums.levels)))
 
+    def _windows_of(self, forecaster: int) -> float:
+        """A rival that covers part of the history has that share of the windows, at its fullest series and horizon."""
+        if not self.windows:
+            return 0.0
+        rows = self.sums.arrays["by_horizon"][..., ROWS]
+        errors = self.sums.arrays["errors"][forecaster]
+        is_point = errors[POINTS] == rows[..., forecaster].sum()  # and so has one row for all levels
+        share = rows[..., forecaster].max() * (len(self.sums.levels) if is_point else 1) / rows[..., COMBINED].max()
+        return self.windows * min(float(share), 1.0)
+
     @property
     def _own_rows(self) -> int:
         """The forecaster on whose rows the combination's headline is taken. Beside points, it is its 0.5 quantile's."""
@@ -112,7 +122,7 @@ class Scorecard:
             )
 
         def compared(name: str, at: int) -> Score:
-            ratio, margin = _known(ratios[at]), margin_of(parts[:, has_loss[:, at], at], self.windows)
+            ratio, margin = _known(ratios[at]), margin_of(parts[:, has_loss[:, at], at], self._windows_of(at))
             interval = None
             if ratio is not None and margin is not None:
                 reach = math.exp(min(margin, _WIDEST_MARGIN))

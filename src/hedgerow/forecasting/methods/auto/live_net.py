@@ -126,6 +126,11 @@ class LiveNet(Storable):
         if self.rivals.shape[:-1] != (len(self.accounts), len(RIVAL_ROWS)):
             raise ValueError("the safety net's arrays do not fit together")
 
+    @property
+    def has_corrections(self) -> bool:
+        """Whether some of the guarantee was measured after a revision or a restart, and not promised before it."""
+        return bool(self.accounts["revised"].any() or self.accounts["first_run"].any())
+
     def rearrange(self, series: int, sources: Integers) -> None:
         """As `Method.rearrange`."""
         before, experts = len(self.accounts), self.rivals.shape[2] - 2
