@@ -160,9 +160,9 @@ def _note_movement(state: Any, table: Floats, arm: int) -> None:
 def _shows_common_change(state: Any, number: int, reward: float) -> bool:
     """Test all the arms' rewards together. No arm's own test sees a drift while the lead is changing hands.
 
-    Masks and the learner's own exploring move this mean too. So it needs no masks, and a first change to be wary of.
+    Masks and the learner's own exploring move this mean too. So it needs no masks, and a last change that was a drift.
     """
-    if state.doubt == 1 or number < state.unmasked_since:
+    if state.upset > 0.5 or number < state.unmasked_since:
         forget_rewards(state)
         return False
     has_moved = shows_change(state, reward, LIKELY_CHANGE, 1)
