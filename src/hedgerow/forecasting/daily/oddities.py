@@ -136,7 +136,7 @@ def zeros(changed: pl.DataFrame, groups: Integers, head: Head) -> list[str]:
             "the outcomes are at zero {}; if they are only missing, undo this run and leave those cells empty",
         ),
     }
-    keys, found = changed.select(head.setup["keys"]).with_columns(group=groups), []
+    keys, found = changed.select(pl.col("^(series|time)$")).with_columns(group=groups), []
     for kind, (chosen, is_zero, sentence) in checks.items():
         rows = keys.with_columns(zero=is_zero).filter(chosen).unique(["group", "time", "zero"])  # windows overlap
         if (odd := _odd_zeros(rows, head, kind)).any():

@@ -128,7 +128,7 @@ class Replay:
             self._advance(self.unissued & (known <= snapshot.until))
             waiting = ~self.unissued & self.unlearnt
             snapshot.run, snapshot.waiting = self.head.run, self.versions(waiting)
-            snapshot.predictions, snapshot.notes = self.batch.predictions[waiting], self.batch.notes[waiting]
+            snapshot.predictions, snapshot.notes = self.batch.predictions[waiting], self.batch.notes.compress(waiting)
             yield snapshot
 
     def catch_up(self) -> tuple[Method, Bounds]:
@@ -204,7 +204,8 @@ class Replay:
 
         to_count = learnt & ~self.was_counted
         rows = np.flatnonzero(fresh | to_count)
-        notes, slots, earlier = batch.notes[rows], np.zeros_like(batch.slots), ~fresh[rows]
+        notes = batch.notes.take(rows)  # indexing would copy them field by field
+        slots, earlier = np.zeros_like(batch.slots), ~fresh[rows]
         slots[rows] = np.arange(len(rows))
         for at, name in enumerate(LASTING_FIELDS):
             notes[name][earlier] = self.lasting[rows[earlier], at]

@@ -25,11 +25,9 @@ from hedgerow.forecasting.running import classes, engine
 from hedgerow.forecasting.running.cutoffs import lacks_cutoffs, with_cutoffs
 from hedgerow.forecasting.running.engine import Findings, Settings, shape_of
 from hedgerow.forecasting.running.schedule import clock_kind, clocked, on_clock, time_steps
-from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import DailyCounts, Revision, Suspect
 from hedgerow.forecasting.scoring.scorecard import Scorecard
 from hedgerow.forecasting.scoring.suspects import suspects_among
-from hedgerow.forecasting.scoring.tallies import SPANS_SEEN, USUAL_SPAN
 from hedgerow.support.checks import Flags, Floats
 from hedgerow.tables.cells import CellError
 
@@ -135,10 +133,8 @@ def _suspects(replay: Replay, roles: Roles) -> tuple[list[Suspect], list[str]]:
         keys=rows.select(*head.setup["keys"], row), experts=tuple(head.experts), forecasts=batch.forecasts,
         outcomes=replay.outcomes, has_forecast=news,
     )  # fmt: skip
-    yardsticks = Ledger(len(head.spans), 0)
-    yardsticks.totals[:, [SPANS_SEEN, USUAL_SPAN]] = head.spans
-    found = suspects_among(entries, replay.order[news[replay.order]], batch.groups, yardsticks, roles)
-    head.spans = yardsticks.totals[:, [SPANS_SEEN, USUAL_SPAN]]
+    head.spans = head.spans.copy()
+    found = suspects_among(entries, replay.order[news[replay.order]], batch.groups, head.spans, roles)
     elsewhere = {
         f"the outcome {oddities.where(rows[-1 - item.row], head)} is {item.value:g}, far from its forecasts"
         for item in found

@@ -29,6 +29,7 @@ from hedgerow.forecasting.scoring.record import Record, has_only_points
 from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Suspect, Weights
 from hedgerow.forecasting.scoring.scorecard import Scorecard
 from hedgerow.forecasting.scoring.suspects import suspects_among
+from hedgerow.forecasting.scoring.suspects_kernels import YARDSTICKS
 from hedgerow.support.checks import Floats, Integers
 
 
@@ -177,6 +178,7 @@ class TableRun(Part):
         last, latest = last_of_groups(self.to_issue, groups), np.full((len(method.levels), method.experts), np.nan)
         latest[groups[last]] = entries.forecasts[last]
         weights, bias = method.explain(latest)
+        yardsticks = np.zeros((len(method.levels), YARDSTICKS))
         return issued, Findings(
             experts=entries.experts,
             labels=self.labels,
@@ -185,7 +187,7 @@ class TableRun(Part):
             scorecard=Scorecard(record_of(entries, issued, self.roles, self.settings)),
             weights=weights,
             bias=bias,
-            find_suspects=functools.partial(suspects_among, entries, self.to_issue, groups, ledger, self.roles),
+            find_suspects=functools.partial(suspects_among, entries, self.to_issue, groups, yardsticks, self.roles),
             history=history,
         )
 

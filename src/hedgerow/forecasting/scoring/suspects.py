@@ -6,21 +6,22 @@ import numpy as np
 
 from hedgerow.forecasting.inputs.entries import Entries, column_of
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.result import Suspect
-from hedgerow.forecasting.scoring.tallies import MOST_SUSPECTS, mark_suspects
-from hedgerow.support.checks import Integers
+from hedgerow.forecasting.scoring.suspects_kernels import MOST_SUSPECTS, mark_suspects
+from hedgerow.support.checks import Floats, Integers
 
 MOST_LISTED = 1000
 
 
-def suspects_among(entries: Entries, rows: Integers, groups: Integers, ledger: Ledger, roles: Roles) -> list[Suspect]:
-    """The values that stand far apart in the given entries, which are in issuing order."""
+def suspects_among(
+    entries: Entries, rows: Integers, groups: Integers, yardsticks: Floats, roles: Roles
+) -> list[Suspect]:
+    """The values that stand far apart in the given entries, which are in issuing order. `yardsticks` takes them in."""
     if (np.diff(own := groups[rows]) < 0).any():
         rows = rows[np.argsort(own, kind="stable")]
     spans, marked = np.empty(len(rows)), np.empty(len(rows), dtype=np.bool_)
     scratch = np.empty(MOST_SUSPECTS + 1)
-    mark_suspects(rows, groups, entries.forecasts, entries.outcomes, ledger.totals, spans, scratch, marked)
+    mark_suspects(rows, groups, entries.forecasts, entries.outcomes, yardsticks, spans, scratch, marked)
     found = {}
     for entry in np.sort(rows[marked])[:MOST_LISTED].tolist():
         values = np.append(entries.forecasts[entry], entries.outcomes[entry])

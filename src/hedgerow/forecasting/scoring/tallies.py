@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 
 from hedgerow.compiled.jit import inline, lean_kernel
-from hedgerow.compiled.vector_math import greater, lesser
-from hedgerow.forecasting.methods.auto.constants import FENCE
 from hedgerow.forecasting.methods.losses import SQUARE, loss_of, slope_of
 from hedgerow.forecasting.methods.rows import plain_average
-from hedgerow.support.checks import Flags, Floats, Integers
+from hedgerow.support.checks import Floats, Integers
 
 LINEAR_REGRET, EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE, SUMS = range(5)
 """For each expert, on its own rounds: Σ slope · (prediction − x), its loss, the combination's loss, the count."""
 ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SPANS_SEEN, USUAL_SPAN, SENSITIVITY, TOTALS = range(8)
-"""The sensitivity is Σ |slope · prediction|: what the losses gain, for each share by which the forecasts are off."""
-MOST_SUSPECTS = 32
-"""In one group."""
+"""The sensitivity is Σ |slope · prediction|: what the losses gain, for each share by which the forecasts are off.
+
+The two about spans are only read, from the states of version 1.
+"""
 
 
 @inline
@@ -79,63 +78,3 @@ def tally(
             losses[row] = own
     if unsettled_rounds:
         _settle(sums[group], unsettled_loss, unsettled_rounds)
-
-
-@inline
-def _oddness(x: Floats, outcome: float, previous: float) -> float:
-    """How far the outcome lies from every forecast, or a forecast from this outcome and the previous one.
-
-    So a peak that any model foresaw is not odd, and nor are the models that missed it. Until the outcome is known, only
-    a forecast beyond the fence is.
-    """
-    if outcome != outcome:
-        least, most = math.inf, 0.0
-        for forecast in x:
-            if forecast == forecast:
-                least, most = lesser(least, abs(forecast)), greater(most, abs(forecast))
-        usual = greater(least, abs(previous)) if previous == previous else least
-        return most if most > FENCE * usual > 0 else 0.0
-    previous = previous if previous == previous else outcome
-    nearest, farthest = math.inf, 0.0
-    for i in range(len(x)):
-        awake = x[i] == x[i]
-        miss, change = abs(x[i] - outcome) if awake else math.inf, abs(x[i] - previous) if awake else 0.0
-        nearest, farthest = lesser(nearest, miss), greater(farthest, lesser(miss, change))
-    foresaw_a_peak = nearest < abs(outcome - previous) / 4
-    if foresaw_a_peak and farthest < abs(outcome - previous):
-        return 0.0
-    return greater(nearest, farthest)
-
-
-@lean_kernel
-def mark_suspects(
-    rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, totals: Floats, spans: Floats,
-    scratch: Floats, suspect: Flags,
-) -> None:  # fmt: skip
-    """Mark the few rows that are several times odder than all other rows in their group.
-
-    `rows` is sorted by group. `spans` has a place for each of them, and `scratch` for each suspect and one more.
-    """
-    start = 0
-    while start < len(rows):
-        group, stop, previous = groups[rows[start]], start, math.nan
-        while stop < len(rows) and groups[rows[stop]] == group:  # a loop of its own, so that its reads overlap
-            outcome = outcomes[rows[stop]]
-            spans[stop] = _oddness(forecasts[rows[stop]], outcome, previous)
-            previous = outcome if outcome == outcome else previous
-            stop += 1
-        seen = totals[group, SPANS_SEEN] + stop - start
-        widest = scratch[: 2 + int(seen) // 20]
-        for k in range(len(widest)):
-            widest[k] = totals[group, USUAL_SPAN] if k < totals[group, SPANS_SEEN] else 0.0
-        for span in spans[start:stop]:
-            for k in range(len(widest) if span > widest[-1] else 0):
-                widest[k], span = greater(widest[k], span), lesser(widest[k], span)
-        usual = widest[0]
-        for k in range(1, len(widest)):
-            if seen >= 3 and widest[k - 1] > (2.5 + 200 / seen) * widest[k] > 0:
-                usual = widest[k]
-        for k in range(start, stop):
-            suspect[k] = spans[k] > usual
-        totals[group, SPANS_SEEN], totals[group, USUAL_SPAN] = seen, usual
-        start = stop
