@@ -211,6 +211,8 @@ def test_prophets_predictions_leave_only_yhat():
     columns = {name + end: pl.col(model) + shift for name, model in parts.items() for end, shift in ends.items()}
     columns |= {f"multiplicative_terms{end}": 0.0 for end in ends}
     assert prepared(rows.select("ds", "y", arima="m2", **columns)).roles.experts == ("arima", "yhat")
+    no_intervals = {name: model for name, model in parts.items() if name != "Christmas Day"}
+    assert prepared(rows.select("ds", "y", **no_intervals)).roles.experts == ("yhat",)
 
 
 def test_autogluons_backtest_predictions(expected):

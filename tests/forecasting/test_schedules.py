@@ -333,6 +333,13 @@ def test_of_each_models_own_epoch_the_earliest_counts(name):
     np.testing.assert_allclose(combined(hr.combine(long)), combined(hr.combine(table)))
 
 
+@pytest.mark.parametrize("factor", [0, 1000])
+def test_a_stray_epoch_is_refused_and_does_not_hide_its_column(factor):
+    table = stated(backtest(), issued=CUTOFF.dt.epoch("s") * pl.when(pl.int_range(40) == 7).then(factor).otherwise(1))
+    with pytest.raises(ValueError, match=r"row 7.*no moment"):
+        hr.combine(table)
+
+
 def test_amounts_as_large_as_epochs_stay_models():
     table = regular("d", 60).with_columns((pl.col("y", "a", "b") * 1000 + 1.79e9).round())
     roles = prepared(table).roles

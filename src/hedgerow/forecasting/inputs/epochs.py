@@ -7,16 +7,17 @@ from datetime import timedelta
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_numbers, rough_numbers
-from hedgerow.tables.cells import CellError
+from hedgerow.tables.cells import CellError, refuse_first
 
 _SECONDS = (1e8, 5e9)
 """From 1973 to 2128. The range is narrow enough to tell the unit."""
 
 
 def _ticks_a_second(column: pl.Series) -> int | None:
+    """By most of the numbers, so that a stray 0 does not hide the column."""
     numbers = rough_numbers(column).drop_nulls()
-    fitting = (ticks for ticks in (1, 10**3, 10**6, 10**9) if (numbers / ticks).is_between(*_SECONDS).all())
-    return next(fitting, None) if len(numbers) else None
+    units = (1, 10**3, 10**6, 10**9)
+    return next((ticks for ticks in units if 2 * (numbers / ticks).is_between(*_SECONDS).sum() > len(numbers)), None)
 
 
 def may_be_epochs(column: pl.Series) -> bool:
@@ -25,11 +26,17 @@ def may_be_epochs(column: pl.Series) -> bool:
     return _ticks_a_second(firsts) is not None and holds_numbers(firsts)
 
 
+def refuse_stray_epochs(column: pl.Series) -> None:
+    seconds = rough_numbers(column) / (_ticks_a_second(column) or 1)
+    refuse_first(~seconds.is_between(*_SECONDS).fill_null(True), column, "{} is no moment in the other cells' unit")
+
+
 def from_epochs(column: pl.Series, times: pl.Series) -> pl.Series:
     """In the zone of the `times`, or else on the clock of UTC. Any other column comes back as it is."""
     if not column.dtype.is_numeric() or not (ticks := _ticks_a_second(column)):
         return column
-    moments = (rough_numbers(column) * (10**6 / ticks)).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    numbers = rough_numbers(column)
+    moments = (numbers.clip(0, _SECONDS[1] * ticks) * (10**6 / ticks)).round().cast(pl.Int64).cast(pl.Datetime("us"))
     zone = getattr(times.dtype, "time_zone", None)
     return moments.dt.replace_time_zone("UTC").dt.convert_time_zone(zone) if zone else moments
 

@@ -162,7 +162,7 @@ def _beside_a_model(names: Sequence[str], values: Floats, as_quantiles: bool) ->
                 found[name] = INTERVAL_END
         elif (match := PARAMETER.fullmatch(name)) and match[1] in places:
             found[name] = "a parameter of a distribution"
-    if {"yhat", "yhat_lower"} <= places.keys():
+    if "yhat" in places and {"yhat_lower", "additive_terms"} & places.keys():
         parts = [
             *called(names, "component"),
             *(name for name in names if f"{name}_lower" in places and "additive_terms" in places),

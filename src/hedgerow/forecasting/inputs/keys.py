@@ -12,7 +12,7 @@ from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import Actuals
 from hedgerow.forecasting.inputs.chronology import as_dates
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, holds_whole_numbers, rough_numbers
-from hedgerow.forecasting.inputs.epochs import may_be_epochs, refuse_unknown_zone
+from hedgerow.forecasting.inputs.epochs import may_be_epochs, refuse_stray_epochs, refuse_unknown_zone
 from hedgerow.forecasting.inputs.experts import CALENDAR
 from hedgerow.forecasting.inputs.frequencies import other_periods
 from hedgerow.forecasting.inputs.hidden_horizons import apparent_horizon, refuse_unmarked_windows
@@ -100,11 +100,12 @@ class Keys:
                 parts = timing.time_parts(table, named, whole)
             parts = dict(zip(parts, found_columns(table.columns, parts.values()), strict=True))
             time, cutoff, self.parts = timing.times_and_cutoffs(table, named, parts, asked.day_first)
-            is_guess = not asked.cutoff and "cutoff" not in self.earlier.roles
-            if cutoff is not None and is_guess and time.dtype.is_temporal():
+            if cutoff is not None and time.dtype.is_temporal():
                 written = table[named.roles["cutoff"]]
                 if may_be_epochs(written) and not holds_dates(written):
-                    refuse_unknown_zone(cutoff, time)
+                    refuse_stray_epochs(written)
+                    if not asked.cutoff and "cutoff" not in self.earlier.roles:
+                        refuse_unknown_zone(cutoff, time)
             return pl.DataFrame({"time": time} | ({} if cutoff is None else {"cutoff": cutoff}))
         if "cutoff" in named.roles:
             return self._times_from_origins(actuals)

@@ -56,7 +56,8 @@ _NAMES = {
     r"(_.*)?|onpromotion|cpi|unemployment|population|is_.+|customers|visitors|footfall|(.*_)?(spend|cost)",
     "method": r".*(arima|theta|naive|croston|prophet|gbm|xgb|boost|forest|lstm|nbeats|nhits|ensemble|baseline|average"
     r"|forecast|fcst|predict|model|yhat).*|(auto|.*_)?(ets|ces|ses|tsb|adida|imapa|pred)(_.*)?",
-    "component": r"trend|daily|weekly|yearly|holidays|(additive|multiplicative)_terms|cap|floor",
+    "component": r"trend|daily|weekly|yearly|holidays|(additive|multiplicative)_terms|cap|floor"
+    r"|extra_regressors_(additive|multiplicative)",
     "error": r"(.*[-_])?(err(or)?|resid(ual)?s?|ape|s?mape|mae|r?mse|mase)",
     "result": r"combined(-q[\d.e-]+)?",
 }

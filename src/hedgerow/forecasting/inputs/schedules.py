@@ -91,6 +91,9 @@ class Schedule:
             if delay
             else "Each forecast is taken as one step ahead, and uses the outcomes of all earlier rows.",
         }[self.kind]
+        has_weeks = self.others and any(period and period.size > DAY for period in (self.period, *self.others.values()))
+        if has_weeks and not (self.by_start or self.by_end):
+            text += " Weeks may be dated by their start or their end, so they learn a week late."
         steps = counted(delay, "step") if isinstance(delay, int) else delay
         return f"{text} Outcomes are known {steps} late.".strip() if delay else text
 
