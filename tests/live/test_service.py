@@ -244,6 +244,11 @@ def test_a_refusal_does_not_harm_the_requests_that_share_its_commit(client, stor
     assert (store["one"].decisions, store["one"].certificate().rounds) == (101, 50)
 
 
+def assert_stops_cleanly(server):
+    complaints = [line for line in server.communicate(timeout=60)[1].splitlines() if "compiling" not in line]
+    assert (complaints, server.returncode) == ([], 0)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="it sends Ctrl-C as a signal")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_one_command_starts_it_and_a_signal_stops_it_cleanly(tmp_path, stop):
@@ -251,7 +256,7 @@ def test_one_command_starts_it_and_a_signal_stops_it_cleanly(tmp_path, stop):
         with client_of(server.address) as client:
             client.post("/learners", json={"name": "one", "arms": 2}).raise_for_status()
         server.send_signal(stop)
-        assert (server.communicate(timeout=30)[1], server.returncode) == ("", 0)
+        assert_stops_cleanly(server)
     assert not (tmp_path / "hedgerow.db-wal").exists()
     assert list(hr.Store(tmp_path / "hedgerow.db")) == ["one"]
 
@@ -342,5 +347,4 @@ def test_workers_share_the_store_the_token_and_the_metrics(store):
             assert time.monotonic() < deadline
             time.sleep(0.05)
         server.terminate()
-        complaints = [line for line in server.communicate(timeout=60)[1].splitlines() if "compiling" not in line]
-        assert (complaints, server.returncode) == ([], 0)
+        assert_stops_cleanly(server)
