@@ -340,6 +340,12 @@ def test_a_stray_epoch_is_refused_and_does_not_hide_its_column(factor):
         hr.combine(table)
 
 
+@pytest.mark.parametrize("time", [TIME.dt.epoch("d") + 25_569, TIME.dt.epoch("s")])
+def test_epoch_cutoffs_beside_times_in_another_unit_are_refused(time):
+    with pytest.raises(ValueError, match="another unit"):
+        hr.combine(stated(backtest(), issued=CUTOFF.dt.epoch("ms")).with_columns(time))
+
+
 def test_amounts_as_large_as_epochs_stay_models():
     table = regular("d", 60).with_columns((pl.col("y", "a", "b") * 1000 + 1.79e9).round())
     roles = prepared(table).roles

@@ -111,6 +111,14 @@ def find_numbered_cutoff(time: pl.Series, others: Sequence[pl.Series]) -> str | 
     """Beside times that are numbers: whole numbers that stay put while the time moves 1, 2, 3 steps past them."""
     for column in filter(holds_whole_numbers, others):
         origins = rough_numbers(column)
+        if is_called(column.name, "origin", "run") and may_be_epochs(column):
+            ratios = origins / time
+            if not ratios.is_between(0.1, 10).any():
+                raise CellError(
+                    "it looks like cutoffs counted from 1970, but the times are numbers in another unit; "
+                    "write the times as dates, or leave it out with --ignore",
+                    column=column.name,
+                )
         gaps = (time - origins).drop_nulls()
         if len(gaps) and (gaps > 0).all():
             windows = pl.DataFrame({"origin": origins, "time": time}).unique().sort("origin", "time")
