@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import sys
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -18,11 +21,33 @@ from hedgerow.cli.serve import serve
 from hedgerow.cli.simulate import simulate
 from hedgerow.support.text import printable
 
+_WITH_PASSWORD = re.compile(r"(?i)\w+:/{1,2}[^\s/]*:.*@\S*|\S*password=.*")
+
+
+def _without_passwords(message: str) -> str:
+    """An error quotes a misplaced argument, which may be a database's address."""
+    return _WITH_PASSWORD.sub("<an address>", message)
+
+
+@contextlib.contextmanager
+def _hiding_passwords() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Typer does not export the class of its usage errors
+        if isinstance(message := getattr(error, "message", None), str):
+            vars(error)["message"] = _without_passwords(message)
+        raise
+
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _hide_types_of_switches(self, ctx)
-        return super().parse_args(ctx, args)
+        with _hiding_passwords():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _hiding_passwords():
+            return super().invoke(ctx)
 
 
 def _hide_types_of_switches(command: Any, context: Any) -> None:
@@ -67,4 +92,4 @@ def main() -> None:
     except (ValueError, OSError, ModuleNotFoundError) as error:
         named = isinstance(error, OSError) and error.filename and error.strerror
         message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
-        sys.exit("error: " + printable(" ".join(message.splitlines())))
+        sys.exit("error: " + printable(_without_passwords(" ".join(message.splitlines()))))
