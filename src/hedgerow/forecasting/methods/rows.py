@@ -8,7 +8,8 @@ from hedgerow.compiled.jit import inline
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.support.checks import Floats, Integers
 
-_MOST_RANKED = 96
+_MOST_RANKED = 400
+"""Up to here, comparing all pairs is quicker than sorting."""
 
 
 @inline
