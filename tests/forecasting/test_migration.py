@@ -9,6 +9,7 @@ import pytest
 from version_1 import FIRST_DAY, FOLDER, FORECASTS, HALF, LATE, NEXT_DAY, OUTCOMES, STATES, continued, panel
 
 import hedgerow as hr
+from hedgerow.report.findings import guarantee
 
 AS_SAVED = json.loads((FOLDER / "default_as_saved.json").read_text())
 """What release 0.1.0 reports on opening each file."""
@@ -41,6 +42,7 @@ def test_a_state_keeps_what_was_issued_and_scored(name, tmp_path):
     state, saved = shutil.copy(FOLDER / f"{name}.state", tmp_path), AS_SAVED[name]
     same_day = hr.combine(panel(FIRST_DAY), state=state)  # every option comes from the state
     assert same_day.daily.issued == 0
+    assert "earlier release's rows as measured" in guarantee(same_day)
     assert same_day.scores.combined.loss == pytest.approx(saved["loss"])
     if "quantile" not in name:  # the levels now share their weights
         np.testing.assert_allclose(same_day.weights.values, saved["weights"], atol=0.25)

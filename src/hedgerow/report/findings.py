@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from hedgerow.forecasting.methods.auto.certificate import OLDER_ROWS
 from hedgerow.forecasting.scoring.verdict import FAR, difference, interval_name, span
 from hedgerow.support.text import counted, listed, number
 
@@ -139,6 +140,8 @@ def guarantee(result: Combination) -> str:
         lead = "Measured on these rows"
     elif result.daily and result.daily.corrected:
         lead = "Guaranteed for data of this spread, with the corrections' effect as measured"
+    elif OLDER_ROWS in certificate.claim:
+        lead = "Guaranteed for data of this spread, with an earlier release's rows as measured"
     if not (scores.median and certificate.rounds == scores.median.rows == scores.combined.rows):
         words = f"the total {result.loss} loss is at most {_rounded_up(max(total, 0.0))} above that of any rival"
         return f"{lead}: over {counted(certificate.rounds, 'outcome')}, {words} that the certificate names."

@@ -8,6 +8,8 @@ from hedgerow.forecasting.methods.auto.constants import PATIENCE
 from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, MET, State
 from hedgerow.forecasting.methods.bounds import ROUNDING, Bounds
 
+OLDER_ROWS = " Rows learnt by an earlier release count as chosen elsewhere, and not against the median."
+
 
 def bounds_of(state: State, rounds: int, loss: str, shape: str, has_older_rows: bool) -> Bounds:
     """For each series: regret = max R, bound = ‖R₊‖, and guarantee = (1 + PATIENCE) √Q + X."""
@@ -28,5 +30,5 @@ def bounds_of(state: State, rounds: int, loss: str, shape: str, has_older_rows: 
     if shape == "intervals":
         claim += " A rival gives its point forecast at every level."
     if has_older_rows:
-        claim += " Rows learnt by an earlier release count as chosen elsewhere, and not against the median."
+        claim += OLDER_ROWS
     return Bounds(rounds, largest, norms, np.zeros(len(norms)), promised * (1 + ROUNDING), claim, "series")
