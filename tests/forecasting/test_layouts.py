@@ -1,6 +1,6 @@
 """Long tables, outcomes in a second table, and other libraries' backtests give the result of the plain wide table."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -157,6 +157,30 @@ def test_first_releases_are_learnt_when_they_came_and_the_latest_are_scored():
     issued = combined(hr.combine(WIDE.with_columns(pl.col("y") - 1), delay="2d"))
     np.testing.assert_allclose(combined(result), issued, rtol=1e-12)
     assert result.scores.combined.loss == pytest.approx(np.mean((issued - WIDE["y"].to_numpy()) ** 2))
+
+
+def test_a_melted_copy_of_the_outcome_or_error_is_no_model(expected):
+    wide = WIDE.with_columns(sold="y", miss=pl.col("y") - pl.col("m1"))
+    result = hr.combine(wide.unpivot(index=[*KEYS, "y"]).drop_nulls("value"))
+    assert list(result.roles.ignored) == ["sold", "miss"]
+    np.testing.assert_allclose(combined(result), expected["combined"])
+
+
+def test_first_releases_that_run_low_are_learnt_as_earlier_ones_were_revised():
+    forecasts, outcomes = stream(120)
+    days = pl.date_range(date(2024, 1, 1), date(2024, 4, 29), eager=True)
+    frame = table(forecasts, outcomes, ds=days)
+    first = frame.select("ds", pl.col("y") * 0.8, as_of="ds")
+    final = frame.select("ds", "y", as_of=pl.col("ds") + 3 * DAY)
+
+    def result(final):
+        return hr.combine(frame.drop("y"), actuals=pl.concat([first, final]))
+
+    issued = combined(result(final))
+    assert np.mean(issued[60:] - outcomes[60:]) == pytest.approx(0, abs=0.3)  # as published, it would be -10
+    changed = combined(result(final.with_columns(pl.col("y") + 9 * (pl.col("as_of") >= days[70]))))
+    np.testing.assert_array_equal(changed[:71], issued[:71])
+    assert (changed[90:] != issued[90:]).all()
 
 
 def test_with_a_state_the_actuals_settle_earlier_runs_forecasts(expected, tmp_path):

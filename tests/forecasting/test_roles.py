@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from forecast_tables import prepared, skipped
+from forecast_tables import panel, prepared, skipped
 
 from hedgerow.tables.cells import CellError
 
@@ -198,6 +198,9 @@ A, OUTCOME = pl.col("a"), pl.col("y")
         (OUTCOME - A) ** 2,
         100 * (A / OUTCOME - 1),
         OUTCOME.log(),
+        -OUTCOME,
+        OUTCOME.shift(-1),
+        OUTCOME.diff(),
         (1.19 * OUTCOME).round(2),
     ],
     ids=str,
@@ -206,6 +209,52 @@ def test_what_is_computed_from_the_rows_outcome_is_left_out_under_any_name(leak)
     for frame in (TABLE.with_columns(x=leak), TABLE.select(leak.alias("x"), pl.all())):
         roles = prepared(frame).roles
         assert (roles.experts, list(roles.ignored)) == (("a", "b"), ["x"])
+
+
+@pytest.mark.parametrize(
+    "smoothing",
+    [
+        OUTCOME.rolling_mean(3),
+        OUTCOME.rolling_mean(28, min_samples=1).round(2),
+        OUTCOME.rolling_median(5),
+        OUTCOME.rolling_max(3),
+        OUTCOME.ewm_mean(span=5).round(1),
+    ],
+    ids=str,
+)
+def test_a_smoothing_is_a_model_only_if_it_stops_before_the_rows_outcome(smoothing):
+    frame = panel(series=2, cutoffs=90, horizon=1, gaps=0).select("unique_id", "ds", "y", "m0")
+    frame = frame.with_columns(x=smoothing.over("unique_id"), lagged=smoothing.shift().over("unique_id"))
+    roles = prepared(frame.sample(fraction=1, shuffle=True, seed=0)).roles
+    assert (roles.experts, list(roles.ignored)) == (("m0", "lagged"), ["x"])
+
+
+@pytest.mark.parametrize("width", [4, 7])
+def test_a_centred_average_is_left_out(width):
+    assert list(prepared(TABLE.with_columns(x=OUTCOME.rolling_mean(width, center=True))).roles.ignored) == ["x"]
+
+
+@pytest.mark.parametrize("y", [np.tile(Y[:5], 12), np.tile(Y, 3).cumsum(), -np.tile(Y, 3).cumsum()])
+def test_earlier_outcomes_are_models_even_where_a_formula_with_the_rows_own_gives_them_too(y):
+    models = {
+        "naive": OUTCOME.shift(),
+        "third": OUTCOME.shift(3),
+        "most": OUTCOME.rolling_max(4).shift(),
+        "middle": OUTCOME.rolling_median(3).shift(2),
+        "late": OUTCOME.rolling_mean(2).shift(3),
+    }
+    assert prepared(pl.DataFrame({"y": y}).with_columns(**models)).roles.experts == tuple(models)
+
+
+def test_a_function_of_small_counts_is_left_out():
+    counts = np.random.default_rng(4).poisson(4, 60)
+    frame = pl.DataFrame({"y": counts, "a": 4.2, "x": 2 * counts + 1})
+    assert prepared(frame).roles.experts == ("a",)
+
+
+def test_the_effect_of_a_prophet_regressor_is_no_model():
+    parts = {"trend": A - 9, "additive_terms": 9.0, "traffic": A * 0.9, "yhat": A + 1}
+    assert prepared(TABLE.with_columns(**parts)).roles.experts == ("a", "b", "yhat")
 
 
 def test_covariates_are_left_out_and_poor_models_are_not():

@@ -10,6 +10,7 @@ from hedgerow.forecasting.inputs.columns import holds_numbers
 from hedgerow.forecasting.inputs.labels import labels_as_text, may_label, spelt_as, tidy
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.non_data import data_rows
+from hedgerow.forecasting.inputs.revisions import first_and_latest
 from hedgerow.forecasting.inputs.roles import Asked, Named, find_column, found_columns, outcome_column
 from hedgerow.forecasting.inputs.timing import row_times
 from hedgerow.tables.cells import CellError, refuse_first, renumbered, to_numbers, without_words
@@ -96,22 +97,6 @@ def _shared_labels(frame: pl.DataFrame, forecasts: pl.DataFrame, named: Named) -
     return shared
 
 
-def _versions(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """The latest value of each outcome, and the first that was given once its time had come."""
-    rows = rows.drop_nulls("outcome")
-    if "as_of" not in rows.columns:
-        return rows.unique(keys, maintain_order=True)
-    rows = rows.sort("as_of")
-    firsts = (
-        rows.filter(pl.col("as_of") >= pl.col("time"))
-        .unique(keys, keep="first")
-        .select(*keys, first="outcome", arrives="as_of")
-    )
-    latest = rows.unique(keys, keep="last", maintain_order=True).drop("as_of")
-    found = latest.join(firsts, on=keys, how="left", nulls_equal=True, maintain_order="left")
-    return found.filter(pl.col("first").is_not_null())
-
-
 def read_actuals(table: Table, forecasts: pl.DataFrame, named: Named, asked: Asked) -> Actuals:
     """`named` has the roles of the columns of `forecasts`."""
     with table.naming_errors():
@@ -156,6 +141,7 @@ def _typed(
     first = pl.col("outcome").drop_nulls().first().over(list(columns))
     problem = "an earlier row has another outcome than {} for the same time; remove one, or date them in 'as_of'"
     refuse_first(rows.select(pl.col("outcome") != first).to_series(), outcomes, problem)
-    rows = _versions(rows.drop_nulls("time"), keys)
+    rows = rows.drop_nulls(["time", "outcome"])
+    rows = first_and_latest(rows, keys[1:]) if as_of else rows.unique(keys, maintain_order=True)
     labels = pl.DataFrame({name: rows[key] for key, name in zip(keys[1:], shared.values(), strict=True)})
     return Actuals(name, rows["time"], labels, rows.drop(keys))

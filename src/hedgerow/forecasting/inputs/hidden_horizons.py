@@ -6,8 +6,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.experts import earliest_rows
 from hedgerow.forecasting.inputs.labels import share_outcomes
+from hedgerow.forecasting.inputs.samples import earliest_rows, rows_of_one_series
 from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import CellError
 
@@ -50,12 +50,9 @@ def _horizon_of(forecasts: Floats, outcomes: Floats) -> int:
 
 def apparent_horizon(keys: pl.DataFrame, outcomes: pl.Series, forecasts: pl.DataFrame) -> int:
     """How many steps ahead the two best models both clearly forecast, by one series' earliest errors; or else 1."""
-    if keys.height < _FEWEST_ROWS or forecasts.width < 2:
+    if outcomes.count() < _FEWEST_ROWS or forecasts.width < 2:
         return 1
-    labels = keys.select(pl.selectors.by_name("series", "by", "level", require_all=False))
-    for column in labels:
-        outcomes = outcomes.set(column != column.min(), None)
-    rows = earliest_rows(keys["time"], outcomes)
+    rows = rows_of_one_series(keys, outcomes, earliest_rows(keys["time"], outcomes))
     if keys["time"][rows].n_unique() < max(len(rows), _FEWEST_ROWS):
         return 1
     models, observed = forecasts[rows, :_MOST_MODELS].to_numpy().T, outcomes[rows].to_numpy()

@@ -90,9 +90,7 @@ def _models(
     in_columns = asked.quantiles is not None and "level" not in named.roles
     known = [name for name in free.columns if earlier.get(name)]
     if len(known) < free.width:
-        reasons = left_out(
-            free, keys.outcomes["outcome"], keys.frame["time"], in_columns, free.columns if models else ()
-        )
+        reasons = left_out(free, keys.outcomes["outcome"], keys.frame, in_columns, are_models=bool(models))
         reasons = {name: "as in earlier runs" for name in free.columns if name in earlier} | reasons
         ignored |= {name: reason for name, reason in reasons.items() if name not in known}
     return [name for name in free.columns if name not in ignored], benchmarks, ignored
