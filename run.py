@@ -1,6 +1,6 @@
 """Set up a private environment in .venv, then run the example, the tests, or any hedgerow command.
 
-python run.py example          combine the forecasts in examples/el_nino.csv
+python run.py example          combine the forecasts in examples/economy.csv
 python run.py test [ARGS]      run the tests
 python run.py check            lint, type-check, and build the manual
 python run.py combine FILE     any other words go to the hedgerow command
@@ -44,7 +44,7 @@ def main() -> None:
     task, *arguments = sys.argv[1:]
     install(EXTRAS.get(task, ""))
     if task == "example":
-        call(PYTHON, "-m", "hedgerow", "combine", "examples/el_nino.csv", *arguments)
+        call(PYTHON, "-m", "hedgerow", "combine", "examples/economy.csv", *arguments)
     elif task == "test":
         call(
             PYTHON, "-m", "pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *arguments

@@ -86,7 +86,7 @@ def combine(
 ) -> None:
     """Combine several models' forecasts into one, with no look-ahead and a certificate of its regret.
 
-    Try: hedgerow combine examples/el_nino.csv --report report.html
+    Try: hedgerow combine examples/economy.csv --report report.html
     """
     from hedgerow.cli.combine_job import Destinations, run
 
