@@ -1,5 +1,5 @@
 site_name: hedgerow
-site_description: Online decisions with a regret guarantee that holds on any data
+site_description: Combine forecasts and route traffic, learning as the outcomes arrive
 theme:
   name: material
   font: false
@@ -27,26 +27,34 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Which learner to use: index.md
-  - Guides:
-      - Combining forecasts from a file: command.md
-      - Combining forecasts in Python: combine.md
-      - The daily run: daily.md
+  - Start here: index.md
+  - Tutorials:
+      - Combine a panel and run it daily: tutorials/panel.md
+      - Make a hub's ensemble: tutorials/hub.md
+      - Route traffic and decide when to stop: tutorials/traffic.md
+      - Test a new potential: tutorials/potential.md
+  - Combining forecasts:
+      - The command and its files: command.md
+      - In Python: combine.md
       - Layouts, roles and schedules: tables.md
+      - The daily run: daily.md
       - Scores and the report: scores.md
-      - Experts: experts.md
+      - How the default combines: default.md
+  - Routing traffic:
       - Bandits: bandits.md
       - Bandits with features: contextual.md
-      - Routing live traffic: routing.md
+      - The store and the service: routing.md
       - Evaluating a log: evaluate.md
+  - Research:
+      - Experts and potentials: experts.md
       - Optimisation: optimisation.md
       - Simulation: simulation.md
       - Stability: stability.md
-      - Other libraries: integrations.md
-  - Look-up:
-      - How the default combines: default.md
-      - Certificates: certificates.md
       - The papers: papers.md
+      - Proofs: proofs.md
+  - Look-up:
+      - Certificates: certificates.md
+      - Other libraries: integrations.md
       - Benchmarks: benchmarks.md
       - Reference: reference.md
       - The code: internals.md

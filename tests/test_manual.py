@@ -1,12 +1,20 @@
-"""Every example in the README, the manual and the docstrings runs."""
+"""Every example in the README, the manual and the docstrings runs, and prints what the page shows.
 
+A block marked `output` holds what the `sh` or `python` block before it prints. Lines may be wrapped anew, and `...`
+stands for any text.
+"""
+
+import contextlib
 import doctest
 import importlib.util
+import io
 import pkgutil
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,9 +24,10 @@ import hedgerow
 from hedgerow.cli import app
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if EXAMPLE.search(page.read_text("utf-8"))
 ]
 WITH_EXAMPLES = [
     module.name
@@ -33,26 +42,45 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run(page):
-    names = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+def run_command(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "python":
+        with mock.patch("sys.argv", arguments):
+            runpy.run_path(arguments[0], run_name="__main__")
+        return
+    assert program == "hedgerow", f"put a command that the tests cannot run in a text block: {line}"
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    print(result.stdout, end="")
+
+
+def printed_by(language, code, names):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
         if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("hedgerow ") and not line.startswith("hedgerow serve"):
-                result = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
-                assert result.exit_code == 0, f"{line}\n{result.output}"
+            exec(code, names)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                run_command(line)
+    return printed.getvalue()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_a_pages_examples_run_and_print_what_it_shows(page):
+    text, names, wrong = page.read_text("utf-8"), {"__name__": "__main__"}, []
+    examples = EXAMPLE.findall(text)
+    assert text.count("```output") == sum(bool(shown) for *_, shown in examples), "an output has no example above it"
+    for language, code, shown in examples:
+        printed = printed_by(language, code, names)
+        must_match = shown or page.parent.name == "tutorials"
+        if must_match and not doctest.OutputChecker().check_output(shown, printed, LOOSELY):
+            wrong.append(f"{code}\nprints:\n\n{printed}")
+    if wrong:
+        pytest.fail("\n".join(wrong), pytrace=False)
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_docstring_examples_are_true(name):
-    outcome = doctest.testmod(
-        importlib.import_module(name),
-        extraglobs={"hr": hedgerow, "np": np},
-        optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
-    )
+    outcome = doctest.testmod(importlib.import_module(name), extraglobs={"hr": hedgerow, "np": np}, optionflags=LOOSELY)
     assert outcome.attempted > 0
     assert outcome.failed == 0
 

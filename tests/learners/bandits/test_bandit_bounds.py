@@ -1,4 +1,4 @@
-"""The steps of the bandits' proofs in docs/certificates.md, each checked on the real learner."""
+"""The steps of the bandits' proofs in docs/proofs.md, each checked on the real learner."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""Tunings and guarantees under bandit feedback, for losses in [0, 1]. docs/certificates.md derives them."""
+"""Tunings and guarantees under bandit feedback, for losses in [0, 1]. docs/proofs.md derives them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the convex learners' guarantees share. docs/optimisation.md has the proofs."""
+"""What the convex learners' guarantees share. docs/proofs.md has the proofs."""
 
 from __future__ import annotations
 

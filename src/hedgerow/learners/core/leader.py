@@ -167,7 +167,7 @@ class Leader(Storable):
         """Regret against today's experts over every round, undiscounted, and its bound.
 
         Regret ≤ penalty − relative value. The stability is the sum of the gaps, which at one scale telescopes.
-        docs/certificates.md has the argument.
+        docs/proofs.md has the argument.
         """
         state, scale, offsets = self.state, float(self.state.scale), self.table[OFFSETS]
         excess_losses = self.table[LOSSES] - state.own_loss + self.table[FORGOTTEN]  # each is minus a regret

@@ -1,4 +1,4 @@
-"""Tunings and guarantees with full information. docs/certificates.md derives them."""
+"""Tunings and guarantees with full information. docs/proofs.md derives them."""
 
 from __future__ import annotations
 

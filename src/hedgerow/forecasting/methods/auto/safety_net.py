@@ -1,4 +1,4 @@
-"""Step 4: the guarantee. docs/certificates.md proves it, in the same letters.
+"""Step 4: the guarantee. docs/proofs.md proves it, in the same letters.
 
 The rivals of a series are its models, their median and their mean. R holds the regrets against them, and Q the variance
 that those would have if the rows were noise. While ‖R₊‖ ≤ PATIENCE √Q the forecast stands. Otherwise it is replaced by

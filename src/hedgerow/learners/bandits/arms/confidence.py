@@ -1,4 +1,4 @@
-"""Confidence sequences for the arms' means and their differences, by betting. docs/certificates.md has the proof.
+"""Confidence sequences for the arms' means and their differences, by betting. docs/proofs.md has the proof.
 
 A gambler who bets λ that an arm's mean is above m has the wealth Π (1 + λ (reward − m)). It is bounded below from
 three sums, and averaged over λ. The same on 1 − reward bets that the mean is below.

@@ -1,4 +1,4 @@
-"""What can be said of a contextual bandit's regret. docs/certificates.md has the proof."""
+"""What can be said of a contextual bandit's regret. docs/proofs.md has the proof."""
 
 from __future__ import annotations
 

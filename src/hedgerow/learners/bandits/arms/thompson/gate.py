@@ -2,7 +2,7 @@
 
 With baseline b, a decision for arm I of probability q and reward r adds b − r to the estimate against every allowed
 arm, and (r − b) / q more against I. Until r is heard, each part counts at its worst.
-docs/certificates.md has the proof.
+docs/proofs.md has the proof.
 """
 
 from __future__ import annotations
