@@ -13,17 +13,18 @@ import polars as pl
 
 from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import read_actuals
+from hedgerow.forecasting.inputs.columns import holds_whole_numbers
 from hedgerow.forecasting.inputs.copies import without_copies
-from hedgerow.forecasting.inputs.experts import experts_by_level, left_out
-from hedgerow.forecasting.inputs.keys import Keys
+from hedgerow.forecasting.inputs.experts import CALENDAR, experts_by_level, left_out
+from hedgerow.forecasting.inputs.keys import Keys, read_keys, with_hidden_horizon
 from hedgerow.forecasting.inputs.labels import JOINT
 from hedgerow.forecasting.inputs.long import widened
 from hedgerow.forecasting.inputs.names import called, quantile_of
 from hedgerow.forecasting.inputs.non_data import data_rows
+from hedgerow.forecasting.inputs.reading import Reading
 from hedgerow.forecasting.inputs.roles import (
     Asked,
     Earlier,
-    Named,
     Roles,
     as_in_earlier_runs,
     class_column,
@@ -34,7 +35,7 @@ from hedgerow.forecasting.inputs.roles import (
     require_column,
     require_columns,
 )
-from hedgerow.forecasting.inputs.schedules import step_counts
+from hedgerow.forecasting.inputs.schedules import Schedule, step_counts
 from hedgerow.support.checks import Integers
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError, refuse_pattern_names, renumbered, to_numbers, without_words
@@ -63,12 +64,11 @@ class Prepared:
     """Where each of those first appears in the long table."""
 
 
-def _models(
-    frame: pl.DataFrame, keys: Keys, asked: Asked, earlier: Mapping[str, bool], models: Sequence[str]
-) -> tuple[list[str], list[str], dict[str, str]]:
+def _models(reading: Reading, keys: Keys, models: Sequence[str]) -> tuple[list[str], list[str], dict[str, str]]:
     """The experts, the benchmarks, and why each other column is left out. `models` are those of a long table."""
-    named, columns = keys.named, frame.columns
-    benchmarks = found_columns(columns, keys.earlier.benchmarks)
+    frame, named, asked, earlier = reading.table, reading.named, reading.asked, reading.earlier.columns
+    columns = frame.columns
+    benchmarks = found_columns(columns, reading.earlier.benchmarks)
     for name in asked.benchmark:
         levels = [
             column for column in columns if (quantile_of(column) or [None])[0] == name and asked.quantiles is not None
@@ -77,10 +77,11 @@ def _models(
             [*levels, *found_columns(columns, [name])] if levels else [require_column(columns, name, "benchmark")]
         )
     benchmarks = list(dict.fromkeys(benchmarks))
-    ignored = dict.fromkeys(require_columns(columns, asked.ignore, "ignore"), "as asked") | keys.of_schedule
+    ignored = dict.fromkeys(require_columns(columns, asked.ignore, "ignore"), "as asked")
+    ignored |= dict.fromkeys(reading.of_calendar, CALENDAR)
     chosen = [name for name in require_columns(columns, asked.experts or (), "experts") if name not in benchmarks]
     free = named.free(frame).drop(
-        *{*ignored, *benchmarks, *chosen, *keys.parts.values(), *named.columns("by")}, strict=False
+        *{*ignored, *benchmarks, *chosen, *reading.time_parts.values(), *named.columns("by")}, strict=False
     )
     if asked.experts is not None:
         return chosen, benchmarks, ignored | dict.fromkeys(free.columns, "not among the experts asked for")
@@ -107,8 +108,8 @@ def _forecasts(
     raise CellError(f"no column holds forecasts{reasons}; name the experts with --experts")
 
 
-def _roles(keys: Keys, asked: Asked, experts: list[str], benchmarks: list[str], ignored: dict[str, str]) -> Roles:
-    named, by_level = keys.named.roles, {}
+def _roles(reading: Reading, keys: Keys, experts: list[str], benchmarks: list[str], ignored: dict[str, str]) -> Roles:
+    named, asked, by_level = reading.named.roles, reading.asked, {}
     if asked.quantiles is not None or "level" in named:
         levels = keys.frame.get_column("level", default=None)
         by_level = dict(experts_by_level(experts, "all" if asked.quantiles is None else asked.quantiles, levels))
@@ -119,51 +120,53 @@ def _roles(keys: Keys, asked: Asked, experts: list[str], benchmarks: list[str], 
     return Roles(
         **{role: named.get(role) for role in ("cutoff", "horizon", "fold", "level", "classes", "model", "value")},  # type: ignore[arg-type]
         target=named["target"],
-        time=keys.time_name,
+        time=reading.time_name,
         by=named.get("classes") or named.get("by"),
-        series=JOINT.join(keys.named.series) or None,
-        series_columns=tuple(keys.named.series),
+        series=JOINT.join(reading.named.series) or None,
+        series_columns=tuple(reading.named.series),
         experts=tuple(experts),
         benchmarks=tuple(benchmarks),
         quantile_experts=by_level,
         ignored=ignored,
         day_first=asked.day_first,
-        time_parts=tuple(keys.parts.values()),
+        time_parts=tuple(reading.time_parts.values()),
         schedule=keys.schedule.sentence(lead, asked.delay),
     )
 
 
-def _record(keys: Keys, roles: Roles, asked: Asked, columns: Mapping[str, bool]) -> dict[str, Any]:
+def _record(reading: Reading, schedule: Schedule, roles: Roles) -> dict[str, Any]:
+    asked, before = reading.asked, reading.earlier
     # A column that is empty today, or merely not asked for, may hold forecasts tomorrow.
     settled = {
         name: False for name, reason in roles.ignored.items() if not reason.startswith(("not ", "text", "an end"))
     }
-    undecided = keys.schedule.kind == "steps" and keys.schedule.period is None and asked.delay is None
+    undecided = schedule.kind == "steps" and schedule.period is None and asked.delay is None
     earlier = Earlier(
-        columns={**columns, **settled, **dict.fromkeys(roles.forecast_columns, True)},
-        roles={**keys.earlier.roles, **{role: name for role, name in keys.named.roles.items() if "output" not in role}},
-        series=list(keys.named.series),
-        benchmarks=list(dict.fromkeys([*keys.earlier.benchmarks, *roles.benchmarks])),
-        time_parts=dict(keys.parts),
-        schedule=keys.earlier.schedule if undecided else keys.schedule.as_record(),
-        labels=keys.labels,
+        columns={**before.columns, **settled, **dict.fromkeys(roles.forecast_columns, True)},
+        roles={**before.roles, **{role: name for role, name in reading.named.roles.items() if "output" not in role}},
+        series=list(reading.named.series),
+        benchmarks=list(dict.fromkeys([*before.benchmarks, *roles.benchmarks])),
+        time_parts=dict(reading.time_parts),
+        schedule=before.schedule if undecided else schedule.as_record(),
+        labels=reading.numeric_labels,
         output_type=asked.output_type,
     )
     return dict(vars(earlier))
 
 
-def _stated_horizons(frame: pl.DataFrame, roles: Roles) -> list[pl.Series]:
+def _stated_horizons(frame: pl.DataFrame, keys: Keys, roles: Roles) -> list[pl.Series]:
     """The table's own count of steps ahead, if it has one. The scores are broken down by it."""
-    if roles.horizon in frame.columns and frame.schema[roles.horizon] != pl.Duration:
-        with contextlib.suppress(CellError):  # beside cutoffs, it need not be in steps
-            return [step_counts(frame[roles.horizon]).alias("horizon")]
-    beside = (frame[name] for name in called(roles.ignored, "horizon") if name in frame.columns and roles.cutoff)
-    return [column.alias("horizon") for column in beside if column.dtype.is_integer()][:1]
+    beside = found_columns(frame.columns, called(roles.ignored, "horizon")) if "cutoff" in keys.frame.columns else []
+    for name in [roles.horizon] if roles.horizon else [name for name in beside if holds_whole_numbers(frame[name])]:
+        if frame.schema[name] != pl.Duration:
+            with contextlib.suppress(CellError):  # beside cutoffs, it need not be in steps
+                return [step_counts(frame[name]).alias("horizon")]
+    return []
 
 
-def _read_keys(
-    frame: pl.DataFrame, named: Named, asked: Asked, earlier: Earlier, table: Table | None, keeps_state: bool
-) -> Keys:
+def _keys(reading: Reading, table: Table | None) -> Keys:
+    """`table` has the actuals."""
+    frame, named, asked, earlier = reading.table, reading.named, reading.asked, reading.earlier
     if column := class_column(frame, named):
         named.roles["classes"] = column
     timing.name_time(frame, named, asked.day_first)
@@ -174,7 +177,7 @@ def _read_keys(
         if not earlier.columns:
             require_column(frame.columns, asked.target, "target")
         refuse_misnamed_outcomes(named.free(frame), asked.target, earlier.columns)
-    return Keys(frame, named, asked, earlier, actuals, keeps_state)
+    return read_keys(reading, actuals)
 
 
 def prepare(
@@ -204,25 +207,32 @@ def prepare(
             named.roles["target"] = column  # the outcomes stood among the models
     frame, columns = as_in_earlier_runs(frame, earlier.columns)
     named.reserved = found_columns(frame.columns, [*named.reserved, *(wide.models if wide else ())])
-    earlier = dataclasses.replace(earlier, columns=columns)
+    reading = Reading(
+        table=frame,
+        named=named,
+        asked=asked,
+        earlier=dataclasses.replace(earlier, columns=columns),
+        keeps_state=record is not None,
+        numeric_labels={role: list(known) for role, known in earlier.labels.items()},
+    )
 
     with renumbered(rows):
-        keys = _read_keys(frame, named, asked, earlier, actuals, record is not None)
+        keys = _keys(reading, actuals)
         models = found_columns(frame.columns, wide.models) if wide else []
         named.reserved = [name for name in named.reserved if name not in models]
-        experts, benchmarks, ignored = _models(frame, keys, asked, columns, models)
-        if keys.time_name is None:
+        experts, benchmarks, ignored = _models(reading, keys, models)
+        if reading.time_name is None:
             timing.refuse_backwards(frame, named, ignored)
         forecasts = _forecasts(frame, experts, ignored, columns)
-        keys.heed_hidden_horizon(forecasts)
+        keys = with_hidden_horizon(keys, reading, forecasts)
         ignored = {name: ignored[name] for name in frame.columns if name in ignored}
         ignored |= dict.fromkeys(wide.dropped if wide else (), "not the same for every model")
-        roles = _roles(keys, asked, forecasts.columns, benchmarks, ignored)
+        roles = _roles(reading, keys, forecasts.columns, benchmarks, ignored)
         forecasts = forecasts.with_columns(to_numbers(frame[name], _BAD_CELL) for name in benchmarks)
         kept, places, copies = without_copies(
             keys, forecasts, roles, frame.select(found_columns(frame.columns, asked.ignore))
         )
-    own = keys.frame.with_columns(*_stated_horizons(frame, roles), row=rows)
+    own = keys.frame.with_columns(*_stated_horizons(frame, keys, roles), row=rows)
     tables = [table if kept is None else table[kept] for table in (own, keys.outcomes, forecasts)]
     if keys.unforecast is not None:
         tables = [
@@ -238,7 +248,7 @@ def prepare(
         outcomes=tables[1],
         forecasts=tables[2],
         roles=dataclasses.replace(roles, notes=(*notes, *keys.notes), other_rows=other_rows),
-        record=_record(keys, roles, asked, columns),
+        record=_record(reading, keys.schedule, roles),
         places=places,
         wide=wide.frame if wide else None,
         wide_rows=rows.to_numpy() if wide else None,

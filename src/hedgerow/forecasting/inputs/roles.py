@@ -176,6 +176,11 @@ class Named:
     def columns(self, *roles: str) -> list[str]:
         return [self.roles[role] for role in roles if role in self.roles]
 
+    def give(self, role: str, column: str) -> None:
+        if other := self.roles.get(role):
+            raise CellError(f"both {other!r} and {column!r} could be the {role} column; choose with --{role}")
+        self.roles[role] = column
+
     def free(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The columns with no role yet. One that has separate weights may still have another."""
         taken = (column for role, column in self.roles.items() if role != "by")
