@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import polars as pl
 
@@ -80,6 +82,8 @@ def rough_numbers(column: pl.Series) -> pl.Series:
     if column.dtype.is_integer():
         return column.cast(pl.Float64)
     numbers = (filled_text(column) if is_text(column) else column).cast(pl.Float64, strict=False)
+    if math.isfinite(numbers.sum()):
+        return numbers
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 

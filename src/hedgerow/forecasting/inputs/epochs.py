@@ -15,9 +15,11 @@ _SECONDS = (1e8, 5e9)
 
 def _ticks_a_second(column: pl.Series) -> int | None:
     """By most of the numbers, so that a stray 0 does not hide the column."""
-    numbers = rough_numbers(column).drop_nulls()
-    units = (1, 10**3, 10**6, 10**9)
-    return next((ticks for ticks in units if 2 * (numbers / ticks).is_between(*_SECONDS).sum() > len(numbers)), None)
+    numbers = rough_numbers(column).drop_nulls().to_numpy()
+    for ticks in (1, 10**3, 10**6, 10**9):
+        if 2 * ((numbers >= _SECONDS[0] * ticks) & (numbers <= _SECONDS[1] * ticks)).sum() > len(numbers):
+            return ticks
+    return None
 
 
 def may_be_epochs(column: pl.Series) -> bool:

@@ -57,11 +57,13 @@ def numbered(labels: pl.Series) -> pl.Series:
 
 
 def joined(columns: Sequence[pl.Series]) -> pl.Series:
-    """One label for each row of several columns. `split` undoes it."""
+    """One label for each row of several columns. No cell is empty. `split` undoes it."""
     if len(columns) == 1:
         return columns[0]
-    parts = [labels_as_text(column).str.replace_all("|", r"\|", literal=True) for column in columns]
-    return pl.select(pl.concat_str(parts, separator=JOINT)).to_series()
+    # Most rows repeat the labels of the one above, and comparing beats spelling.
+    changes = pl.select(pl.any_horizontal(column.ne_missing(column.shift()) for column in columns)).to_series()
+    parts = [labels_as_text(column.filter(changes)).str.replace_all("|", r"\|", literal=True) for column in columns]
+    return pl.select(pl.concat_str(parts, separator=JOINT)).to_series().gather(changes.cum_sum() - 1)
 
 
 def split(labels: pl.Series, names: Sequence[str]) -> pl.DataFrame:
