@@ -45,6 +45,11 @@ CASES: dict[str, Callable[[np.random.Generator], Played]] = {
     ),
     "the same with 1 row": partial(two_kinds, 10_000, 0.1, (0.001, 0.99), (0.05, 0.01)),
     "the same with 5 rows, that click 50 times as often": partial(two_kinds, 10_000, 0.1, (0.005, 0.99), (0.25, 0.005)),
+    "the same, 500 times as often, among uneven weights": partial(two_kinds, 10_000, 0.1, (0.005, 0.3), (0.5, 0.001)),
+    "a tenth is never tried, and always clicks": partial(two_kinds, 10_000, 0.1, (1e-9, 0.5), (1, 0.01)),
+    "beyond the assumption: 1 row stands for 3%, and always clicks": partial(
+        two_kinds, 10_000, 0.03, (1 / 300, 0.3), (1, 0.002)
+    ),
 }
 
 

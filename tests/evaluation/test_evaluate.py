@@ -59,12 +59,14 @@ def slow_estimates(log, policy):
         return stats.beta(size * (mean - least), size * (most - mean), least, most - least).ppf(0.975)
 
     high = plain = imagining(typical)
-    leeway = min(19 * (plain - min(rewards)), max(rewards) - value)
+    leeway = max(rewards) - value
     for edge in 2.0 ** np.arange(10):
         octave, share = w[(edge <= w) & (w < 2 * edge)], w[w >= edge].sum() / w.sum()
         if octave @ octave > typical * octave.sum():
             high = max(high, min(imagining(octave @ octave / octave.sum()), plain + leeway * share))
-    high += leeway * max(f.sum() - w.sum() - 3 * np.linalg.norm(w - f), 0) / f.sum()
+    shortfall, error = 1 - w.sum() / f.sum(), np.linalg.norm(w - f) / f.sum()
+    if shortfall > 3 * error:
+        high += leeway * (shortfall + stats.norm.ppf(0.975) * error)
     return [x.sum() / f.sum(), value, robust.sum() / f.sum(), high, w.sum() ** 2 / (w**2).sum()]
 
 
@@ -180,16 +182,25 @@ def test_rare_clicks_under_skewed_weights_get_a_usable_interval(tilt):
         covered.append((ends[:, 0] <= 0.005) & (ends[:, 1] >= 0.005))
         widths.append(np.diff(ends).max())
     assert np.mean(covered, axis=0).min() >= 0.93
-    assert np.median(widths) < 0.015
+    assert np.median(widths) < 0.025
 
 
 @pytest.mark.parametrize(
-    ("chance", "rates"), [(0.02, (0.05, 0.01)), (0.1, (0.02, 0.002)), (0.001, (0.05, 0.01)), (0.001, (0.8, 0.3))]
+    ("chances", "rates"),
+    [
+        ((0.02, 0.99), (0.05, 0.01)),
+        ((0.1, 0.99), (0.02, 0.002)),
+        ((0.001, 0.99), (0.05, 0.01)),
+        ((0.001, 0.99), (0.8, 0.3)),
+        ((0.005, 0.99), (0.25, 0.005)),
+        ((0.005, 0.3), (0.3, 0.0005)),
+        ((1e-9, 0.5), (1, 0.01)),
+    ],
 )
-def test_coverage_where_a_few_rows_stand_for_a_tenth_and_pay_more(chance, rates):
-    """They are about 20, 100 or 1 of the 10,000."""
+def test_coverage_where_a_few_rows_stand_for_a_tenth_and_pay_more(chances, rates):
+    """They are from none to about 100 of the 10,000."""
     random, covered, is_rare = np.random.default_rng(0), [], np.arange(10_000) % 10 == 5
-    chances, rates = np.where(is_rare, chance, 0.99), np.where(is_rare, *rates)
+    chances, rates = np.where(is_rare, *chances), np.where(is_rare, *rates)
     for _ in range(100):
         played = random.random(10_000) < chances
         log = {"arm": 1 * played, "probability": np.where(played, chances, 1 - chances)}

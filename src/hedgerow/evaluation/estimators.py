@@ -30,11 +30,6 @@ _HITS = ("hits", "w", "ww", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "
 _SUMS = (*_BASE, *_HITS)
 _IMAGINED = 0.75
 """How much of a row each end imagines. With equal weights, 1 is about Clopper and Pearson's, and 1/2 Jeffreys'."""
-_MOST_TILT = 20.0
-"""The intervals allow for heavy rows whose mean outcome is up to this many times what the log otherwise allows.
-
-With no such limit, one row of weight 150 in a log of 10,000 would put any rare click rate at up to 5%.
-"""
 _OCTAVES = 32  # weights are tallied by their power of two
 
 
@@ -81,7 +76,7 @@ class _Weights(NamedTuple):
     tails: list[tuple[float, float]]
     """From the heaviest rows down: their weight, and the share of all the weight that rows at least so heavy have."""
     unseen: float
-    """The share of the policy's decisions that no row stands for. It shows as a mean weight well below 1."""
+    """The most that the share of the policy's decisions for which no row stands may be, if the log shows any."""
 
 
 class _Spread(NamedTuple):
@@ -100,12 +95,10 @@ class _Spread(NamedTuple):
         """One end of the interval.
 
         The scatter is too small just when the few heavy rows happen to have no extreme outcome. So one is imagined,
-        at whichever weight moves the end most, but rows that heavy may move it only as far as `_MOST_TILT` allows.
+        at whichever weight moves the end most, but no further than if all rows that heavy had that outcome.
         """
         is_upper = level > 0.5
-        extreme, opposite = self.outcomes[is_upper], self.outcomes[not is_upper]
-        plain = self._quantile(level, weights.typical)
-        leeway = min((_MOST_TILT - 1) * abs(plain - opposite), abs(extreme - self.value))
+        plain, leeway = self._quantile(level, weights.typical), abs(self.outcomes[is_upper] - self.value)
         move = 0.0
         for heavy, share in weights.tails:
             if heavy <= weights.typical:
@@ -171,15 +164,16 @@ class Tally:
         for sums, term in zip(self._by_octave, (w, w * w), strict=True):
             np.add.at(sums.reshape(-1), places, term)
 
-    def _weights(self, policy: int, s: dict[str, float]) -> _Weights:
+    def _weights(self, policy: int, s: dict[str, float], confidence: float) -> _Weights:
         tails, share = [], 0.0
         for weight, squares in self._by_octave[:, policy, ::-1].T.tolist():
             if weight:
                 share += weight / s["w"]
                 tails.append((squares / weight, share))
         # A weight has mean 1, so a shortfall of over three standard errors is made of rows too rare to have come up.
-        error = math.sqrt(max(s["ww"] - 2 * s["wf"] + s["ff"], 0.0))
-        return _Weights(s["ww"] / s["w"], tails, max(s["f"] - s["w"] - 3 * error, 0.0) / s["f"])
+        shortfall, error = s["f"] - s["w"], math.sqrt(max(s["ww"] - 2 * s["wf"] + s["ff"], 0.0))
+        unseen = shortfall + float(ndtri((1 + confidence) / 2)) * error if shortfall > 3 * error else 0.0
+        return _Weights(s["ww"] / s["w"], tails, min(unseen / s["f"], 1.0))
 
     def estimate(
         self, policy: int, *, total: float, centre: float, outcomes: tuple[float, float], limits: tuple[float, float],
@@ -190,7 +184,7 @@ class Tally:
         If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
         """
         s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
-        weights = self._weights(policy, s) if s["w"] else None
+        weights = self._weights(policy, s, confidence) if s["w"] else None
 
         def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float) -> Interval:
             if not d:

@@ -19,6 +19,7 @@ from hedgerow.support.text import counted, number, printable
 from hedgerow.tables.cells import name_key
 
 _FEW = 30
+_ASSUMPTION = "The intervals assume that a log like this would try each kind of the policy's decisions 5 times or more."
 _NOT_NUMBERS = (*ALIASES["arm"], "available", "request_id", "status", "time", "timestamp")
 _NUMBERS = (*ALIASES["probability"], *ALIASES["reward"], *ALIASES["loss"], "pdrop")
 
@@ -84,7 +85,7 @@ class Evaluation(Mapping[str, Estimate]):
             f"Mean {self.outcome} per decision, with {100 * self.confidence:g}% intervals. "
             f"The log itself got {number(self.logged)} over {counted(self.rows, 'decision')}.\n",
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells),
-            *[""] * bool(self.notes),
+            f"\n{_ASSUMPTION}",
             *map(printable, self.notes),
         ])  # fmt: skip
 
