@@ -434,3 +434,17 @@ def test_a_store_knows_the_arms_that_it_never_played(store):
     bandit.update(bandit.choose(), reward=1)
     assert sorted(it.matches for it in hr.evaluate(bandit).values()) == [0, 0, 0, 0, 1]
     assert hr.evaluate(bandit, "uniform").ips.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [-5, 10**12, 7], [0.5, 1.5, 2.5], ["x", "y", "z"]])
+@pytest.mark.parametrize("part_rows", [50, 1000])
+def test_uniform_includes_an_arm_that_first_comes_late(monkeypatch, names, part_rows):
+    monkeypatch.setattr(sources, "PART_ROWS", part_rows)
+    monkeypatch.setattr("hedgerow.evaluation.logs._TELLING_ROWS", 10)
+    arms = [0, 1] * 60 + [2] * 60
+    log = {"arm": [names[arm] for arm in arms], "probability": [1 / 3] * 180, "reward": arms}
+    result = hr.evaluate(log, "uniform")
+    assert (result.snips.value, result.matches) == pytest.approx((1, 180))
+    assert [hr.evaluate(log)[name].snips.value for name in names] == pytest.approx([0, 1, 2])
+    with pytest.raises(ValueError, match="position 180, column 'arm': it is empty"):
+        hr.evaluate({name: [*cells, None if name == "arm" else 1] for name, cells in log.items()})

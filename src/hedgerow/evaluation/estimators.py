@@ -13,6 +13,7 @@ that falls outside the outcomes' range is moved to its edge, which can only brin
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from hedgerow.support.text import number
 
 # Sums over the rows that count, where v is the model's value of the policy; then over the rows that it could have made.
 _BASE = ("f", "ff", "fv", "ffv", "ffvv")
-_HITS = ("hits", "w", "ww", "wf", "wr", "wwr", "wwrr", "wrf", "e", "ee", "ef", "efv")
+_HITS = ("hits", "wr", "e", "ef", "wf", "wwr", "wwrr", "wrf", "ee", "efv")
 _SUMS = (*_BASE, *_HITS)
 _IMAGINED = 0.75
 """How much of a row each end imagines. With equal weights, 1 is about Clopper and Pearson's, and 1/2 Jeffreys'."""
@@ -142,7 +143,7 @@ class Tally:
         more = policies - self._sums.shape[1]
         if more:
             columns = np.pad(np.arange(self._sums.shape[1]), (0, more))
-            self._sums, self._unmodelled = self._sums[:, columns], self._unmodelled[:, columns]
+            self._sums, self._unmodelled = self._sums.take(columns, axis=1), self._unmodelled.take(columns, axis=1)
             self._by_octave = np.pad(self._by_octave, ((0, 0), (0, more), (0, 0)))
 
     def begin_model(self) -> None:
@@ -153,14 +154,21 @@ class Tally:
         """Add the sums of f, f², f v, f² v and f² v², with a column per policy."""
         self._sums[: len(_BASE)] += sums
 
-    def add_hits(self, policy: Integers, f: Floats, w: Floats, r: Floats, model: Floats, value: Floats) -> None:
-        """Add rows, each to one policy. `model` is q(arm) and `value` is Σₐ π(a) q(a)."""
+    def add_hits(self, policy: Integers | None, f: Floats, w: Floats, r: Floats, model: Floats, value: Floats) -> None:
+        """Add rows with w > 0, each to its policy or to the only one. `model` is q(arm), `value` is Σₐ π(a) q(a)."""
         w = f * w
         wr, e = w * r, w * (r - model)
-        terms = (w > 0, w, w * w, w * f, wr, w * wr, wr * wr, wr * f, e, e * e, e * f, e * f * value)
+        ef = e * f
+        pairs = ((w, f), (w, wr), (wr, wr), (wr, f), (e, e), (ef, value))
+        # One product at a time, so that each reuses the memory of the last.
+        terms = itertools.chain((np.ones(len(w)), wr, e, ef), itertools.starmap(np.multiply, pairs))
         for sums, term in zip(self._sums[len(_BASE) :], terms, strict=True):
-            sums += np.bincount(policy, term, len(sums))
-        places = policy * _OCTAVES + np.frexp(w)[1].clip(0, _OCTAVES - 1)
+            if policy is None:
+                sums += term.sum()
+            else:
+                np.add.at(sums, policy, term)
+        octaves = np.frexp(w)[1].clip(0, _OCTAVES - 1).astype(np.intp)
+        places = octaves if policy is None else policy * _OCTAVES + octaves
         for sums, term in zip(self._by_octave, (w, w * w), strict=True):
             np.add.at(sums.reshape(-1), places, term)
 
@@ -184,6 +192,7 @@ class Tally:
         If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
         """
         s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
+        s["w"], s["ww"] = self._by_octave[:, policy].sum(axis=1).tolist()
         weights = self._weights(policy, s, confidence) if s["w"] else None
 
         def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float) -> Interval:

@@ -150,9 +150,13 @@ def evaluate(
             return replaying.replay(rows, policy if is_learner else replaying.new_bandit(rows, replay, seed), seed)
         if context is None and predictions is not None:
             rows.context_columns = []
-        title, shares = (policy_column, None) if policy is None else _shares(policy, rows)
         models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
-        done = Pass(rows, shares, policy_column, models)
+        if isinstance(policy, str) and policy == "uniform":
+            title: str | None = policy
+            done = _uniform_pass(rows, models)
+        else:
+            title, shares = (policy_column, None) if policy is None else _shares(policy)
+            done = Pass(rows, shares, policy_column, models)
     rows.require()
     slots = {arm: rows.slots[arm] for arm in rows.arms} if title is None else {title: 0}
     estimates = {name: done.estimate(slot, confidence) for name, slot in slots.items()}
@@ -162,10 +166,19 @@ def evaluate(
     )  # fmt: skip
 
 
-def _shares(policy: Any, log: Log) -> tuple[str, dict[str, Any]]:
+def _uniform_pass(log: Log, models: dict[str, str] | None) -> Pass:
+    """The log's first part usually has every arm. If a later part has more, the pass is made again."""
+    next(iter(log))
+    while True:
+        known = log.arms
+        arms = ["uniform"] if "uniform" in known else known
+        done = Pass(log, dict.fromkeys(arms, 1 / len(arms)), None, models)
+        if log.arms == known:
+            return done
+
+
+def _shares(policy: Any) -> tuple[str, dict[str, Any]]:
     """A policy's title, and each arm's probability or column."""
-    if isinstance(policy, str) and policy == "uniform" and "uniform" not in log.survey().arms:
-        return policy, dict.fromkeys(log.arms, 1 / len(log.arms))
     if isinstance(policy, str | int | np.integer):
         return as_text(policy), {as_text(policy): 1.0}
     if not isinstance(policy, Mapping) or not policy:

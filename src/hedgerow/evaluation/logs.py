@@ -28,6 +28,7 @@ ALIASES = {
     "loss": ("loss", "cost"),
 }
 MOST_ARMS, LEAST_PROBABILITY, LARGEST_OUTCOME = 100_000, 1e-30, 1e50
+_TELLING_ROWS = 10_000  # so many usually show every arm
 _LISTS = (pl.List, pl.Array)
 OTHER = 0
 """The slot of every arm that has not appeared yet."""
@@ -181,7 +182,9 @@ class Log:
         refuse_first((chances <= 0) | (chances > 1), chances, "a probability must be above 0 and at most 1, not {}")
         refuse_first(chances < LEAST_PROBABILITY, chances, f"the probability {{}} is below {LEAST_PROBABILITY:g}")
 
-        used = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        used = arms.is_not_null()
+        if arms.has_nulls():  # a blank row is passed over
+            used = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         tests = {}
         if "provisional" in titles:
             tests["from the oldest that may still get feedback onwards"] = ~_flags(column("provisional"))
@@ -193,7 +196,7 @@ class Log:
             used &= passed
         if not used.any():
             return None
-        kept = used.to_numpy()
+        kept = np.arange(len(frame)) if used.all() else used.arg_true().to_numpy()
 
         def filled(values: pl.Series) -> pl.Series:
             refuse_first(values.is_null() & used, values, "it is empty")
@@ -203,7 +206,7 @@ class Log:
         refuse_first(
             used & ~outcomes.is_between(low, high), outcomes, f"{{}} is outside the bounds ({low:g}, {high:g})"
         )
-        counts = np.ones(int(kept.sum()))
+        counts = np.ones(len(kept))
         if "pdrop" in titles:
             dropped = to_numbers(column("pdrop")).fill_null(0.0)
             refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
@@ -236,7 +239,7 @@ class Log:
             contexts=pl.DataFrame(features) if features else None,
             numbers={name: filled(to_numbers(column(name))).to_numpy() for name in self.number_columns},
         )  # fmt: skip
-        self._check_distribution(rows, np.flatnonzero(kept))
+        self._check_distribution(rows, kept)
         self.low, self.high = min(self.low, rows.outcomes.min()), max(self.high, rows.outcomes.max())
         self.least_probability = min(self.least_probability, (rows.probabilities / counts).min())
         return rows
@@ -252,14 +255,11 @@ class Log:
         if column.dtype.is_nested() or column.dtype == pl.Object:
             raise CellError(f"it holds {column.dtype} values, not arms", column=column.name)
         cells = column.cast(pl.String) if is_text(column) else column
-        distinct = cells.filter(used).unique(maintain_order=True)
+        distinct, places = _factorised(cells.filter(used))
         names = names_of(distinct)
         if names.has_nulls():
             refuse_first(names_of(cells).is_null() & used, cells, "it is empty")
-        slots = pl.Series([slot(name) for name in names], dtype=pl.Int64)
-        if not is_text(cells):
-            return cells.filter(used).replace_strict(distinct, slots).to_numpy()
-        return slots.gather(cells.filter(used).cast(pl.Enum(distinct)).to_physical()).to_numpy()
+        return np.array([slot(name) for name in names], dtype=np.int64).take(places)
 
     def _menus(self, listed: pl.Series | None, used: pl.Series) -> tuple[Any, Integers]:
         """Row 0 of the matrix has every arm."""
@@ -282,6 +282,23 @@ class Log:
         ends = np.cumsum([0, *map(len, members)])
         columns = np.concatenate(members).astype(np.int64)
         return sparse.csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), len(self.slots))), menu
+
+
+def _factorised(cells: pl.Series) -> tuple[pl.Series, Integers]:
+    """The distinct cells in order of appearance, and each cell's place among them. A null has no place."""
+    if is_text(cells):
+        distinct = cells.head(_TELLING_ROWS).unique(maintain_order=True)
+        places = cells.cast(pl.Enum(distinct.drop_nulls()), strict=False)
+        if places.has_nulls():
+            distinct = cells.unique(maintain_order=True)
+            places = cells.cast(pl.Enum(distinct.drop_nulls()))
+        return distinct, places.to_physical().to_numpy()
+    distinct = cells.unique(maintain_order=True)
+    if cells.dtype.is_integer() and not distinct.has_nulls() and distinct.is_between(0, MOST_ARMS).all():
+        by_number = np.zeros(MOST_ARMS + 1, dtype=np.int32)
+        by_number[distinct.to_numpy()] = np.arange(len(distinct))
+        return distinct, by_number[cells.to_numpy()]
+    return distinct, cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True)).to_numpy()
 
 
 def _holds_lists(column: pl.Series) -> bool:

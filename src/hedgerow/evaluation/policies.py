@@ -40,8 +40,8 @@ class _RunningMeans:
             part = rows.part(start, start + self._next_fit - self._seen)
             yield part
             start, self._seen = start + len(part.arms), self._seen + len(part.arms)
-            self._totals += np.bincount(part.arms, part.counts * (part.outcomes - centre), len(self.means))
-            self._counts += np.bincount(part.arms, part.counts, len(self.means))
+            np.add.at(self._totals, part.arms, part.counts * (part.outcomes - centre))
+            np.add.at(self._counts, part.arms, part.counts)
             if self._seen == self._next_fit:
                 self.means = (self._totals + self._totals.sum() / self._counts.sum()) / (self._counts + 1)
                 self._next_fit += min(max(self._seen // 2, _SHORTEST_FIT), _LONGEST_FIT)
@@ -129,7 +129,9 @@ class Pass:
         # The policy's mass on the logged arm, on the available arms, and on those times the model.
         if self._column is not None:
             choices = rows.choices[self._column]
-            logged, mass = 1.0 * (choices == rows.arms), np.asarray(rows.menus[rows.menu, choices]).ravel()
+            logged, mass = 1.0 * (choices == rows.arms), np.ones(len(choices))
+            if rows.menus.shape[0] > 1:
+                mass = np.asarray(rows.menus[rows.menu, choices]).ravel()
             value = mass * (means[choices] if table is None else table[each, choices])
         elif self._log.distribution:
             shares = self._by_slot(self._shares, rows, np.zeros(len(means)))
@@ -145,10 +147,12 @@ class Pass:
             else:
                 value = (rows.menus[rows.menu].toarray() * table) @ shares
         f, mass = rows.counts * (mass > 0), np.where(mass > 0, mass, 1.0)
-        model, value = means[rows.arms] if table is None else table[each, rows.arms], value / mass
+        value = value / mass
         self._tally.add_base([[term.sum()] for term in _base_terms(f, value)])
-        weights = logged / mass / rows.probabilities
-        self._tally.add_hits(np.zeros_like(each), f, weights, rows.outcomes - self._centre, model, value)
+        hits = np.flatnonzero(logged > 0)
+        model = means[rows.arms[hits]] if table is None else table[hits, rows.arms[hits]]
+        weights = (logged / (mass * rows.probabilities))[hits]
+        self._tally.add_hits(None, f[hits], weights, rows.outcomes[hits] - self._centre, model, value[hits])
 
     def estimate(self, policy: int, confidence: float) -> Estimate:
         """`policy` is an arm's slot, or 0 for the one policy."""
@@ -164,4 +168,5 @@ class Pass:
 
 
 def _base_terms(f: Floats, value: Floats) -> tuple[Floats, ...]:
-    return f, f * f, f * value, f * f * value, (f * value) ** 2
+    fv = f * value
+    return f, f * f, fv, f * fv, fv * fv
