@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 from scipy.special import cython_special
 
 import hedgerow
-from hedgerow.compiled.jit import lean_kernel
+from hedgerow.compiled.jit import compact_kernel, inline, kernel, lean_kernel
 from hedgerow.compiled.vector_math import all_valid, fast_exp, fast_log
 from hedgerow.learners.core.leader_kernels import shifted_sum
 
@@ -125,3 +126,25 @@ def test_a_change_in_numbas_private_hooks_is_not_hidden(monkeypatch):
     monkeypatch.delattr(numba.core.caching.Cache, "_load_overload")
     with pytest.raises(AttributeError, match="_load_overload"):
         lean_kernel(lambda x: x)(1)
+
+
+@pytest.mark.parametrize("compiled", [kernel, lean_kernel, compact_kernel])
+def test_a_piece_is_compiled_once_however_it_is_reached(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    at = inline(lambda values, k: max(values[k], 0.0))
+    ends = inline(lambda values: at(values, 0) + at(values, -1))
+    total = compiled(lambda values: ends(values) + at(values, len(values) // 2))
+    assert total(np.array([1.0, 10.0, -5.0])) == 11
+    assert len(at.signatures) == 1
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was_even_after_an_error(collecting):
+    faulty = inline(lambda x: x.no_such_field)
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            lean_kernel(lambda x: faulty(x))(1)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

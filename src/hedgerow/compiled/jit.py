@@ -18,11 +18,14 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
+from hedgerow.compiled.pipeline import CompactCompiler, KernelCompiler, LeanCompiler, Piece, PieceCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fastmath would delete the NaN checks.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-_INLINE = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+_KERNEL = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+_PIECE = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from hedgerow((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
 _UNUSABLE_FILE = (OSError, EOFError, pickle.UnpicklingError)
@@ -32,22 +35,34 @@ _bound: dict[Any, Any] = {}
 
 def kernel(function: Function) -> Function:
     """Compile a function on first use, cache it on disk, and release the GIL while it runs."""
-    return cast(Function, _cached(numba.njit(nogil=True, **OPTIONS)(function), function))
+    return cast(Function, _cached(numba.njit(pipeline_class=KernelCompiler, **_KERNEL)(function), function))
 
 
 def lean_kernel(function: Function) -> Function:
     """Like `kernel`, for one that neither creates nor returns an array, and so counts no references."""
-    return cast(Function, _cached(numba.njit(nogil=True, _nrt=False, **OPTIONS)(function), function))
+    return cast(Function, _cached(numba.njit(pipeline_class=LeanCompiler, _nrt=False, **_KERNEL)(function), function))
+
+
+def compact_kernel(function: Function) -> Function:
+    """Like `lean_kernel`, for one of many short loops. Unrolling those would double the compiling and gain nothing."""
+    compiled = numba.njit(pipeline_class=CompactCompiler, _nrt=False, **_KERNEL)(function)
+    return cast(Function, _cached(compiled, function))
 
 
 def inline(function: Function) -> Function:
     """Compile a piece into the kernels that call it. It creates no array, and Python must not call it."""
-    return cast(Function, numba.njit(**_INLINE, **OPTIONS)(function))
+    return _piece(function, _PIECE)
 
 
 def inline_in_order(function: Function) -> Function:
     """Like `inline`, where the order of the arithmetic matters."""
-    return cast(Function, numba.njit(**_INLINE, error_model="numpy", fastmath={"contract"})(function))
+    return _piece(function, _PIECE | {"fastmath": {"contract"}})
+
+
+def _piece(function: Function, options: dict[str, Any]) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
+    return cast(Function, Piece(function, targetoptions=options | {"nopython": True}, pipeline_class=PieceCompiler))
 
 
 def bind(function: Function, *example: Any) -> Function:
@@ -81,7 +96,7 @@ def read_only(array: Any) -> Any:
 @functools.cache
 def compile_callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that kernels reach by address. The result has an `.address`."""
-    callback = _cached(CFunc(function, (signature.args, signature.return_type), {}, OPTIONS), function)
+    callback = _cached(CFunc(function, (signature.args, signature.return_type), {}, OPTIONS, KernelCompiler), function)
     callback.compile()
     return callback
 

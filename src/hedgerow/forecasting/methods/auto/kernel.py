@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.jit import compact_kernel, inline
 from hedgerow.compiled.pointers import address_of, prefetch
 from hedgerow.forecasting.methods.auto.issuing import issue, prepare
 from hedgerow.forecasting.methods.auto.learning import close_round, learn
@@ -35,7 +35,7 @@ def _fetch_ahead(events: Integers, step: int, batch: Batch) -> None:
             prefetch(note + offset)
 
 
-@lean_kernel
+@compact_kernel
 def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, room_arrays: Any, settings: Any) -> int:
     """Play the events, and stop at the first round's end after `budget` of them. Return how many were played.
 

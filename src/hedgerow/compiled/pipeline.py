@@ -1,0 +1,144 @@
+"""Numba's compiler, less the work that a kernel made of inlined pieces does not need.
+
+Left alone, Numba optimises each function and emits its machine code, and does both again in every caller that it is
+inlined into. Here a piece stops at unoptimised LLVM code, and a kernel is optimised once, with all its pieces.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import llvmlite.binding as llvm
+import numba
+from numba.core import typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
+
+
+@contextlib.contextmanager
+def _overlaps_checked_by_row() -> Iterator[None]:
+    """A vectorised loop first checks that its arrays do not overlap, and LLVM would do so once for an outer loop too.
+
+    Rows of a stack of tables then seem to overlap. A stack would be summed slowly, in another order than one table.
+    """
+    llvm.set_option("hedgerow", "-hoist-runtime-checks=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("hedgerow", "-hoist-runtime-checks=true")
+
+
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """The LLVM code of a kernel, with that of all the pieces that it reaches."""
+
+    unrolls: ClassVar[bool] = True
+
+    def finalize(self) -> None:
+        reached = list(dict.fromkeys(self._linking_libraries))
+        for library in reached:
+            if isinstance(library, _PieceLibrary):
+                reached += [callee for callee in dict.fromkeys(library._linking_libraries) if callee not in reached]
+        self._linking_libraries: list[Any] = reached
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=int(numba.config.OPT))
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        tuning.loop_unrolling = tuning.loop_interleaving = self.unrolls
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        with _overlaps_checked_by_row():
+            passes.run(self._final_module, builder)
+
+
+class _LeanLibrary(_Library):
+    """Numba first optimises a function alone so as to prune its reference counts, and this code has none."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _CompactLibrary(_LeanLibrary):
+    unrolls = False
+
+
+class _PieceLibrary(_LeanLibrary):
+    """It gets no machine code, and so has no address, and no place for Numba to put its Python environment."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        return self
+
+    def set_env(self, name: str, environment: Any) -> None:
+        pass
+
+
+class KernelCompiler(Compiler):  # type: ignore[misc]
+    """For any function that is not a piece."""
+
+    library: ClassVar[type[_Library]] = _Library
+    skipped: ClassVar[tuple[type, ...]] = ()
+
+    def define_pipelines(self) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.library.enable_object_caching()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in self.skipped]
+        pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        # Compiling makes millions of objects, and searching them for cycles took a tenth of its time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class LeanCompiler(KernelCompiler):
+    """For code that creates no array. It may not use `with`, inner functions or `literal_unroll` either."""
+
+    library = _LeanLibrary
+    skipped = (
+        untyped_passes.WithLifting,
+        untyped_passes.InlineClosureLikes,
+        untyped_passes.MakeFunctionToJitFunction,
+        untyped_passes.InlineInlinables,
+        untyped_passes.FindLiterallyCalls,
+        untyped_passes.LiteralUnroll,
+        untyped_passes.LiteralPropagationSubPipelinePass,
+        typed_passes.NopythonRewrites,
+    )
+
+
+class CompactCompiler(LeanCompiler):
+    """It vectorises loops, but does not unroll them."""
+
+    library = _CompactLibrary
+
+
+class PieceCompiler(LeanCompiler):
+    """Only a function compiled by a `KernelCompiler` can call the result."""
+
+    library = _PieceLibrary
+
+
+class Piece(CPUDispatcher):  # type: ignore[misc]
+    """Numba would compile a function again for each constant argument, which inlining makes use of anyway."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)
