@@ -10,7 +10,7 @@ from typing import Any
 
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import greater, lesser
-from hedgerow.learners.bandits.arms.kernels import weigh
+from hedgerow.learners.bandits.arms.kernels import teaches, weigh
 from hedgerow.learners.bandits.estimators import (
     REDUCED_VARIANCE,
     Scalars,
@@ -176,7 +176,8 @@ def _learn(
     count_loss(bandit, loss, state.discount)
     if bandit.clip_size > 0:
         bandit.threshold, state.scale = own_loss_rule(bandit, state.discount, arms)
-    charge(state, table, estimates, own + notes[OWN_BASELINE])
+    if teaches(state, bandit, loss):
+        charge(state, table, estimates, own + notes[OWN_BASELINE])
 
 
 @lean_kernel
