@@ -51,6 +51,7 @@ nav:
       - Simulation: simulation.md
       - Stability: stability.md
       - The papers: papers.md
+      - The papers, part by part: sources.md
       - Proofs: proofs.md
   - Look-up:
       - Certificates: certificates.md

@@ -1,4 +1,4 @@
-"""What docs/papers.md cites must exist."""
+"""What docs/papers.md and docs/sources.md cite must exist."""
 
 import inspect
 import operator
@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 import hedgerow as hr
-from hedgerow.simulation.theorems import THEOREMS
+from hedgerow.simulation.theorems import experiments
 
 TESTS = Path(__file__).parent
-PAGE = (TESTS.parent / "docs" / "papers.md").read_text(encoding="utf-8")
+PAGE = (TESTS.parent / "docs" / "sources.md").read_text(encoding="utf-8")
 
 
 def test_the_public_names_and_their_arguments_exist():
@@ -26,5 +26,8 @@ def test_the_tests_exist():
     assert not [name for file, name in cited if f"\ndef {name}(" not in (TESTS / file).read_text(encoding="utf-8")]
 
 
-def test_every_experiment_is_described():
-    assert not [theorem for theorem in THEOREMS if f"\n| {theorem} |" not in PAGE]
+def test_every_experiment_is_described_with_its_controls():
+    lines = (TESTS.parent / "docs" / "papers.md").read_text(encoding="utf-8").replace("\\*", "*").splitlines()
+    for experiment in experiments():
+        rows = " ".join(line for line in lines if line.startswith(f"| {experiment.theorem} |"))
+        assert all(control.name in rows for control in experiment.controls), experiment.title

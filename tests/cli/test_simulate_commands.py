@@ -89,15 +89,6 @@ def test_an_unreachable_scheduler_is_named(run, monkeypatch, command):
         assert f"cannot reach a Dask scheduler at {address}" in run(command, "--scheduler", address)[0]
 
 
-def test_reproduce_exits_with_its_verdict(run, monkeypatch):
-    code, out = run("reproduce", "lecture-1", "--out", "trials.csv")
-    assert code == 0 and "2 of 2 experiments keep the bound" in out
-    assert len(pl.read_csv("trials.csv")) == 10
-    monkeypatch.setattr("hedgerow.simulation.theorems._hedge", lambda rounds, factor, seed: float(rounds))
-    code, out = run("reproduce", "lecture-1")
-    assert code == 1 and "FAILED for Hedge: the regret is above the bound" in out
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_the_command_and_writes_nothing(tmp_path):
     command = [sys.executable, "-m", "hedgerow", "simulate", "--rounds", str(10**11), "--out", "a.csv"]
@@ -128,7 +119,7 @@ def test_the_figure_ends_at_the_final_regret_however_many_points():
 def test_the_reports_in_a_browser(chromium, tmp_path):
     result = hr.simulate({HOSTILE: "exp3", "_hedge": "hedge"}, {HOSTILE: "switch"}, rounds=200, seeds=3)
     pages = {"Simulation": hr.simulation_report(result)}
-    pages["The papers, reproduced"] = hr.reproduction_report(hr.reproduce("lecture-1"))
+    pages["The papers, reproduced"] = hr.reproduction_report(hr.reproduce("lecture-2", quick=True))
     for title, page in pages.items():
         page.save(tmp_path / "report.html")
         flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
@@ -137,4 +128,8 @@ def test_the_reports_in_a_browser(chromium, tmp_path):
         assert f"<title>{title}</title>" in dom and "<img src=" not in dom
         (image,) = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', dom)
         drawing = base64.b64decode(image).decode()
-        assert ("_hedge" in drawing and "&lt;img src=x" in dom) if title == "Simulation" else "too small" in drawing
+        assert (
+            ("_hedge" in drawing and "&lt;img src=x" in dom)
+            if title == "Simulation"
+            else "control: follow-the-leader" in drawing
+        )

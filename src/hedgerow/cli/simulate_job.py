@@ -1,4 +1,4 @@
-"""`hedgerow simulate` and `hedgerow reproduce`: running, writing and printing."""
+"""`hedgerow simulate`: running, writing and printing."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from hedgerow.cli.combine_job import STANDARD, Destinations
 from hedgerow.cli.printing import Printer
 from hedgerow.report import verdicts
 from hedgerow.simulation.loss_file import read_losses
-from hedgerow.simulation.reproduction import Reproduction, reproduce
 from hedgerow.simulation.result import Simulation
 from hedgerow.simulation.simulate import DEFAULT_ENVIRONMENTS, DEFAULT_LEARNERS, simulate
 from hedgerow.support.files import atomic_write
@@ -33,7 +32,7 @@ def destinations(out: Path | None, report: Path | None, as_json: bool, source: s
     return to
 
 
-def _deliver(result: Any, to: Destinations, page: Callable[[], Any], show: Callable[[Any, Printer], None]) -> None:
+def deliver(result: Any, to: Destinations, page: Callable[[], Any], show: Callable[[Any, Printer], None]) -> None:
     """Write every file or none, then print."""
     with ExitStack() as drafts:
         if to.report is not None:
@@ -69,19 +68,6 @@ def _show_simulation(result: Simulation, printer: Printer) -> None:
     printer.heading(verdicts.simulation_verdict(result)[0])
 
 
-def _show_reproduction(result: Reproduction, printer: Printer) -> None:
-    printer.heading("The theorems as experiments", f"over {counted(result.seeds, 'seed')}", gap=False)
-    printer.line(verdicts.KEY, "dim")
-    for title, findings in result.by_theorem().items():
-        printer.heading(title)
-        printer.line(verdicts.bounds_of(findings), "dim")
-        header, rows = verdicts.finding_table(findings)
-        printer.table(rows, header=header)
-        for fault in verdicts.faults_of(findings):
-            printer.line(fault, "red")
-    printer.heading(verdicts.reproduction_verdict(result))
-
-
 def run_simulation(
     learners: list[str], names: list[str], file: str | None, reading: dict[str, Any], options: dict[str, Any],
     to: Destinations,
@@ -91,10 +77,4 @@ def run_simulation(
         name = "standard input" if file == "-" else Path(file).name
         environments[f"./{name}" if name in environments else name] = read_losses(file, **reading)
     result = simulate(list(dict.fromkeys(learners or DEFAULT_LEARNERS)), environments, **options)
-    _deliver(result, to, lambda: hedgerow.simulation_report(result), _show_simulation)
-
-
-def run_reproduction(theorems: list[str], options: dict[str, Any], to: Destinations) -> bool:
-    result = reproduce(theorems, **options)
-    _deliver(result, to, lambda: hedgerow.reproduction_report(result), _show_reproduction)
-    return result.holds
+    deliver(result, to, lambda: hedgerow.simulation_report(result), _show_simulation)
