@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import re
 import sys
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ from hedgerow.cli.serve import serve
 from hedgerow.cli.simulate import simulate
 from hedgerow.support.text import printable
 
+_OBJECTS_PER_COLLECTION = 100_000
 _WITH_PASSWORD = re.compile(r"(?i)\w+:/{1,2}[^\s/]*:.*@\S*|\S*password=.*")
 
 
@@ -72,6 +74,8 @@ app.command()(evaluate)
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"hedgerow {version('hedgerow')}")
         raise typer.Exit
 
@@ -85,8 +89,15 @@ def _options(
     """Online decisions with a regret guarantee that holds on any data."""
 
 
+def _spare_the_collector() -> None:
+    """Imports make many objects and no garbage. Searching them, on the way and at exit, is a third of a short run."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Run a command. Bad input ends it with one line on standard error."""
+    _spare_the_collector()
     try:
         app(prog_name="hedgerow")
     except (ValueError, OSError, ModuleNotFoundError) as error:

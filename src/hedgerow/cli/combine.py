@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -88,6 +89,8 @@ def combine(
 
     Try: hedgerow combine examples/economy.csv --report report.html
     """
+    # Nothing here multiplies large matrices, and BLAS's idle threads would spin on the other cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from hedgerow.cli.combine_job import Destinations, run
 
     destinations = Destinations(out=out, report=report, state=state, accept_gap=accept_gap, as_json=as_json)

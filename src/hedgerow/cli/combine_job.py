@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,6 +115,11 @@ def _rows_to_write(result: Combination, hub: Hub | None, out: Path) -> pl.LazyFr
     return rows.filter(filled) if all(column.null_count() for column in frame) else rows
 
 
+def _score(result: Combination) -> object:
+    """The result keeps these for the summary, which is also where any error in them will show."""
+    return result.scores, result.suspects
+
+
 def _write(result: Combination, table: Table, hub: Hub | None, to: Destinations, drafts: ExitStack) -> None:
     """Write drafts, which replace the real files when `drafts` closes."""
     if to.report is not None:
@@ -126,7 +132,8 @@ def _write(result: Combination, table: Table, hub: Hub | None, to: Destinations,
         file.flush()  # a full disk must show before any file is replaced
     if to.out is not None:
         file = sys.stdout.buffer if to.out == STANDARD else drafts.enter_context(atomic_write(to.out, durable=False))
-        with any_time_zone():
+        with any_time_zone(), ThreadPoolExecutor(1) as beside:
+            beside.submit(_score, result)
             writer_for(to.out)(_rows_to_write(result, hub, to.out), file)
         file.flush()
 

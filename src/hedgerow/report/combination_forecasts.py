@@ -90,13 +90,13 @@ def forecasts_to_act_on(result: Combination, most: int, *, or_latest: bool = Fal
 
 
 def series_that_matter(result: Combination, rows: pl.DataFrame) -> dict[str, list[str]]:
-    """The largest series, and those where the combination gained and lost most against the median; each with why."""
+    """The largest series, and those where the combination gained and lost most in per cent; each with why."""
     sizes = rows.group_by("series").agg(size=pl.coalesce("outcome", "issued").abs().mean())
     by_size = labels_as_text(sizes.sort("size", "series", descending=[True, False])["series"]).head(MOST_SERIES)
     if len(by_size) < 2:
         return {name: [] for name in by_size}
     card, chosen = result.scorecard, {by_size[0]: ["largest"]}
-    gains = card.by_series.select(series=labels_as_text(card.sums.series), gain=pl.col("median") - pl.col("combined"))
+    gains = card.by_series.select(series=labels_as_text(card.sums.series), gain=1 - pl.col("vs_median"))
     drawable = pl.col("series").is_in(labels_as_text(sizes["series"]).implode())
     gains = gains.drop_nulls().filter(drawable).sort("gain", "series")
     if gains.height > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -93,9 +94,9 @@ def read_delimited(
     if start.startswith(b"x^"):  # Polars takes that for zlib's mark. The first line is skipped, so it may change.
         source = b"X" + _head(source, -1)[1:]
     measured = [name for at, name in enumerate(names) if plain and not keeps_text(name) and _are_measured(body, at)]
-    cells = pl.scan_csv(
+    scan = functools.partial(
+        pl.scan_csv,
         source,
-        schema=dict.fromkeys(names, pl.String),
         separator=separator,
         skip_lines=skipped,
         eol_char="\n" if "\n" in head else "\r",
@@ -103,7 +104,8 @@ def read_delimited(
         missing_columns="insert",
         glob=False,
     )
-    frame = _parse(cells, measured)
+    has_words = any(cell and cell.lower() in MISSING for row in body for cell in row)
+    frame = _parse(scan, names, measured, has_words)
     if frame is None:
         frame = _parse_irregular(_head(source, -1).decode("utf-8-sig"), separator, header, names)
     return frame, skipped, separator
@@ -116,25 +118,42 @@ def _are_measured(body: Sequence[list[str]], at: int) -> bool:
     return varied and all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
 
 
-def _parse(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | None:
-    """One pass, which never holds the measurements as text. `None` if the rows are irregular."""
+def _parse(
+    scan: Callable[..., pl.LazyFrame], names: list[str], measured: list[str], has_words: bool
+) -> pl.DataFrame | None:
+    """The cells, without ever holding the measurements as text. `None` if the rows are irregular."""
+    texts, frame = dict.fromkeys(names, pl.String), None
+    if measured and not has_words:
+        frame = _collected(scan(schema=texts | dict.fromkeys(measured, pl.Float64)))
+    if frame is None:
+        frame = _among_words(scan(schema=texts), measured)
+    if frame is None or any(_kept_quotes(column) for column in frame if column.dtype == pl.String):
+        return None
+    numbers = (column for column in frame if column.dtype == pl.Float64)
+    return frame.with_columns(column.fill_nan(None) for column in numbers if column.is_nan().any())
+
+
+def _collected(cells: pl.LazyFrame) -> pl.DataFrame | None:
+    try:
+        return cells.collect(engine="streaming")
+    except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
+        return None
+
+
+def _among_words(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | None:
+    """The slower way, for measurements with words among them. Any word but those for an empty cell keeps them text."""
     if measured:
         cells = cells.with_columns(pl.col(measured).cast(pl.Float64, strict=False), pl.col(measured).name.prefix("\0"))
         words = (pl.when(pl.col(name).is_null()).then(pl.col(f"\0{name}")).cast(pl.Categorical) for name in measured)
         cells = cells.with_columns(words)
-    try:
-        frame = cells.collect(engine="streaming")
-    except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
+    if (frame := _collected(cells)) is None:
         return None
     columns = frame.to_dict()
     for name in measured:
-        numbers, others = columns[name], columns.pop(f"\0{name}")
+        others = columns.pop(f"\0{name}")
         if others.count() and filled_text(others.drop_nulls().unique()).count():
-            columns[name] = numbers.cast(pl.String).fill_null(others.cast(pl.String))
-        elif numbers.is_nan().any():
-            columns[name] = numbers.fill_nan(None)
-    quoted = any(_kept_quotes(column) for column in columns.values() if column.dtype == pl.String)
-    return None if quoted else pl.DataFrame(columns)
+            columns[name] = columns[name].cast(pl.String).fill_null(others.cast(pl.String))
+    return pl.DataFrame(columns)
 
 
 def _kept_quotes(text: pl.Series) -> bool:

@@ -7,6 +7,8 @@ import polars as pl
 
 from hedgerow.forecasting.methods.method import Layout, Method, one_group
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.ordering import starts_of_runs
+from hedgerow.tables.runs import numbered_rows
 
 
 def grouped(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None = None) -> tuple[pl.DataFrame, Integers]:
@@ -14,21 +16,7 @@ def grouped(keys: pl.DataFrame, pool: bool, earlier: pl.DataFrame | None = None)
     names = [name for name in ("series", "by", "level") if name in keys.columns and not (pool and name == "series")]
     if not names:
         return pl.DataFrame(), np.zeros(keys.height, np.int64)
-    # Only the first row with each label is looked up. Where rows come series by series, finding it needs no hashing.
-    own = keys.select(names)
-    leads = own.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
-    if leads.sum() < own.height / 4:
-        own, places = own.filter(leads), leads.cum_sum().to_numpy() - 1
-    else:
-        firsts = own.with_row_index().select(pl.first("index").over(names)).to_series().to_numpy()
-        is_first = firsts == np.arange(own.height, dtype=firsts.dtype)
-        own, places = own.filter(is_first), is_first.cumsum().take(firsts) - 1
-    labels = own.unique().sort(names)
-    if earlier is not None:
-        labels = pl.concat([earlier, labels]).unique(maintain_order=True)
-    found = own.join(labels.with_row_index("group"), on=names, how="left", maintain_order="left")
-    groups = found["group"].to_numpy().astype(np.int64)
-    return labels, groups.take(places)
+    return numbered_rows(keys.select(names), earlier)
 
 
 def _numbered(labels: pl.DataFrame, names: list[str]) -> Integers:
@@ -66,7 +54,7 @@ def places_of(method: Method, shape: str, keys: pl.DataFrame, groups: Integers) 
 def last_of_groups(rows: Integers, groups: Integers) -> Integers:
     """The last of these rows in each group that has any."""
     own = groups[rows]
-    ends = np.flatnonzero(np.diff(own, append=-1))
+    ends = np.flatnonzero(np.roll(starts_of_runs(own), -1))
     last = np.full(int(own.max(initial=-1)) + 1, -1)
     np.maximum.at(last, own[ends], ends)
     return rows.take(last[last >= 0])

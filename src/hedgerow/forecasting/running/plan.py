@@ -12,6 +12,7 @@ from hedgerow.compiled.jit import bind, lean_kernel
 from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.support.checks import Flags, Floats, Integers
+from hedgerow.support.ordering import sorted_distinct
 
 _MOST_HORIZON = 255
 _WHOLE, _BYTES, _FLAGS = np.empty(0, np.int64), np.empty(0, np.uint8), np.empty(0, np.bool_)
@@ -125,14 +126,32 @@ def events_by_learner(timing: Timing, to_issue: Integers, to_learn: Integers) ->
 
 def moments_of(timing: Timing, to_issue: Integers) -> Integers:
     """The distinct moments at which these rows are forecast, in order."""
-    return pl.Series(timing.known[to_issue]).unique().sort().to_numpy()
+    return np.asarray(sorted_distinct(timing.known[to_issue]))
 
 
 @lean_kernel
-def _count_into_place(rows: Integers, rounds: Integers, kind: int, places: Integers, events: Integers) -> None:
+def _count_into_place(
+    rows: Integers, clock: Integers, moments: Integers, kind: int, places: Integers, events: Integers
+) -> None:
+    """A row's round is the first whose moment is not before its `clock`. With no `events`, only count the rounds."""
+    at = 0
     for k in range(len(rows)):
-        events[places[rounds[k]]] = KINDS * rows[k] + kind
-        places[rounds[k]] += 1
+        time = clock[rows[k]]
+        low, high = 0, len(moments)
+        if at == 0 or moments[at - 1] < time:  # it is mostly the last row's round, or the next
+            low = at
+            if at + 1 < high and time <= moments[at + 1]:
+                high = at + 1
+        while low < high:
+            middle = (low + high) >> 1
+            if moments[middle] < time:
+                low = middle + 1
+            else:
+                high = middle
+        at = low
+        if len(events):
+            events[places[at]] = KINDS * rows[k] + kind
+        places[at] += 1
 
 
 def events_by_round(
@@ -144,13 +163,16 @@ def events_by_round(
     """
     if pools is not None:
         to_learn = to_learn[np.argsort(pools[to_learn], kind="stable")]
-    issued_at, learnt_at = moments.searchsorted(timing.known[to_issue]), moments.searchsorted(timing.arrives[to_learn])
-    issues, learns = (np.bincount(rounds, minlength=len(moments) + 1) for rounds in (issued_at, learnt_at))
-    issue_starts = np.cumsum(issues + learns) - issues
+    count_into_place = bind(_count_into_place, _WHOLE, _WHOLE, _WHOLE, 0, _WHOLE, _WHOLE)
+    issuing, learning = (to_issue, timing.known, moments, ISSUE), (to_learn, timing.arrives, moments, LEARN)
+    issues, learns = np.zeros((2, len(moments) + 1), np.int64)
+    count_into_place(*issuing, issues, _WHOLE)
+    count_into_place(*learning, learns, _WHOLE)
+    places = np.cumsum(issues + learns) - issues - learns
     events = np.empty(len(to_issue) + len(to_learn), np.int64)
-    count_into_place = bind(_count_into_place, _WHOLE, _WHOLE, 0, _WHOLE, _WHOLE)
-    count_into_place(to_learn, learnt_at, LEARN, issue_starts - learns, events)
-    count_into_place(to_issue, issued_at, ISSUE, issue_starts.copy(), events)
+    count_into_place(*learning, places, events)
+    issue_starts = places.copy()
+    count_into_place(*issuing, places, events)
     return events, issue_starts
 
 

@@ -44,7 +44,7 @@ def clock_kind(keys: pl.DataFrame) -> str:
 def on_clock(times: pl.Series, kind: str) -> Integers:
     """Whole numbers in the order of the times, so that "strictly before t" is "at or before t − 1"."""
     if kind != "numbers":
-        return np.array(times.to_physical().to_numpy(), dtype=np.int64)
+        return np.asarray(times.to_physical().to_numpy(writable=True), dtype=np.int64)
     bits: Integers = (times.to_numpy() + 0.0).view(np.int64)
     return bits if not len(bits) or bits.min() >= 0 else np.where(bits < 0, NEVER - bits, bits)
 
@@ -76,7 +76,9 @@ def clocked(keys: pl.DataFrame, delay: int | str, pool: bool, earlier: pl.DataFr
     elif delay and has_cutoffs and "known" not in given:
         raise ValueError("with a cutoff column, give the delay as a duration such as 2d; it is taken off each cutoff")
     clocks = {name: on_clock(keys[name], kind) for name in ("time", "cutoff") if name in keys.columns}
-    keys = keys.with_columns(**clocks, known=on_clock(start, kind) - (not has_cutoffs), arrives=clocks["time"])
+    known_at = on_clock(start, kind) if isinstance(delay, str) else clocks["cutoff" if has_cutoffs else "time"]
+    known_at = known_at if has_cutoffs else known_at - 1
+    keys = keys.with_columns(**clocks, known=known_at, arrives=clocks["time"])
     if isinstance(delay, int) and delay and not has_cutoffs:
         steps = time_steps(keys, pool, earlier)
         known = pl.col("time").shift(delay + 1, fill_value=NEVER)

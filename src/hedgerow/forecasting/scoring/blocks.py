@@ -14,6 +14,7 @@ import numpy as np
 from hedgerow.support.checks import Floats
 
 MOST_BLOCKS = 16
+_SAMPLED_TIMES = 1000
 LEAST_WINDOWS = 2
 """With fewer stretches of time as long as the longest horizon, there is no interval."""
 SHORT_HISTORY = 3
@@ -42,6 +43,8 @@ def block_width(times: Floats, least: float = 0.0) -> float:
     """
     if not least and len(times) <= MOST_BLOCKS:
         return 0.0
+    if not least and len(times) > 2 * _SAMPLED_TIMES:  # some of the times need no wider blocks than all do
+        least = block_width(times[:: len(times) // _SAMPLED_TIMES])
     # Any narrower width leaves each of the times that lie furthest apart in a block of its own.
     width = least or 2.0 ** math.floor(math.log2(np.sort(np.diff(times))[-MOST_BLOCKS]))
     while np.count_nonzero(np.diff(start_of_block(times, width))) >= MOST_BLOCKS:

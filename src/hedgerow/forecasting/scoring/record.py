@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.entries import Entries
 from hedgerow.forecasting.inputs.roles import Roles
-from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.checks import Flags, Floats, Integers
+from hedgerow.support.ordering import run_lengths, starts_of_runs
+from hedgerow.tables.runs import numbered_rows, starts_of_row_runs
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,16 +49,27 @@ def horizons_of(keys: pl.DataFrame) -> Integers:
     if made is None or keys.is_empty():
         return np.ones(keys.height, np.int64)
     # One sort, where rows are not in order already, is ten times as quick as a rank over many small groups.
-    window = pl.struct(made, *(["series"] if "series" in keys.columns else [])).hash()
-    rows = keys.select("time", window=window).with_row_index()
-    opens, time = pl.col("window").ne_missing(pl.col("window").shift()), pl.col("time")
-    in_order = (opens.sum() == pl.col("window").filter(opens).n_unique()) & (opens | (time >= time.shift())).all()
-    if not rows.select(in_order).item():
-        rows = rows.sort("window", "time")
-    count = (opens | (time != time.shift())).cum_sum()
-    horizons = np.empty(keys.height, np.int64)
-    horizons[rows["index"].to_numpy()] = rows.select(count - pl.when(opens).then(count - 1).forward_fill()).to_series()
+    windows = keys.select(made, *(["series"] if "series" in keys.columns else []))
+    opens, times = starts_of_row_runs(windows), keys["time"].to_physical().to_numpy()
+    if (opens[1:] | (times[1:] >= times[:-1])).all() and _are_distinct(windows.filter(opens)):
+        return _places_in_windows(opens, times)
+    rows = pl.DataFrame({"window": windows.hash_rows(), "time": times}).with_row_index().sort("window", "time")
+    horizons, opens = np.empty(keys.height, np.int64), starts_of_runs(rows["window"].to_numpy())
+    horizons[rows["index"].to_numpy()] = _places_in_windows(opens, rows["time"].to_numpy())
     return horizons
+
+
+def _are_distinct(windows: pl.DataFrame) -> bool:
+    """Hashing is spared where there are many because each row opens one."""
+    first = windows.to_series()
+    return bool((first > first.shift()).all() and not first.has_nulls()) or windows.n_unique() == windows.height
+
+
+def _places_in_windows(opens: Flags, times: Any) -> Integers:
+    """For rows in order of window and time, where `opens` marks each window's first."""
+    counts: Integers = np.cumsum(opens | starts_of_runs(times), dtype=np.int64)
+    counts -= np.repeat(counts[opens] - 1, run_lengths(opens))
+    return counts
 
 
 def lead_times(keys: pl.DataFrame, delay: int | str) -> Floats:
@@ -66,11 +80,8 @@ def lead_times(keys: pl.DataFrame, delay: int | str) -> Floats:
 
 def numbered(labels: pl.Series) -> tuple[pl.Series, Integers]:
     """The distinct labels in order, and each label's place among them."""
-    runs = labels.rle().struct.unnest()  # rows mostly come label by label, so that few need looking up
-    distinct = runs["value"].unique().sort()
-    lookup = distinct.to_frame().with_row_index("place")
-    places = runs.join(lookup, on="value", how="left", nulls_equal=True, maintain_order="left")["place"]
-    return distinct.alias(labels.name), np.repeat(places.to_numpy().astype(np.int64), runs["len"].to_numpy())
+    distinct, places = numbered_rows(labels.to_frame("label"))
+    return distinct.to_series().alias(labels.name), places
 
 
 def as_numbers(times: pl.Series) -> Floats:

@@ -25,16 +25,21 @@ from hedgerow.forecasting.scoring.sums_kernels import (
     LOSS,
     MEAN,
     MEDIAN,
+    OUTCOME,
+    OUTCOME_SIZE,
+    POINTS,
     SQUARED_DEVIATIONS,
     add_rows,
 )
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields, Packed
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.ordering import sorted_distinct
 
 MOST_TIMES = 10_000
 """Times are kept only to be counted, and more than this would change no interval."""
 _CELLS_PER_CALL = 1 << 16
+_OF_OUTCOMES = [POINTS, OUTCOME, OUTCOME_SIZE]
 _AXES: dict[str, tuple[str | int, ...]] = {
     "by_series": ("series", "forecaster", 3),
     "by_block": ("series", "block", "forecaster", 3),
@@ -48,7 +53,7 @@ _AXES: dict[str, tuple[str | int, ...]] = {
     "horizon_counts": ("horizon", "level", 3),
     "lead_times": ("horizon",),
 }
-"""Each array's axes, in the order that `add_rows` takes the arrays. The kernel's constants name a numbered axis."""
+"""Each array's axes, in the order in which `add_rows` takes its own. The kernel's constants name a numbered axis."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -118,17 +123,19 @@ class Sums(Storable):
         if record.loss == "square":
             sums.products = error_products(record.entries.forecasts, record.entries.outcomes, rows)
         sums._add_rows(record, rows, places)
+        np.einsum("shfk->sfk", sums.arrays["by_horizon"], out=sums.arrays["by_series"])
         return sums
 
     @classmethod
     def running_totals(cls, record: Record, until: Floats) -> Iterator[Floats]:
         """The array "by_series" as it stands at each of these rising times (see `as_numbers`)."""
-        sums, rows, places = cls._laid_out(record)
+        one_horizon = dataclasses.replace(record, horizons=np.ones(len(record.issued), np.int64))
+        sums, rows, places = cls._laid_out(one_horizon)
         times = as_numbers(record.entries.keys["time"])[rows]
         order = np.argsort(times, kind="stable")
         for stretch in np.split(order, np.searchsorted(times[order], until, side="right"))[: len(until)]:
             sums._add_rows(record, rows[stretch], places[:, stretch])
-            yield sums.arrays["by_series"]
+            yield sums.arrays["by_horizon"][:, 0]
 
     @classmethod
     def _laid_out(cls, record: Record) -> tuple[Sums, Integers, Integers]:
@@ -142,9 +149,9 @@ class Sums(Storable):
         if "series" in keys.columns:
             series, places[0] = numbered(keys["series"])
         moments = as_numbers(keys["time"])
-        times, horizons = (pl.Series(values).unique().sort().to_numpy(writable=True) for values in (moments, ahead))
+        times, horizons = sorted_distinct(moments), sorted_distinct(ahead)
         width = block_width(times)
-        starts = np.unique(start_of_block(times, width))
+        starts = sorted_distinct(start_of_block(times, width))
         places[1], places[2] = np.searchsorted(starts, moments, side="right") - 1, np.searchsorted(horizons, ahead)
         if "level" in keys.columns:
             levels = keys["level"].unique().sort().to_numpy(writable=True)
@@ -159,7 +166,8 @@ class Sums(Storable):
         return sums, rows, places
 
     def _add_rows(self, record: Record, rows: Integers, places: Integers) -> None:
-        point_level, arrays = self.point_level, [self.arrays[name] for name in _AXES if name != "lead_times"]
+        point_level, whole_rows = self.point_level, np.zeros(ERROR_SUMS)
+        arrays = [self.arrays[name] for name in _AXES if name not in ("by_series", "lead_times")]
         size = max(64, _CELLS_PER_CALL // len(self.arrays["errors"]))
         for first in range(0, len(rows), size):
             own, own_places = rows[first : first + size], places[:, first : first + size].copy()
@@ -167,7 +175,9 @@ class Sums(Storable):
             if record.points:
                 forecasts[own_places[3] != point_level, MEDIAN : FIRST_EXPERT + len(self.experts)] = np.nan
             outcomes, loss = record.entries.outcomes[own], LOSSES[record.loss]
-            add_rows(forecasts, outcomes, own_places, self.levels, loss, point_level, *arrays)
+            add_rows(forecasts, outcomes, own_places, self.levels, loss, point_level, whole_rows, *arrays)
+        self.arrays["combined_errors"] += whole_rows
+        self.arrays["errors"][:, _OF_OUTCOMES] += whole_rows[_OF_OUTCOMES]
 
     @property
     def point_level(self) -> int:

@@ -23,10 +23,15 @@ COUNT, MEAN, SQUARED_DEVIATIONS = range(3)
 @inline
 def _add_error(sums: Floats, forecast: float, outcome: float) -> None:
     error = forecast - outcome
-    sums[POINTS] += 1.0
     sums[ABSOLUTE_ERROR] += abs(error)
     sums[SQUARED_ERROR] += error * error
     sums[ERROR] += error
+
+
+@inline
+def _add_point(sums: Floats, forecast: float, outcome: float) -> None:
+    _add_error(sums, forecast, outcome)
+    sums[POINTS] += 1.0
     sums[OUTCOME] += outcome
     sums[OUTCOME_SIZE] += abs(outcome)
 
@@ -41,34 +46,42 @@ def _count(counts: Floats, forecast: float, outcome: float) -> None:
 @lean_kernel
 def add_rows(
     forecasts: Floats, outcomes: Floats, places: Integers, levels: Floats, loss: int, point_level: int,
-    by_series: Floats, by_block: Floats, by_horizon: Floats, spreads: Floats, errors: Floats, combined_errors: Floats,
+    whole_rows: Floats, by_block: Floats, by_horizon: Floats, spreads: Floats, errors: Floats, combined_errors: Floats,
     series_errors: Floats, horizon_errors: Floats, series_counts: Floats, horizon_counts: Floats,
 ) -> None:  # fmt: skip
-    """Add rows to the arrays of `Sums`. `places` has each row's series, block, horizon and level."""
+    """Add rows to the arrays of `Sums`. `places` has each row's series, block, horizon and level.
+
+    What is the same for every forecaster of a row with no gaps is added once, to `whole_rows`, and not to their errors.
+    """
     for row in range(len(outcomes)):
         series, block, horizon, level = places[0, row], places[1, row], places[2, row], places[3, row]
         outcome, issued = outcomes[row], forecasts[row, COMBINED]
         combined_loss = loss_of(loss, levels[level], issued, outcome)
-        for i in range(forecasts.shape[1]):
-            forecast = forecasts[row, i]
+        x, of_block, of_horizon = forecasts[row], by_block[series, block], by_horizon[series, horizon]
+        gaps = 0
+        for i in range(len(x)):
+            gaps += x[i] != x[i]
+        for i in range(len(x)):
+            forecast = x[i]
             if forecast != forecast:
                 continue
             own_loss = loss_of(loss, levels[level], forecast, outcome)
-            by_series[series, i, LOSS] += own_loss
-            by_series[series, i, COMBINED_LOSS] += combined_loss
-            by_series[series, i, ROWS] += 1.0
-            by_block[series, block, i, LOSS] += own_loss
-            by_block[series, block, i, COMBINED_LOSS] += combined_loss
-            by_block[series, block, i, DISTANCE] += abs(combined_loss - own_loss)
-            by_horizon[series, horizon, i, LOSS] += own_loss
-            by_horizon[series, horizon, i, COMBINED_LOSS] += combined_loss
-            by_horizon[series, horizon, i, ROWS] += 1.0
-            if level == point_level:
+            of_block[i, LOSS] += own_loss
+            of_block[i, COMBINED_LOSS] += combined_loss
+            of_block[i, DISTANCE] += abs(combined_loss - own_loss)
+            of_horizon[i, LOSS] += own_loss
+            of_horizon[i, COMBINED_LOSS] += combined_loss
+            of_horizon[i, ROWS] += 1.0
+            if level == point_level and gaps:
+                _add_point(errors[i], forecast, outcome)
+                _add_point(combined_errors[i], issued, outcome)
+            elif level == point_level:
                 _add_error(errors[i], forecast, outcome)
-                _add_error(combined_errors[i], issued, outcome)
+        if level == point_level and not gaps:
+            _add_point(whole_rows, issued, outcome)
         if level == point_level:
-            _add_error(series_errors[series], issued, outcome)
-            _add_error(horizon_errors[horizon], issued, outcome)
+            _add_point(series_errors[series], issued, outcome)
+            _add_point(horizon_errors[horizon], issued, outcome)
         _count(series_counts[series, level], issued, outcome)
         _count(horizon_counts[horizon, level], issued, outcome)
 

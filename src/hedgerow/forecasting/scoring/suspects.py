@@ -9,6 +9,7 @@ from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.forecasting.scoring.result import Suspect
 from hedgerow.forecasting.scoring.suspects_kernels import MOST_SUSPECTS, mark_suspects
 from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.ordering import is_sorted
 
 MOST_LISTED = 1000
 
@@ -17,11 +18,11 @@ def suspects_among(
     entries: Entries, rows: Integers, groups: Integers, yardsticks: Floats, roles: Roles
 ) -> list[Suspect]:
     """The values that stand far apart in the given entries, which are in issuing order. `yardsticks` takes them in."""
-    if (np.diff(own := groups[rows]) < 0).any():
+    if not is_sorted(own := groups[rows]):
         rows = rows[np.argsort(own, kind="stable")]
     spans, marked = np.empty(len(rows)), np.empty(len(rows), dtype=np.bool_)
-    scratch = np.empty(MOST_SUSPECTS + 1)
-    mark_suspects(rows, groups, entries.forecasts, entries.outcomes, yardsticks, spans, scratch, marked)
+    widest = np.empty(MOST_SUSPECTS + 1)
+    mark_suspects(rows, groups, entries.forecasts, entries.outcomes, yardsticks, spans, widest, marked)
     found = {}
     for entry in np.sort(rows[marked])[:MOST_LISTED].tolist():
         values = np.append(entries.forecasts[entry], entries.outcomes[entry])

@@ -44,11 +44,11 @@ def _oddness(x: Floats, outcome: float, previous: float) -> float:
 @lean_kernel
 def mark_suspects(
     rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, yardsticks: Floats, spans: Floats,
-    scratch: Floats, suspect: Flags,
+    widest: Floats, suspect: Flags,
 ) -> None:  # fmt: skip
     """Mark the few rows that are several times odder than all other rows in their group.
 
-    `rows` is sorted by group. `spans` has a place for each of them, and `scratch` for each suspect and one more.
+    `rows` is sorted by group. `spans` has a place for each of them, and `widest` for each suspect and one more.
     """
     start = 0
     while start < len(rows):
@@ -59,14 +59,17 @@ def mark_suspects(
             previous = outcome if outcome == outcome else previous
             stop += 1
         seen = yardsticks[group, SPANS_SEEN] + stop - start
-        widest = scratch[: 2 + int(seen) // 20]
-        for k in range(len(widest)):
+        kept = min(2 + int(seen) // 20, len(widest))
+        for k in range(kept):
             widest[k] = yardsticks[group, USUAL_SPAN] if k < yardsticks[group, SPANS_SEEN] else 0.0
-        for span in spans[start:stop]:
-            for k in range(len(widest) if span > widest[-1] else 0):
-                widest[k], span = greater(widest[k], span), lesser(widest[k], span)
+        for at in range(start, stop):
+            span, k = spans[at], kept - 1
+            if span > widest[k]:
+                while k and span > widest[k - 1]:
+                    widest[k], k = widest[k - 1], k - 1
+                widest[k] = span
         usual = widest[0]
-        for k in range(1, len(widest)):
+        for k in range(1, kept):
             if seen >= 3 and widest[k - 1] > (2.5 + 200 / seen) * widest[k] > 0:
                 usual = widest[k]
         for k in range(start, stop):
