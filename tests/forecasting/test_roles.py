@@ -201,6 +201,7 @@ A, OUTCOME = pl.col("a"), pl.col("y")
         -OUTCOME,
         OUTCOME.shift(-1),
         OUTCOME.diff(),
+        OUTCOME.clip(OUTCOME.quantile(0.08), OUTCOME.quantile(0.92)),
         (1.19 * OUTCOME).round(2),
     ],
     ids=str,
@@ -246,6 +247,41 @@ def test_earlier_outcomes_are_models_even_where_a_formula_with_the_rows_own_give
     assert prepared(pl.DataFrame({"y": y}).with_columns(**models)).roles.experts == tuple(models)
 
 
+def test_a_weeks_own_mean_and_the_best_model_in_hindsight_are_left_out():
+    frame = panel(series=1, cutoffs=98, horizon=1, gaps=0).select("ds", "y", "m0", "m1")
+    weekly, nearer = (
+        OUTCOME.mean().over(pl.col("ds") // 7),
+        (pl.col("m0") - OUTCOME).abs() < (pl.col("m1") - OUTCOME).abs(),
+    )
+    frame = frame.with_columns(pl.col("m0", "m1") - (pl.col("m0", "m1") - OUTCOME).mean())
+    frame = frame.with_columns(x=weekly, z=pl.when(nearer).then("m0").otherwise("m1"), last_week=weekly.shift(7))
+    assert prepared(frame.drop("z")).roles.experts == ("m0", "m1", "last_week")
+    assert prepared(frame.drop("x", "last_week")).roles.experts == ("m0", "m1")
+
+
+def test_models_of_smooth_growth_stay():
+    y = (10 * 1.03 ** np.arange(150) + np.random.default_rng(5).normal(0, 0.01, 150)).round(2)
+    models = {"naive": OUTCOME.shift(), "smooth": OUTCOME.ewm_mean(alpha=0.5).shift().round(2)}
+    assert prepared(pl.DataFrame({"y": y}).with_columns(**models)).roles.experts == tuple(models)
+
+
+def test_a_copy_is_found_once_a_state_has_the_rows_to_show_it():
+    frame = TABLE.with_columns(final="y")
+    first = prepared(frame.head(3), earlier={})
+    second = prepared(frame, earlier=first.record)
+    assert (first.roles.experts, second.roles.experts) == (("a", "b", "final"), ("a", "b"))
+    assert prepared(frame.tail(2), earlier=second.record).roles.experts == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [("quantile", ["P10", "P90"]), ("percentile", [10, 90]), ("tau", [0.1, 0.9]), ("q", ["10%", "90%"])],
+)
+def test_levels_in_rows_as_people_write_them(name, levels):
+    roles = prepared(pl.concat(TABLE.with_columns(pl.lit(level).alias(name)) for level in levels)).roles
+    assert (roles.level, list(roles.quantile_experts), roles.series) == (name, [0.1, 0.9], None)
+
+
 def test_a_function_of_small_counts_is_left_out():
     counts = np.random.default_rng(4).poisson(4, 60)
     frame = pl.DataFrame({"y": counts, "a": 4.2, "x": 2 * counts + 1})
@@ -266,7 +302,9 @@ def test_covariates_are_left_out_and_poor_models_are_not():
     assert "left out: Preis, Aktion (a covariate" in roles.left_out()[0]
 
 
-@pytest.mark.parametrize("name", ["yr", "met_no", "hr", "price", "store", "lower", "model", "class", "quantile_rf"])
+@pytest.mark.parametrize(
+    "name", ["yr", "met_no", "hr", "price", "store", "lower", "model", "class", "quantile_rf", "q"]
+)
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_model_may_have_any_name(name, whole):
     forecasts = (Y + 18 * np.random.default_rng(2).normal(size=ROWS)) / 50
@@ -274,7 +312,9 @@ def test_a_model_may_have_any_name(name, whole):
     assert prepared(frame.with_columns(pl.col("a", "b") + 0.3)).roles.experts == ("a", "b", name)
 
 
-@pytest.mark.parametrize("labels", [["A", "B"], [101, 102], [1, 2], ["01", "1"], [True, False]], ids=str)
+@pytest.mark.parametrize(
+    "labels", [["A", "B"], [101, 102], [1, 2], ["01", "1"], [True, False], [50.25, 51.25], ["1.1", "1.10"]], ids=str
+)
 def test_the_labels_that_tell_rows_apart_are_the_series(labels):
     parts = [TABLE.with_columns(pl.col("y", "a", "b") + 9 * at, x=pl.lit(label)) for at, label in enumerate(labels)]
     found = prepared(pl.concat(parts).with_columns(promo=np.arange(2 * ROWS) % 7 == 0))

@@ -62,6 +62,10 @@ COLUMNS = {
     "ts": CUTOFF.dt.epoch("s").cast(pl.Float64),
     "Stand": CUTOFF.dt.epoch("ms"),
     "created": CUTOFF.dt.epoch("ns"),
+    "init": CUTOFF.dt.to_string("%Y%m%d%H").cast(int),
+    "Lauf": CUTOFF.dt.to_string("%Y%m%d%H%M").cast(int),
+    "batch": CUTOFF.dt.to_string("run_%Y-%m-%d"),
+    "target": pl.format("{} day ahead", H),
     "fold": pl.col("k"),
     "Durchlauf": pl.col("k") + 1,
     "day": H,
@@ -426,3 +430,56 @@ def test_a_state_keeps_the_horizon_that_the_errors_showed(tmp_path):
 def test_windows_put_end_to_end_with_nothing_to_mark_them_are_refused():
     with pytest.raises(ValueError, match=r"backtest's windows.*fold="):
         hr.combine(backtest(stride=1).drop("cutoff", "h", "k"))
+
+
+NUMBERED_HOURS = [TIME.dt.epoch("s"), TIME.dt.epoch("ms"), TIME.dt.to_string("%Y%m%d%H").cast(int)]
+
+
+@pytest.mark.parametrize("hours", NUMBERED_HOURS, ids=["seconds", "milliseconds", "digits"])
+@pytest.mark.parametrize("name", ["time", "Zeit"])
+def test_hours_written_as_numbers_are_day_ahead_too(hours, name, tmp_path):
+    table = regular("h", 120).drop("shop")
+    numbered, expected = table.with_columns(hours.alias(name)).drop("ds"), combined(hr.combine(table))
+    np.testing.assert_allclose(combined(hr.combine(numbered)), expected)
+    np.testing.assert_allclose(combined(hr.combine(numbered.drop("y"), actuals=numbered.select(name, "y"))), expected)
+    hr.combine(numbered[:72], state=tmp_path / "s")
+    np.testing.assert_allclose(combined(hr.combine(numbered[72:], state=tmp_path / "s")), expected[72:])
+
+
+def test_large_ids_are_no_moments_and_a_state_that_began_with_numbers_keeps_them():
+    table = regular("h", 50).drop("shop")
+    assert prepared(table.with_columns(ds=1_700_000_000 + pl.int_range(50))).keys.schema["time"] == pl.Int64
+    earlier = {"columns": {"a": True, "b": True}}
+    assert prepared(table.with_columns(NUMBERED_HOURS[0]), earlier=earlier).keys.schema["time"] == pl.Int64
+
+
+@pytest.mark.parametrize("name", ["valid_time", "gültig"])
+@pytest.mark.parametrize("shops", [1, 2])
+def test_a_time_beside_later_dates_with_the_outcomes_is_the_cutoff(name, shops):
+    table = backtest(stride=2, shops=shops).drop("h", "k")
+    result = hr.combine(table.rename({"cutoff": "time", "ds": name}))
+    np.testing.assert_allclose(combined(result), combined(hr.combine(table)))
+
+
+def test_later_dates_of_another_kind_leave_the_time_alone():
+    table = backtest(shops=2).drop("h", "k", "cutoff")
+    roles = prepared(table.with_columns(delivered=TIME + pl.duration(days=pl.int_range(pl.len()) % 7))).roles
+    assert (roles.time, roles.cutoff) == ("ds", None)
+
+
+def test_folds_are_known_with_rows_missing():
+    table = backtest(steps=7, stride=7, windows=30)
+    kept = np.random.default_rng(1).random(table.height) > 0.1
+    assert prepared(stated(table, pli=pl.col("k")).filter(kept)).roles.fold == "pli"
+
+
+@pytest.mark.parametrize("name", ["fold", "step"])
+def test_a_state_may_begin_with_one_window(name, tmp_path):
+    table = stated(backtest(), **{name: COLUMNS[name]})
+    hr.combine(table[:5], state=tmp_path / "s")
+    np.testing.assert_allclose(combined(hr.combine(table[5:], state=tmp_path / "s")), combined(hr.combine(table))[5:])
+
+
+def test_a_model_called_fold_sets_no_schedule():
+    table = regular("d", 80).with_columns(fold=pl.col("y").round() + pl.int_range(80) % 2)
+    assert prepared(table).roles.experts == ("a", "b", "fold")

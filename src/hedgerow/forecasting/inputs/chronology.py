@@ -128,6 +128,8 @@ def _across_clock_changes(time: pl.Series, series: _Series) -> pl.Series:
     """Local times go round one hour twice, on a Sunday night in autumn. The rows of that hour get one time."""
     if time.dtype != pl.Datetime("us") or (time.to_physical() % (60 * _MINUTE) == 0).all():
         return time
+    if (time.to_physical().diff() > 0).all():
+        return time
     labels = series()
     rows = pl.DataFrame({"time": time, "series": 0 if labels is None else labels})
     sundays = rows.filter(pl.col("time").dt.weekday() == 7)

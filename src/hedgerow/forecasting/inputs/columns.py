@@ -9,11 +9,12 @@ import polars as pl
 
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.support.checks import Floats
-from hedgerow.tables.cells import distinct, filled_text, is_text
+from hedgerow.tables.cells import distinct, filled_text, is_text, name_key, to_numbers
 from hedgerow.tables.times import SPAN, parse_time
 
 CLOCK = r"(?i)^\s*(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m)(?: ?- ?\d\d?:\d\d)?\s*$"
 """A clock reading, alone or at the start of a span."""
+_LEVEL = r"(?i)^(?:[pq][-_ ]?(\d?\d(?:\.\d+)?)|(\d?\d(?:\.\d+)?) ?%)$"
 _DAY_AND_MONTH = r"(?i)^\d\d?[- ](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)$"
 _DAY_CODE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 _PERIOD_CODE = r"^(19|20)\d\d(\.?[0-5]\d|[01]\d[0-3]\d|[-/]\d\d)$"
@@ -93,3 +94,29 @@ def holds_whole_numbers(column: pl.Series) -> bool:
     if is_text(column):
         return holds_numbers(column) and (rough_numbers(distinct(column)) % 1 == 0).all()
     return column.dtype.is_integer()
+
+
+def holds_levels(column: pl.Series) -> bool:
+    """Under a plain name, any numbers or labels such as P10. Under a short one, fractions that come equally often."""
+    if _are_marked_levels(column):
+        return True
+    if is_called(column.name, "level") or not holds_numbers(column):
+        return holds_numbers(column)
+    counts, numbers = column.unique_counts().to_numpy(), rough_numbers(distinct(column))
+    is_even = 1 < len(counts) < 200 and max(3, counts.max() / 2) <= counts.min()
+    return is_even and numbers.is_between(0, 1, closed="none").fill_null(False).all()
+
+
+def _are_marked_levels(column: pl.Series) -> bool:
+    return is_text(column) and column.count() > 0 and filled_text(distinct(column)).str.contains(_LEVEL).all()
+
+
+def to_levels(column: pl.Series) -> pl.Series:
+    """As fractions, also from P10, q0.1, 10% or a `percentile` of 10."""
+    if _are_marked_levels(column):
+        numbers = filled_text(column).str.replace(_LEVEL, "${1}${2}").cast(pl.Float64)
+    else:
+        numbers = to_numbers(column)
+        if name_key(column.name) != "percentile":
+            return numbers
+    return numbers / 100 if (numbers >= 1).any() else numbers

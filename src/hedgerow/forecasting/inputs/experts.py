@@ -139,7 +139,7 @@ def left_out(
         found |= _beside_a_model(free.columns, sample, as_quantiles)
         undecided = [at for at, name in enumerate(free.columns) if name not in found]
         free, sample = free.drop(*found, strict=False), sample[:, undecided]
-        leaks = leaking_columns(free, outcomes, keys, early)
+        leaks = leaking_columns(free, outcomes, keys)
         if not are_models:
             found |= _unlike_forecasts(free, as_matrix(free, early), outcomes[early].to_numpy(), sample, leaks)
     return found | leaks

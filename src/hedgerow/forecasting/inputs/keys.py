@@ -12,7 +12,14 @@ from hedgerow.forecasting.inputs import timing
 from hedgerow.forecasting.inputs.actuals import Actuals
 from hedgerow.forecasting.inputs.chronology import as_dates
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
-from hedgerow.forecasting.inputs.epochs import may_be_epochs, refuse_stray_epochs, refuse_unknown_zone
+from hedgerow.forecasting.inputs.epochs import (
+    as_moments,
+    from_digits,
+    from_epochs,
+    may_be_epochs,
+    refuse_stray_epochs,
+    refuse_unknown_zone,
+)
 from hedgerow.forecasting.inputs.hidden_horizons import apparent_horizon, refuse_unmarked_windows
 from hedgerow.forecasting.inputs.labels import labels_as_text, tidy
 from hedgerow.forecasting.inputs.names import called, is_called
@@ -41,7 +48,7 @@ def read_keys(reading: Reading, actuals: Actuals | None) -> Keys:
     """The times, the outcomes, the series and the schedule, each from those before it."""
     roles = reading.named.roles
     target = roles.setdefault("target", reading.asked.target)
-    times = _times(reading, actuals)
+    times, actuals = _numbers_as_moments(reading, _times(reading, actuals), actuals)
     if actuals:
         matches = actuals.matched(reading.table, times["time"])
         outcomes = actuals.outcomes.select(pl.all().gather(matches))
@@ -56,7 +63,7 @@ def read_keys(reading: Reading, actuals: Actuals | None) -> Keys:
     if "classes" in roles:
         outcomes = classes_marked(outcomes, frame, target)
 
-    name_lead_time(reading, frame)
+    name_lead_time(reading, frame, outcomes["outcome"])
     schedule = schedule_of(reading, frame)
     if "arrives" in outcomes.columns:
         frame, outcomes = frame.with_columns(outcomes["arrives"].cast(frame.schema["time"])), outcomes.drop("arrives")
@@ -107,7 +114,12 @@ def _stated_times(reading: Reading) -> pl.DataFrame:
     if cutoff is None:
         return pl.DataFrame({"time": time})
     written = table[named.roles["cutoff"]]
-    if time.dtype.is_temporal() and may_be_epochs(written) and not holds_dates(written):
+    if (
+        time.dtype.is_temporal()
+        and may_be_epochs(written)
+        and not holds_dates(written)
+        and from_digits(written) is None
+    ):
         refuse_stray_epochs(written)
         if not asked.cutoff and "cutoff" not in earlier.roles:
             refuse_unknown_zone(cutoff, time)
@@ -131,6 +143,27 @@ def _times_from_origins(reading: Reading, actuals: Actuals | None) -> pl.DataFra
     if not unit:
         raise CellError("the table does not show how long a step is; add a column of the times forecast", column=name)
     return pl.DataFrame({"time": unit.before(origins, -step_counts(horizon)), "cutoff": origins})
+
+
+def _numbers_as_moments(
+    reading: Reading, times: pl.DataFrame, actuals: Actuals | None
+) -> tuple[pl.DataFrame, Actuals | None]:
+    """Hourly rows are day-ahead forecasts however the hours are written. A state that began with numbers keeps them."""
+    if reading.earlier.columns and not reading.earlier.numbers_are_moments:
+        return times, actuals
+    if (moments := as_moments(times["time"])) is None:
+        return times, actuals
+    dated = pl.DataFrame(
+        [from_epochs(column, moments) if column.count() else column.cast(moments.dtype) for column in times]
+    )
+    if not all(column.dtype.is_temporal() for column in dated):
+        return times, actuals
+    reading.numbers_are_moments = True
+    if actuals:
+        arrivals = (from_epochs(column, moments) for column in actuals.outcomes if column.name == "arrives")
+        outcomes = actuals.outcomes.with_columns(arrivals)
+        actuals = dataclasses.replace(actuals, times=from_epochs(actuals.times, moments), outcomes=outcomes)
+    return dated, actuals
 
 
 def _own_outcomes(reading: Reading, target: str) -> pl.DataFrame:

@@ -135,7 +135,7 @@ def telling_apart(keys: Sequence[pl.Series], others: Sequence[pl.Series]) -> lis
     if (crowd := sizes.max(initial=0)) <= 1:
         return []
     named, words, numbers = {}, {}, {}
-    for column in filter(may_label, others):
+    for column in others:
         if (count := len(distinct(column))) == 1 or (count == rows and crowd < rows):
             continue
         if is_called(column.name, "label", "series", "horizon", "step", "fold") and 2 * column.null_count() < rows:

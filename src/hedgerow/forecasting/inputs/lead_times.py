@@ -15,6 +15,7 @@ from hedgerow.forecasting.inputs.epochs import keeps_near, may_be_epochs
 from hedgerow.forecasting.inputs.labels import row_hashes, share_outcomes
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, local, period_of, some_series
+from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, SAMPLED_ROWS
 from hedgerow.forecasting.inputs.schedules import STEP_LABEL, counts_back
 from hedgerow.support.checks import Floats
 from hedgerow.tables.cells import CellError, distinct, is_text
@@ -86,6 +87,12 @@ def epoch_columns(time: pl.Series, others: Sequence[pl.Series], day_first: bool 
     return found
 
 
+def later_dates(time: pl.Series, dated: Sequence[pl.Series], day_first: bool | None) -> list[str]:
+    """The columns that never come before the time, and that are not the same moments on another clock."""
+    times, *others = _comparable([time, *dated], day_first)
+    return [d.name for d in others if (d >= times).all() and (d > times).any() and not _is_same_clock(times, d)]
+
+
 def find_cutoff(time: pl.Series, dated: Sequence[pl.Series], day_first: bool | None) -> str | None:
     """The column of dates that come before the rows' times."""
     times, *others = _comparable([time, *dated], day_first)
@@ -150,13 +157,30 @@ def _cycles(values: Floats, times: Floats | None = None) -> bool:
     return bool(even and restarts.any() and fits.mean() >= 0.8)
 
 
-def _comes_in_blocks(values: Floats) -> bool:
-    """Whether the numbers count stretches of about equal length, as 0, 0, 1, 1, 2, 2 do."""
+def _comes_in_blocks(values: Floats, times: Floats) -> bool:
+    """Whether the numbers count stretches of about equal length, as 0, 0, 1, 1, 2, 2 do, even with rows missing."""
     steps = np.diff(values)
-    lengths = np.diff(np.flatnonzero(steps), prepend=-1, append=len(steps))
-    counted = set(steps) in ({0, 1}, {0, -1}) and values.min() in (0, 1)
-    whole = lengths[1:-1] if len(lengths) > 2 else lengths  # the first and the last may be cut short
-    return counted and 2 <= whole.min() >= 0.8 * lengths.max()
+    if set(steps) not in ({0, 1}, {0, -1}) or values.min() not in (0, 1):
+        return False
+    ends = np.flatnonzero(steps)
+    lengths, spans = np.diff(ends, prepend=-1, append=len(steps)), np.diff(times[ends] / 2 + times[ends + 1] / 2)
+    if len(lengths) <= 3:  # the first or the last may be cut short
+        whole = np.sort(lengths)[-2:]
+        return bool(2 <= whole[0] >= 0.8 * whole[1] and lengths[1] >= whole[0])
+    are_alike = (np.abs(spans / np.median(spans) - 1) <= 0.25).mean() >= 0.9 and np.median(lengths) >= 2
+    return (
+        bool(are_alike or 2 <= lengths[1:-1].min() >= 0.8 * lengths[1:-1].max())
+        and lengths.max() <= 1.5 * lengths[1:-1].max()
+    )
+
+
+def _says_ahead(column: pl.Series) -> bool:
+    """As "2 wk ahead" does, under whatever name."""
+    return (
+        is_text(column)
+        and "ahead" in str(column.drop_nulls().first()).lower()
+        and _counts(distinct(column)) is not None
+    )
 
 
 def _counts(column: pl.Series) -> pl.Series | None:
@@ -175,7 +199,14 @@ def _signed_counts(column: pl.Series) -> pl.Series | None:
     return rough_numbers(column) if holds_whole_numbers(column) and column.count() else None
 
 
-def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame) -> dict[str, Shape | None]:
+def _forecasts_well(column: pl.Series, outcomes: Floats) -> bool:
+    """Whether a column is closer to the outcomes than their own mean is, as no count of steps or folds would be."""
+    errors = rough_numbers(column).to_numpy() - outcomes if column.dtype.is_numeric() else np.empty(0)
+    rows = np.flatnonzero(~np.isnan(errors))[:SAMPLED_ROWS]
+    return len(rows) >= ENOUGH_ROWS and bool(np.mean(errors[rows] ** 2) < 0.5 * np.var(outcomes[rows]))
+
+
+def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame, outcomes: pl.Series) -> dict[str, Shape | None]:
     """What each column is, of those not needed to tell rows apart. `keys` has "time", and any "cutoff" and "series"."""
     order = [name for name in ("series", "cutoff", "time") if name in keys.columns]
     rows = keys.select(order).with_row_index()
@@ -185,7 +216,12 @@ def shapes_of(columns: pl.DataFrame, keys: pl.DataFrame) -> dict[str, Shape | No
     rows = rows.bottom_k(10 * _SAMPLED_ROWS, by="time").unique(order).sort(order)
     calendar = np.array([part.to_numpy() for part in _calendar_parts(rows["time"])]).reshape(-1, rows.height)
     times = rows["time"].to_physical().to_numpy()
-    return {column.name: _shape(columns[column.name], column, times, calendar) for column in columns[rows["index"]]}
+    shapes = {column.name: _shape(columns[column.name], column, times, calendar) for column in columns[rows["index"]]}
+    observed = outcomes[rows["index"]].to_numpy()
+    return {
+        name: None if shape == "fold" and _forecasts_well(columns[name][rows["index"]], observed) else shape
+        for name, shape in shapes.items()
+    }
 
 
 def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Floats) -> Shape | None:
@@ -193,6 +229,8 @@ def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Fl
     name, counts = column.name, _counts(along_time)
     if is_called(name, "fold") and column.n_unique() > 1 and (is_text(column) or counts is not None):
         return "fold"
+    if _says_ahead(column):
+        return "horizon"
     if counts is None:
         return "horizon" if is_called(name, "horizon") and column.count() and not column.dtype.is_numeric() else None
     values = counts.to_numpy()
@@ -210,7 +248,7 @@ def _shape(column: pl.Series, along_time: pl.Series, times: Floats, calendar: Fl
         return "calendar" if is_hour else "horizon"
     if is_called(name, "step") and (_cycles(values, times) or (len(values) > 1 and not varies)):
         return "horizon"
-    is_dated, in_blocks = is_called(name, "calendar") and not is_called(name, "run"), _comes_in_blocks(values)
+    is_dated, in_blocks = is_called(name, "calendar") and not is_called(name, "run"), _comes_in_blocks(values, times)
     if of_calendar and not (in_blocks and not is_dated and of_parts[_WEEK]):  # weekly folds may start in January
         return None if is_text(column) else "calendar"
     if is_called(name, "place", "note", "covariate") or (is_dated and not is_called(name, "day", "week", "tick")):
@@ -226,7 +264,7 @@ def shape_of_label(
     column: pl.Series, keys: pl.DataFrame, others: Sequence[pl.Series], outcomes: pl.Series
 ) -> Shape | None:
     """What a column is that tells apart rows of one time. `None` if it names series, whose outcomes differ."""
-    if is_called(column.name, "horizon", "step", "fold"):
+    if is_called(column.name, "horizon", "step", "fold") or _says_ahead(column):
         return "fold" if is_called(column.name, "fold") else "horizon"
     if is_called(column.name, "place", "series") or "cutoff" in keys.columns or _counts(distinct(column)) is None:
         return None

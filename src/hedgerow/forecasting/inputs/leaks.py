@@ -12,16 +12,20 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.names import is_called
-from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, as_matrix, median, rows_of_one_series
+from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, as_matrix, earliest_rows, median, rows_of_one_series
 from hedgerow.support.checks import Floats
 
 OF_OUTCOME = "computed from the row's own outcome"
 _MOST_SUSPECTED = 50
+_CLEANED = 0.7
+"""The least share of its rows that a cleaned copy leaves as they were."""
 _WIDEST, _WIDEST_MEDIAN = 60, 9
 
 
-def leaking_columns(columns: pl.DataFrame, outcomes: pl.Series, keys: pl.DataFrame, early: pl.Series) -> dict[str, str]:
-    """The reason for each, by the `early` rows and by the first rows of one series."""
+@np.errstate(all="ignore")
+def leaking_columns(columns: pl.DataFrame, outcomes: pl.Series, keys: pl.DataFrame) -> dict[str, str]:
+    """The reason for each, by the table's earliest rows and by those of one series."""
+    early = earliest_rows(keys["time"], outcomes)
     if len(early) < ENOUGH_ROWS or not columns.width:
         return {}
     along = rows_of_one_series(keys, outcomes, early)
@@ -44,6 +48,7 @@ def _from_own_rows(names: Sequence[str], values: Floats, outcomes: Floats) -> di
     values, outcomes = values[changes], outcomes[changes, None]
     found = {names[at]: OF_OUTCOME for at in _recoded(values, outcomes[:, 0])}
     found |= {names[at]: "a copy of the outcome" for at in _copies(values, outcomes)}
+    found |= {names[at]: "the model nearest to each row's outcome" for at in _picked_afterwards(values, outcomes)}
     values, outcomes = values[:40], outcomes[:40]
     misses, errors = median(np.abs(values - outcomes)), np.stack(list(_errors_of(values, outcomes)))
     # If e = y - f, then f = y - e. The error is the one that is named so, or else the worse forecast.
@@ -70,15 +75,32 @@ def _from_own_rows(names: Sequence[str], values: Floats, outcomes: Floats) -> di
 
 
 def _copies(values: Floats, outcomes: Floats) -> Iterator[int]:
-    """The columns that are the outcome, rounded or not, in nearly every row in which it changes."""
+    """The columns that are the outcome, rounded or not, in nearly every row in which it changes.
+
+    So is a cleaned copy, which is exact in most rows and in the rest, unlike a good model, not even close.
+    """
     is_near = np.abs(values - outcomes) <= 0.5 + 1e-6 * np.abs(outcomes)
-    near = np.flatnonzero(is_near.sum(axis=0) >= 0.95 * (~np.isnan(values)).sum(axis=0))
+    near = np.flatnonzero(is_near.sum(axis=0) >= _CLEANED * (~np.isnan(values)).sum(axis=0))
     for digits in (*range(7), 15) if len(near) else ():
         rounded = outcomes.round(digits)
         changes = np.diff(rounded[:, 0], prepend=np.nan) != 0
         own = values[:, near][changes]
-        counts, same = (~np.isnan(own)).sum(axis=0), np.abs(own - rounded[changes]) <= 1e-6 * np.abs(own)
-        yield from near[(same.sum(axis=0) >= 0.95 * counts) & (counts >= ENOUGH_ROWS)].tolist()
+        gaps, counts = np.abs(own - rounded[changes]), (~np.isnan(own)).sum(axis=0)
+        same = gaps <= 1e-6 * np.abs(own)
+        exact, far = same.sum(axis=0), (~same & (gaps > 3 / 10**digits)).sum(axis=0)
+        is_cleaned = (exact >= np.maximum(_CLEANED * counts, 2 * ENOUGH_ROWS)) & (2 * far > counts - exact)
+        is_cleaned &= 2 * len(np.unique(rounded)) > changes.sum()  # a few levels, as of a shop open or shut, can be hit
+        yield from near[((exact >= 0.95 * counts) & (counts >= ENOUGH_ROWS)) | is_cleaned].tolist()
+
+
+def _picked_afterwards(values: Floats, outcomes: Floats) -> Iterator[int]:
+    """The columns that are always the best of the row, by repeating now one model and now another."""
+    errors = np.abs(values - outcomes)
+    is_best = errors == np.fmin.reduce(errors, axis=1, keepdims=True)
+    for at in np.flatnonzero(is_best.all(axis=0) & (errors > 0).any(axis=0)).tolist():
+        repeated = np.delete(values, at, axis=1) == values[:, [at]]
+        if repeated.any(axis=1).all() and (~repeated).sum(axis=0).min() >= ENOUGH_ROWS:
+            yield at
 
 
 def _recoded(values: Floats, outcomes: Floats) -> Iterator[int]:
@@ -100,7 +122,7 @@ def _recoded(values: Floats, outcomes: Floats) -> Iterator[int]:
 
 def _rounding(values: Floats) -> Floats:
     """For each column, the most that rounding can have moved a value."""
-    slack = 1e-6 * np.nanmax(np.abs(values), axis=0, initial=0)  # single precision
+    slack = 1e-6 * np.fmax.reduce(np.abs(values), initial=0)  # single precision
     half_units = np.zeros(values.shape[1])
     for digits in range(6, -1, -1):
         half_units[~(np.abs(values.round(digits) - values) > 1e-9).any(axis=0)] = 0.5 / 10**digits
@@ -149,16 +171,24 @@ def _exponential_smoothings(values: Floats, outcomes: Floats) -> Floats:
     return np.where((shares > 0.01) & (shares < 0.95), before + shares * gaps, np.nan)
 
 
+def _means_of_runs(column: Floats, outcomes: Floats) -> Floats:
+    """The mean outcome over each stretch in which the column stands still, as a week's own mean does."""
+    runs = np.cumsum(np.diff(column, prepend=np.nan) != 0) - 1
+    means: Floats = np.bincount(runs, outcomes) / np.bincount(runs)
+    return means.take(runs)
+
+
 def _reproduces(statistic: Floats, column: Floats, rounding: float) -> bool:
-    """It must match far more closely than the statistic's own last value or trend, which a true model may know."""
-    gaps, steps = np.abs(statistic - column), np.diff(statistic, prepend=np.nan)
-    surprises = np.abs([steps, np.diff(steps, prepend=np.nan) / np.sqrt(2)])
-    rows = ~np.isnan(gaps + surprises[1])
-    gaps, surprises = gaps[rows], surprises[:, rows]
-    matches = gaps <= rounding
-    if (surprises[0, matches] > rounding).sum() < ENOUGH_ROWS or matches.mean() < 0.95:
+    """It must match far more closely than the statistic can be foretold from its own past, which a model may know."""
+    past = np.stack([np.roll(statistic, 1), np.roll(statistic, 2), np.ones(len(statistic))], axis=1)[2:]
+    statistic, gaps = statistic[2:], np.abs(statistic - column)[2:]
+    rows = ~np.isnan(gaps + past.sum(axis=1))
+    matches = rows & (gaps <= rounding)
+    past, statistic = past[matches], statistic[matches]
+    if (np.abs(statistic - past[:, 0]) > rounding).sum() < ENOUGH_ROWS or matches.sum() < 0.95 * rows.sum():
         return False
-    return bool(3 * gaps[matches].mean() < surprises[:, matches].mean(axis=1).min())
+    surprises = np.abs(statistic - past @ np.linalg.lstsq(past, statistic)[0])
+    return bool(3 * gaps[matches].mean() + 1e-9 * np.abs(statistic).max() < surprises.mean())
 
 
 def _agreeing(statistics: Floats, values: Floats, rounding: Floats) -> set[int]:
@@ -175,10 +205,14 @@ def _from_windows(names: Sequence[str], values: Floats, outcomes: Floats) -> dic
     rounding = _rounding(values)
     found = _agreeing(_window_statistics(outcomes), values, rounding)
     found -= _agreeing(_shifted(outcomes, -1)[1:], values, rounding)  # in an exact cycle, the past is the future
+    for at in np.flatnonzero((np.diff(values, axis=0) == 0).mean(axis=0) > 0.45).tolist():
+        has_few_levels = len(np.unique(values[:, at])) < ENOUGH_ROWS  # as a model of weekdays and weekends has
+        if not has_few_levels and _reproduces(_means_of_runs(values[:, at], outcomes), values[:, at], rounding[at]):
+            found.add(at)
     settled = slice(len(outcomes) // 2, None)  # pandas' shares start larger
     smoothings = _exponential_smoothings(values[settled], outcomes[settled])
     slack = 2 * rounding + 0.02 * median(np.abs(np.diff(values, axis=0)))
-    for at in np.flatnonzero(median(np.abs(smoothings - values[settled])) <= slack):
+    for at in np.flatnonzero(median(np.abs(smoothings - values[settled])) <= slack).tolist():
         if _reproduces(smoothings[:, at], values[settled, at], slack[at]):
-            found.add(int(at))
+            found.add(at)
     return {names[at]: "computed from outcomes that include the row's own or later ones" for at in found}

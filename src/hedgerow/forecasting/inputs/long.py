@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
+from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, to_levels
 from hedgerow.forecasting.inputs.epochs import may_be_epochs
 from hedgerow.forecasting.inputs.labels import (
     TELL_APART,
     count_distinct,
     first_rows,
     labels_as_text,
+    may_label,
     share_outcomes,
     telling_apart,
     tidy,
@@ -91,8 +92,10 @@ def _forecast_keys(others: pl.DataFrame, named: Named, models: pl.Series, epochs
         c.name: c.name in given or holds_dates(c) or is_called(c.name, "place", "horizon", "class") for c in others
     }
     keys = [tidy(column) for column in others if is_key[column.name]]
-    keys = [to_numbers(key) if key.name == named.roles.get("level") else key for key in keys]
-    keys += map(tidy, others.select(telling_apart([models, *keys], [c for c in others if not is_key[c.name]])))
+    keys = [to_levels(key) if key.name == named.roles.get("level") else key for key in keys]
+    keys += map(
+        tidy, others.select(telling_apart([models, *keys], [c for c in others if not is_key[c.name] and may_label(c)]))
+    )
     for name in called([key.name for key in keys], "origin", "run", "stamp"):  # each model may have its own
         rest = [key for key in keys if key.name != name]
         if count_distinct([models, *rest]) == count_distinct([models, *keys]):

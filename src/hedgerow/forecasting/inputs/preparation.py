@@ -18,6 +18,7 @@ from hedgerow.forecasting.inputs.copies import without_copies
 from hedgerow.forecasting.inputs.experts import CALENDAR, experts_by_level, left_out
 from hedgerow.forecasting.inputs.keys import Keys, read_keys, with_hidden_horizon
 from hedgerow.forecasting.inputs.labels import JOINT
+from hedgerow.forecasting.inputs.leaks import leaking_columns
 from hedgerow.forecasting.inputs.long import widened
 from hedgerow.forecasting.inputs.names import called, quantile_of
 from hedgerow.forecasting.inputs.non_data import data_rows
@@ -35,6 +36,7 @@ from hedgerow.forecasting.inputs.roles import (
     require_column,
     require_columns,
 )
+from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS
 from hedgerow.forecasting.inputs.schedules import Schedule, step_counts
 from hedgerow.support.checks import Integers
 from hedgerow.support.text import counted
@@ -89,12 +91,24 @@ def _models(reading: Reading, keys: Keys, models: Sequence[str]) -> tuple[list[s
         ignored |= {name: "not one of the models" for name in free.columns if name not in models}
         free = free.select(name for name in free.columns if name in models)
     in_columns = asked.quantiles is not None and "level" not in named.roles
+    outcomes, untested = keys.outcomes["outcome"], reading.earlier.untested
     known = [name for name in free.columns if earlier.get(name)]
     if len(known) < free.width:
-        reasons = left_out(free, keys.outcomes["outcome"], keys.frame, in_columns, are_models=bool(models))
+        reasons = left_out(free, outcomes, keys.frame, in_columns, are_models=bool(models))
         reasons = {name: "as in earlier runs" for name in free.columns if name in earlier} | reasons
         ignored |= {name: reason for name, reason in reasons.items() if name not in known}
-    return [name for name in free.columns if name not in ignored], benchmarks, ignored
+    if set(untested) & set(known):
+        ignored |= {
+            name: reason
+            for name, reason in leaking_columns(free[known], outcomes, keys.frame).items()
+            if name in untested
+        }
+    experts = [name for name in free.columns if name not in ignored]
+    if reading.keeps_state:
+        doubtful = [name for name in experts if name in untested or name not in known]
+        tested = [name for name in doubtful if free[name].filter(outcomes.is_not_null()).count() >= 2 * ENOUGH_ROWS]
+        reading.untested = sorted({*untested, *doubtful} - {*tested, *ignored})
+    return experts, benchmarks, ignored
 
 
 def _forecasts(
@@ -150,6 +164,8 @@ def _record(reading: Reading, schedule: Schedule, roles: Roles) -> dict[str, Any
         schedule=before.schedule if undecided else schedule.as_record(),
         labels=reading.numeric_labels,
         output_type=asked.output_type,
+        numbers_are_moments=before.numbers_are_moments or reading.numbers_are_moments,
+        untested=reading.untested,
     )
     return dict(vars(earlier))
 
@@ -170,6 +186,8 @@ def _keys(reading: Reading, table: Table | None) -> Keys:
     if column := class_column(frame, named):
         named.roles["classes"] = column
     timing.name_time(frame, named, asked.day_first)
+    if not earlier.roles and not asked.time:
+        timing.heed_valid_time(frame, named, asked.day_first)
     if not earlier.roles:
         timing.name_cutoff(frame, named, asked.day_first, by_name_only=bool(earlier.columns))
     actuals = read_actuals(table, frame, named, asked) if table else None

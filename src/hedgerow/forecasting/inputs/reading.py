@@ -25,10 +25,13 @@ class Reading:
     """As messages call it. A time that is a cutoff plus a horizon has no column."""
     time_parts: Mapping[str, str] = field(default_factory=dict)
     """The columns that complete the time, by unit."""
+    numbers_are_moments: bool = False
     of_calendar: list[str] = field(default_factory=list)
     """The columns that follow the calendar or the schedule, but do not set it."""
     numeric_labels: dict[str, list[str]] = field(default_factory=dict)
     """As `Earlier.labels`, with this table's."""
+    untested: list[str] = field(default_factory=list)
+    """As `Earlier.untested`, after this table."""
 
     def columns(self, *roles: str) -> list[pl.Series]:
         return [self.table[name] for name in self.named.columns(*roles)]

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs import labels
-from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_numbers, rough_numbers
+from hedgerow.forecasting.inputs.columns import holds_clocks, holds_dates, holds_levels, holds_numbers, rough_numbers
 from hedgerow.forecasting.inputs.names import called, interval_of, is_called
 from hedgerow.support.text import counted, listed
 from hedgerow.tables.cells import CellError, is_text, name_key
@@ -62,6 +62,10 @@ class Earlier:
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Those that look like numbers, and so may come back in another spelling."""
     output_type: str | None = None
+    numbers_are_moments: bool = False
+    """Whether times such as 2024013114 were read as dates."""
+    untested: Sequence[str] = ()
+    """The experts that have not yet come with enough outcomes to show whether they leak them."""
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any] | None) -> Earlier:
@@ -236,8 +240,10 @@ def named_roles(frame: pl.DataFrame, asked: Asked, earlier: Earlier) -> Named:
         if column := _only([name for name in usual if name not in clocks], "time"):
             roles["time"] = column
     if "level" not in roles and (asked.quantiles is not None or asked.any_loss):
-        usual = sorted(called(free.columns, "level"), key=len, reverse=True)
-        usual = [name for name in usual if name != roles.get("by") and holds_numbers(free[name])]
+        usual = sorted(
+            called(free.columns, "level", "short level"), key=lambda name: (not is_called(name, "level"), -len(name))
+        )
+        usual = [name for name in usual if name != roles.get("by") and holds_levels(free[name])]
         if usual and (asked.quantiles is not None or (free[usual[0]].n_unique() > 1 and not earlier.columns)):
             roles["level"] = usual[0]
     return named

@@ -30,12 +30,12 @@ from hedgerow.tables.cells import CellError, filled_text, is_text, name_key, ref
 
 Kind = Literal["cutoff", "round", "horizon", "fold", "day-ahead", "steps"]
 """A "round" is a cutoff that does not know its own time's outcome, and that may forecast the present or the past."""
-STEP_LABEL = r"(?i)^(?:\pL+[-_ .]?)?([-+]?\d+) ?(?:min\w*|h|hours?|d|days?|w|weeks?|months?)?$"
+STEP_LABEL = r"(?i)^(?:\pL+[-_ .]?)?([-+]?\d+)(?:[-_ ]?\pL[-\pL_ ]*)?$"
 _UNITS = {
     "min(ute)?s?": Period(size=MINUTE),
     "h|hours?": Period(size=HOUR),
     "d|days?": Period(size=DAY),
-    "w|weeks?": Period(size=7 * DAY),
+    "w|wks?|weeks?": Period(size=7 * DAY),
     "months?": Period(months=1),
 }
 _MOST_STEPS = 100_000
@@ -114,7 +114,7 @@ def named_unit(horizon: pl.Series) -> Period | None:
     """The unit that a name such as `lead_days`, or a cell such as "7 days", spells."""
     words = re.split(r"[\W_]+", name_key(horizon.name).removeprefix("h_")) if len(horizon.name) > 1 else []
     if is_text(horizon) and horizon.count():
-        words = re.findall(r"\d ?([a-z]+)$", str(horizon.drop_nulls()[0]).lower()) or words
+        words = re.findall(r"\d[-_ ]?([a-z]+)", str(horizon.drop_nulls()[0]).lower()) or words
     return next((unit for word in words for spelt, unit in _UNITS.items() if re.fullmatch(spelt, word)), None)
 
 

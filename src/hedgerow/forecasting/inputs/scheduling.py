@@ -7,34 +7,45 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import rough_numbers
+from hedgerow.forecasting.inputs.columns import holds_whole_numbers, rough_numbers
 from hedgerow.forecasting.inputs.frequencies import other_periods
 from hedgerow.forecasting.inputs.labels import numbered, share_outcomes, without_fractions
-from hedgerow.forecasting.inputs.lead_times import shapes_of
+from hedgerow.forecasting.inputs.lead_times import Shape, shapes_of
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.periods import DAY, Period, period_of
 from hedgerow.forecasting.inputs.reading import Reading
 from hedgerow.forecasting.inputs.schedules import Kind, Schedule, scheduled, step_counts, with_horizon
 from hedgerow.tables.cells import CellError, refuse_first
 
+_LONGEST_WINDOW = 60
 
-def name_lead_time(reading: Reading, keys: pl.DataFrame) -> None:
+
+def name_lead_time(reading: Reading, keys: pl.DataFrame, outcomes: pl.Series) -> None:
     """Look among the other columns for a horizon or a fold, and for those that only follow the calendar."""
     named, table = reading.named, reading.table
     free = reading.free().with_columns(table[name] for name in called(named.series, "horizon", "fold"))
     if not (free := without_fractions(free)).width or not table.height:
         return
-    shapes = shapes_of(free, keys)
-    if named.columns("cutoff", "horizon", "fold") or reading.earlier.columns:
+    shapes, is_stated = shapes_of(free, keys, outcomes), named.columns("cutoff", "horizon", "fold")
+    if is_stated or reading.earlier.columns:
         # With the schedule settled, a count that rises in blocks is more likely a coarse forecast.
         shapes = {name: shape for name, shape in shapes.items() if shape != "fold" or is_called(name, "fold")}
     else:
+        if reading.keeps_state and reading.time_name and keys["time"].n_unique() <= _LONGEST_WINDOW:
+            shapes |= _of_first_window(free)
         role = "horizon" if "horizon" in shapes.values() else "fold"
         found = [name for name, shape in shapes.items() if shape == role]
         for name in called(found, role)[:1] or found:
             named.give(role, name)
             del shapes[name]
     reading.of_calendar = [name for name, shape in shapes.items() if shape and name != named.roles.get("by")]
+
+
+def _of_first_window(free: pl.DataFrame) -> dict[str, Shape]:
+    """A state may begin with one window, in which nothing has started again yet. Then a name is enough."""
+    counts = {c.name: rough_numbers(c) for c in free if holds_whole_numbers(c) and rough_numbers(c).min() in (0, 1)}
+    shapes: dict[str, Shape] = dict.fromkeys(called(counts, "step"), "horizon")
+    return shapes | dict.fromkeys(called(counts, "fold"), "fold")
 
 
 def _kind(reading: Reading, keys: pl.DataFrame, periods: Iterable[Period | None]) -> Kind:

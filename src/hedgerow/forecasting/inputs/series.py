@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from hedgerow.forecasting.inputs.columns import holds_numbers
+from hedgerow.forecasting.inputs.columns import holds_numbers, to_levels
 from hedgerow.forecasting.inputs.labels import (
     NUMBER,
     joined,
@@ -20,7 +20,8 @@ from hedgerow.forecasting.inputs.labels import (
 from hedgerow.forecasting.inputs.lead_times import shape_of_label
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.reading import EMPTY, Reading
-from hedgerow.tables.cells import CellError, is_text, refuse_first, to_numbers
+from hedgerow.forecasting.inputs.samples import spread_rows
+from hedgerow.tables.cells import CellError, is_text, refuse_first
 
 
 def name_series(reading: Reading, times: pl.DataFrame, outcomes: pl.Series) -> None:
@@ -31,15 +32,20 @@ def name_series(reading: Reading, times: pl.DataFrame, outcomes: pl.Series) -> N
     if reading.keeps_state and not named.series:  # tomorrow's table may be another store's
         places = (table[name] for name in called(reading.free().columns, "place") if name != named.roles.get("by"))
         named.series = [column.name for column in places if may_label(column) and not column.has_nulls()]
-    candidates = without_fractions(reading.free()).get_columns()
-    if reading.time_name is None or not candidates or not table.height:
+    if reading.time_name is None or not table.height:
         return
+    candidates = list(filter(may_label, without_fractions(reading.free())))
     fixed = [*(table[name] for name in named.series), *reading.columns("level", "classes")]
     stated = reading.columns("horizon", "fold")
     has_schedule = "cutoff" in times.columns or bool(stated)
-    apart = telling_apart([*times, *fixed, *stated], candidates)
-    if not apart and has_schedule:
+    apart = telling_apart([*times, *fixed, *stated], candidates) if candidates else []
+    if candidates and not apart and has_schedule:
         apart = _with_other_cutoffs([times["time"], *fixed], candidates, outcomes)
+    if not named.series and (decimals := _recurring_decimals(reading.free().drop(c.name for c in candidates))):
+        # They look like forecasts, so they are tried only if rows that seem the same still differ in their outcomes.
+        keys = [*times, *fixed, *stated]
+        if share_outcomes([*keys, *(table[name] for name in apart)], outcomes) is False:
+            apart = telling_apart(keys, [*candidates, *decimals]) or apart
     for name in apart:
         others = [*fixed, *stated, *(table[other] for other in apart if other != name)]
         if name == named.roles.get("by") and is_called(name, "calendar", "slot"):
@@ -50,6 +56,12 @@ def name_series(reading: Reading, times: pl.DataFrame, outcomes: pl.Series) -> N
         elif name != named.roles.get("by") and not reading.asked.series:
             _refuse_unnamed_models(reading, name, [*times, *others], outcomes)
             named.series.append(name)
+
+
+def _recurring_decimals(columns: pl.DataFrame) -> list[pl.Series]:
+    """Such as a latitude, or a version."""
+    sample = columns[spread_rows(columns.height)]
+    return [columns[c.name] for c in sample if holds_numbers(c) and 1 < c.n_unique() <= sample.height / 3]
 
 
 def _with_other_cutoffs(keys: list[pl.Series], candidates: list[pl.Series], outcomes: pl.Series) -> list[str]:
@@ -88,7 +100,7 @@ def read_series(reading: Reading, table: pl.DataFrame) -> pl.Series:
 
 def _read_levels(column: pl.Series) -> pl.Series:
     """Single precision spells 0.1 as 0.10000000149."""
-    levels = to_numbers(column)
+    levels = to_levels(column)
     refuse_first(levels.is_null(), levels, EMPTY)
     refuse_first(~levels.is_between(0, 1, closed="none"), levels, "the level {} is not between 0 and 1")
     return levels.round(6).zip_with((levels - levels.round(6)).abs() < 6e-8, levels.round(10))

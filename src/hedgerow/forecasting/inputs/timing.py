@@ -8,12 +8,19 @@ import polars as pl
 
 from hedgerow.forecasting.inputs import chronology
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers
-from hedgerow.forecasting.inputs.epochs import may_be_epochs
+from hedgerow.forecasting.inputs.epochs import as_moments, may_be_epochs
 from hedgerow.forecasting.inputs.experts import COUNTER
-from hedgerow.forecasting.inputs.labels import may_label, row_hashes, without_fractions
-from hedgerow.forecasting.inputs.lead_times import choose_time, epoch_columns, find_cutoff, find_numbered_cutoff
+from hedgerow.forecasting.inputs.labels import may_label, row_hashes, share_outcomes, without_fractions
+from hedgerow.forecasting.inputs.lead_times import (
+    choose_time,
+    epoch_columns,
+    find_cutoff,
+    find_numbered_cutoff,
+    later_dates,
+)
 from hedgerow.forecasting.inputs.names import called, is_called
 from hedgerow.forecasting.inputs.roles import Named
+from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS
 from hedgerow.tables.cells import is_text
 
 
@@ -63,10 +70,30 @@ def name_time(frame: pl.DataFrame, named: Named, day_first: bool | None) -> None
         named.roles["time"] = choose_time(dated, day_first)
     else:
         ticks = [name for name in called(free.columns, "tick") if _counts_time(free[name])]
-        counted = [*called(free.columns, "date"), *ticks]
+        coded = [c.name for c in without_fractions(free) if as_moments(c) is not None and c.n_unique() >= ENOUGH_ROWS]
+        counted = [*called(free.columns, "date"), *ticks, *sorted(coded, key=lambda name: -free[name].mean())]  # type: ignore[operator]
         year = chronology.implied_time(free, _likely_series(frame, named)) if called(free.columns, "year") else None
         if column := year or next(iter(counted), None):
             named.roles["time"] = column
+
+
+def heed_valid_time(frame: pl.DataFrame, named: Named, day_first: bool | None) -> None:
+    """In weather files, `time` is when the forecast was made. Later dates show that by their name or their outcomes."""
+    roles = named.roles
+    if "time" not in roles or "cutoff" in roles or not (dated := _dated(frame, named)):
+        return
+    time, outcomes = frame[roles["time"]], next((frame[name] for name in named.columns("target")), None)
+    for name in later_dates(time, dated, day_first):
+        by_outcomes = False
+        if outcomes is not None and frame[name].n_unique() >= time.n_unique() and not is_called(name, "stamp"):
+            series = [labels for labels in [_likely_series(frame, named)] if labels is not None]
+            as_time, as_later = (share_outcomes([dates, *series], outcomes) for dates in (time, frame[name]))
+            by_outcomes = as_time is False and as_later is not False
+        if by_outcomes or is_called(name, "valid"):
+            roles["time"] = name
+            if "fold" not in roles:
+                roles["cutoff"] = time.name
+            return
 
 
 def name_cutoff(frame: pl.DataFrame, named: Named, day_first: bool | None, by_name_only: bool) -> None:
