@@ -37,6 +37,7 @@ from .learners.recipes import EXP4 as EXP4
 from .learners.recipes import Exp3 as Exp3
 from .learners.recipes import Hedge as Hedge
 from .learners.recipes import TsallisINF as TsallisINF
+from .learners.recipes import learner as learner
 from .live.store.errors import StoreError as StoreError
 from .live.store.store import Store as Store
 from .live.store.stored import StoredBandit as StoredBandit
@@ -68,6 +69,8 @@ from .simulation.loss_file import read_losses as read_losses
 from .simulation.reproduction import reproduce as reproduce
 from .simulation.result import Simulation as Simulation
 from .simulation.simulate import simulate as simulate
+from .simulation.structured import Advised as Advised
+from .simulation.structured import ConvexLosses as ConvexLosses
 from .stability.audit import audit as audit
 from .stability.divergences import max_divergence as max_divergence
 from .stability.divergences import tsallis_log as tsallis_log

@@ -52,6 +52,9 @@ def run(tmp_path, monkeypatch, capsys):
         *((name, "holds") for name in ("", "Fréchet", "exp3", "tsallis-inf", "exp4", "ogd", "combinatorial")),
         ("objective-perturbation", "holds"),
         ("bandit --potential logbarrier --experts 3", "holds"),
+        ("bandit:frechet:scale=9", "holds"),
+        ("exp3 --potential tsallis", "holds"),
+        ("fixed-share", "unclaimed"),
         ("gaussian", "unclaimed"),
         ("ftl", "unstable"),
         ("hedge --scale 2 --level 0.1", "violated"),
@@ -64,6 +67,11 @@ def run(tmp_path, monkeypatch, capsys):
 def test_the_verdict_sets_the_exit_status(run, arguments, verdict):
     status, out = run(f"{arguments} {QUICK} --json")
     assert (json.loads(out)["verdict"], status) == (verdict, 3 if verdict in ("violated", "unstable") else 0)
+
+
+@pytest.mark.parametrize("name", ["Experts:Gamma:scale=4", "ftl", "exp4:clip=0.1", "adahedge"])
+def test_a_name_means_the_same_in_python(run, name):
+    assert json.loads(run(f"{name} {QUICK} --json")[1]) == hr.audit(name, rounds=12, search=24, samples=500).as_dict()
 
 
 def test_a_table_and_a_saved_learner_give_the_librarys_result(run):
@@ -85,7 +93,7 @@ def test_the_summary_names_the_witness_and_writes_the_report(run):
     [
         ("hedgehog", "unknown learner 'hedgehog'; choose from hedge, exp3"),
         ("exp3 --potential cauchy", "unknown potential"),
-        ("ogd --potential shannon", "--potential applies to"),
+        ("ogd --potential shannon", "--potential does not apply to ogd"),
         ("ftl --scale 2", "--scale does not apply"),
         ("--delta 1", "delta must be"),
         ("--gamma 0.5", "gamma must be"),

@@ -37,6 +37,22 @@ def test_json_and_files_hold_the_librarys_result(run):
     assert pl.read_parquet("a.parquet").equals(expected.frame)
 
 
+def test_late_feedback_a_changing_rival_and_a_script(run, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "print('loading')\nclass First:\n    def __init__(self, arms, seed): ...\n"
+        "    def choose(self): return 0\n    def update(self, arm, loss): ...\n"
+    )
+    flags = [*SMALL, "--environments", "switch", "--delay", "5", "--batch", "10", "--switches", "any"]
+    found = json.loads(run("simulate", *flags, "--learners", "thompson,ucb,own.py:First", "--json")[1])
+    expected = hr.simulate(["thompson", "ucb"], "switch", rounds=200, seeds=4, delay=5, batch=10, switches=1)
+    assert found["results"][:2] == expected.as_dict()["results"]
+    assert found["differences"][:1] == expected.differences().to_dicts()
+    assert found["results"][2]["regret"] == pytest.approx(6.6)
+    out = run("simulate", *flags, "--learners", "thompson,ucb", "--report", "a.html")[1]
+    for text in (" ".join(out.split()), (tmp_path / "a.html").read_text("utf-8")):
+        assert all(part in text for part in ("batches of 10, 5 rounds late", "at most 1 switch", "less the first"))
+
+
 def test_the_summary_and_csv_on_standard_output(run):
     out = run("simulate", *SMALL, "--learners", "ftl", "--environments", "alternating", "--arms", "2")[1]
     assert re.search(r"ftl +full +99\.75 ", out)
@@ -70,7 +86,7 @@ def test_a_table_as_people_save_it(run, tmp_path, text):
         ("a,b\n0,1\n", ["--ignore", "a"], "two or more arms"),
         ("a,b\n0,1\n", ["--ignore", "c"], "no column 'c' to ignore"),
         ("a,b\n0,1\n", ["--out", "costs.csv"], "would overwrite the input"),
-        ("a,b\n0,1\n", ["--learners", "ucb"], "choose from hedge"),
+        ("a,b\n0,1\n", ["--learners", "ucb2"], "choose from hedge"),
         ("a,b\n0,1\n", ["--report", "nowhere/a.html"], "there is no folder"),
     ],
 )

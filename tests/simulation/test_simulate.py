@@ -10,7 +10,7 @@ import pytest
 import hedgerow as hr
 from hedgerow.potentials.catalogue import POTENTIALS
 from hedgerow.simulation import scheduling
-from hedgerow.simulation.environments import named_environment
+from hedgerow.simulation.catalogue import named_environment
 
 NAMES = ["stochastic", "small-loss", "drifting", "switch", "alternating", "adaptive", "best-loss:20"]
 TABLE = np.random.default_rng(0).random((300, 4)) * [1, 1, 0.6, 1]
@@ -34,7 +34,7 @@ class BanditWeights(Weights):
     feedback = "bandit"
 
     def update(self, arm, loss):
-        self.totals[arm] += loss / self.probabilities()[arm]
+        self.totals[arm] += loss / max(self.probabilities()[arm], 1e-9)
 
 
 def final(*arguments, **options):
@@ -53,27 +53,35 @@ def test_the_twin_stream_is_splitmix64():
     assert next(splitmix(0)) == (0xE220A8397B1DCDAF >> 11) / 2**53
 
 
-@pytest.mark.parametrize("environment", ["switch", "alternating", "adaptive"])
+@pytest.mark.parametrize(
+    ("environment", "delay", "batch"),
+    [("switch", 0, 1), ("alternating", 0, 1), ("adaptive", 0, 1), ("switch", 4, 3), ("adaptive", 2, 1)],
+)
 @pytest.mark.parametrize(
     "options", [{}, {"potential": "shannon"}, {"potential": "logbarrier", "scale": 9.0}, {"discount": 0.99}], ids=str
 )
 @pytest.mark.parametrize("arms", [3, 40])
-def test_copies_match_a_bandit_that_is_stepped_on_the_same_draws(environment, options, arms):
+def test_copies_match_a_bandit_that_is_stepped_on_the_same_draws(environment, delay, batch, options, arms):
     rounds, seeds, options = 120, 9, {"potential": "tsallis"} | options
     keys = np.random.SeedSequence(5).generate_state(2 * seeds, np.uint64).reshape(seeds, 2).tolist()
     world, suffered, totals = named_environment(environment, arms, rounds), np.zeros(seeds), np.zeros((seeds, arms))
     table = None if environment == "adaptive" else world.mean_losses(rounds)
     for run, (own, nature) in enumerate(map(splitmix, pair) for pair in keys):
-        bandit = hr.Bandit(arms, **options)
+        bandit, feedback = hr.Bandit(arms, **options), []
         for t in range(rounds):
             chances = bandit.probabilities()
-            means = np.eye(arms)[chances.argmax()] if table is None else table[t]
+            losses = means = np.eye(arms)[chances.argmax()] if table is None else table[t]
             arm = int(chances.cumsum().searchsorted(next(own), side="right"))
-            loss = float(next(nature) < means[arm]) if world.is_random else means[arm]
-            bandit.settle((arm, chances[arm], chances[arm], arms, None), loss)
+            if world.is_random:
+                losses = np.fromiter(nature, float, arms) < means
+            feedback.append(((arm, chances[arm], chances[arm], arms, None), float(losses[arm])))
+            if (end := t + 1 - delay) > 0 and end % batch == 0:
+                for ticket, loss in feedback[end - batch : end]:
+                    bandit.settle(ticket, loss)
             suffered[run] += means[arm]
             totals[run] += means
-    result = hr.simulate(hr.Bandit(arms, **options), environment, rounds=rounds, seeds=seeds, seed=5)
+    timing = {"delay": delay, "batch": batch}
+    result = hr.simulate(hr.Bandit(arms, **options), environment, rounds=rounds, seeds=seeds, seed=5, **timing)
     np.testing.assert_allclose(result.runs["regret"], suffered - totals[:, totals.sum(axis=0).argmin()], atol=1e-9)
 
 
@@ -132,12 +140,15 @@ def test_the_interval_is_students():
     assert final("exp3", "stochastic", rounds=10, seeds=1)["low"] is None
 
 
-def test_results_depend_on_the_seed_alone(monkeypatch):
+@pytest.mark.parametrize("timing", [{}, {"delay": 3, "batch": 4}], ids=str)
+def test_results_depend_on_the_seed_alone(monkeypatch, timing):
     def frame(workers, **options):
+        options = {"rounds": 45, "seeds": 3, **timing, **options}
         learners = ["exp3", "tsallis-inf", "bandit:shannon:estimator=resampling:floor=0.01", "hedge", BanditWeights]
+        learners += ["thompson", "fixed-share", "ogd"]
         environments = ["drifting", "adaptive", "alternating", TABLE]
         with ThreadPoolExecutor(workers) as executor:
-            return hr.simulate(learners, environments, **{"rounds": 90, "seeds": 5, **options}, executor=executor)
+            return hr.simulate(learners, environments, **options, executor=executor)
 
     expected = frame(1)
     assert frame(3).frame.equals(expected.frame)
@@ -242,17 +253,17 @@ class Unnormalised(Weights):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"learners": "ucb"}, "unknown learner 'ucb'; choose from hedge, exp3, tsallis-inf, ftl"),
+        ({"learners": "ucb2"}, "unknown learner 'ucb2'; choose from hedge, exp3, tsallis-inf, exp4, ftl"),
         ({"learners": "bandit:cauchy"}, "unknown potential 'cauchy'.*shannon, tsallis"),
         ({"learners": "exp3:rate=2"}, "unknown option 'rate'; choose from scale"),
-        ({"learners": "exp3:scale=big"}, "scale must be a number, tuned or best-loss"),
+        ({"learners": "exp3:scale=big"}, "scale must be a number, tuned, best-loss or self"),
         ({"learners": "exp3:tsallis"}, "potential is already set"),
         ({"learners": "hedge:scale=best-loss", "environments": "adaptive"}, "no best loss that is known"),
         ({"learners": []}, "at least one learner"),
         ({"learners": ["exp3", "exp3"]}, "two learners are called 'exp3'"),
         ({"learners": hr.Experts(1), "environments": "alternating"}, "does not fit an environment of 2 arms"),
         ({"learners": 3}, "cannot simulate 3"),
-        ({"learners": lambda arms, seed: hr.RegularizedLeader(hr.Ball(arms))}, "cannot simulate RegularizedLeader"),
+        ({"learners": lambda arms, seed: hr.RegularizedLeader(hr.Ball(arms))}, "does not choose among arms"),
         ({"learners": lambda arms, seed: played()}, "already played"),
         ({"learners": lambda arms, seed: hr.Bandit(3)}, "does not fit an environment of 10 arms"),
         ({"learners": lambda: None}, r"make\(arms, seed\)"),
@@ -263,6 +274,19 @@ class Unnormalised(Weights):
         ({"environments": np.array([[0, 1], [np.nan, 0]])}, r"losses\[1, 0\] is nan"),
         ({"environments": TABLE, "rounds": 301}, "only 300 rounds"),
         ({"environments": hr.Adversary(2, lambda t, p: [2, 0])}, r"in round 0, the adversary's losses\[0\] is 2"),
+        ({"learners": "ucb:scale=2"}, "unknown option 'scale'; it has none"),
+        ({"learners": "fixed-share:switches=1.5"}, "switches must be whole"),
+        ({"learners": hr.ContextualBandit(2, 2)}, "cannot simulate ContextualBandit"),
+        ({"environments": "regression"}, "cannot play on Ball.*ogd or objective-perturbation can"),
+        ({"learners": "ogd", "environments": "subsets"}, r"cannot play on Subsets\(10, 5\)"),
+        ({"learners": hr.RegularizedLeader(hr.Ball(3, 2)), "environments": "linear"}, "cannot play on Ball"),
+        ({"learners": hr.ObjectivePerturbation(hr.Ball(3)), "environments": "regression"}, "from square losses"),
+        ({"learners": "exp4", "environments": "advice", "rounds": 10**9}, "ask for fewer rounds"),
+        ({"delay": -1}, "delay must be"),
+        ({"batch": 0}, "batch must be"),
+        ({"delay": 10**8, "rounds": 10**9}, "shorter delay or batch"),
+        ({"switches": "all"}, 'switches, unless "any", must be'),
+        ({"switches": 2, "environments": "adaptive"}, "fixed in advance, unlike those of adaptive"),
         ({"rounds": 0}, "rounds must be"),
         ({"seeds": 2.5}, "seeds must be"),
         ({"seed": -1}, "seed must be"),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hedgerow.cli.flags import READING, Decimal, Encoding, Sheet, listed, option, reading_options
+from hedgerow.cli.flags import LEARNER_NAMES, READING, Decimal, Encoding, Sheet, listed, option, reading_options
 
 _LEARNER, _CLAIM, _EFFORT, _OUTPUT = "Learner", "Claim", "Losses and search", "Output"
 FAILED = 3
@@ -15,14 +15,7 @@ FAILED = 3
 
 
 def audit(
-    learner: Annotated[
-        str,
-        typer.Argument(
-            metavar="LEARNER",
-            help="hedge, a potential such as frechet, exp3, tsallis-inf, exp4, ftl, ogd, objective-perturbation, "
-            "combinatorial, a saved learner's file, or your own as FILE.py:NAME.",
-        ),
-    ] = "hedge",
+    learner: Annotated[str, typer.Argument(metavar="LEARNER", help=LEARNER_NAMES)] = "hedge",
     experts: Annotated[int | None, option(_LEARNER, "N", "How many experts, arms or dimensions. Default: 5.")] = None,
     potential: Annotated[str | None, option(_LEARNER, "NAME", "The potential of experts or a bandit.")] = None,
     scale: Annotated[float | None, option(_LEARNER, "X", "A fixed scale. Default: tuned to the rounds.")] = None,

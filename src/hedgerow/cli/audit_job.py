@@ -5,31 +5,29 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import runpy
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import hedgerow as hr
 from hedgerow.cli.combine_job import Destinations
+from hedgerow.cli.own_learners import find_learner, is_script
 from hedgerow.cli.printing import Printer
-from hedgerow.learners.recipes import RECIPES, Recipe, plain_name
-from hedgerow.potentials.catalogue import POTENTIALS, find_potential
+from hedgerow.learners.recipes import Name
 from hedgerow.simulation.loss_file import losses_of
 from hedgerow.stability.audit import MOST_ROUNDS
+from hedgerow.stability.named import DEFAULT_SIZE, learner_to_audit
 from hedgerow.stability.results import Audit
 from hedgerow.stability.search import Arena
-from hedgerow.support.checks import LARGEST, Floats, as_count, as_number, own_generator
+from hedgerow.support.checks import LARGEST, Floats, as_count, own_generator
 from hedgerow.support.text import counted
 from hedgerow.tables.cells import CellError
 from hedgerow.tables.reading import open_table
 from hedgerow.tables.table import Table
 
 _MOST_EXPERTS = 100_000
-_WITH_POTENTIAL = {name: recipe for name, recipe in RECIPES.items() if "scale" not in recipe.options}
+_GENERAL = {"hedge": "experts", "exp3": "bandit", "tsallis-inf": "bandit", "exp4": "bandit-with-experts"}
+"""The kinds whose potential `--potential` replaces."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,61 +43,23 @@ class Choice:
 
     @property
     def size(self) -> int:
-        return as_count(5 if self.experts is None else self.experts, "--experts", most=_MOST_EXPERTS)
-
-    @property
-    def tuning(self) -> Any:
-        rounds = as_count(self.rounds, "--rounds", most=MOST_ROUNDS)
-        return hr.Tuned(horizon=rounds) if self.scale is None else as_number(self.scale, "--scale", above=0)
-
-    def made_by(self, recipe: Recipe) -> Any:
-        members = (2 * self.size, self.size) if recipe.learner is hr.BanditWithExperts else (self.size,)
-        options = dict(recipe.options, scale=self.tuning, seed=self.seed)
-        if self.potential:
-            options["potential"] = self.potential
-        return recipe.learner(*members, **options)
-
-
-def follow_the_leader(cumulative_losses: Floats) -> Floats:
-    leaders = cumulative_losses == cumulative_losses.min()
-    return np.asarray(leaders / leaders.sum())
-
-
-_OTHERS: dict[str, Callable[[Choice], Any]] = {
-    "ftl": lambda c: follow_the_leader,
-    "ogd": lambda c: hr.RegularizedLeader(hr.Ball(c.size), scale=c.tuning),
-    "objective-perturbation": lambda c: hr.ObjectivePerturbation(
-        hr.Ball(c.size), epsilon=c.tuning if c.scale is None else 2 / c.tuning, seed=c.seed
-    ),
-    "combinatorial": lambda c: hr.Combinatorial(hr.Subsets(c.size, max(c.size // 2, 1)), scale=c.tuning, seed=c.seed),
-}
+        return as_count(DEFAULT_SIZE if self.experts is None else self.experts, "--experts", most=_MOST_EXPERTS)
 
 
 def _make(choice: Choice) -> Any:
-    name, (script, _, variable) = plain_name(choice.name), choice.name.rpartition(":")
-    if name in _WITH_POTENTIAL:
-        return choice.made_by(_WITH_POTENTIAL[name])
-    if choice.potential:
-        raise ValueError(f"--potential applies to {', '.join(_WITH_POTENTIAL)}, not to {choice.name}")
-    found: Any = find_potential(name)
-    if script.endswith(".py"):
-        defined = runpy.run_path(script)
-        if variable not in defined:
-            raise ValueError(f"{script} defines no {variable!r}")
-        found = defined[variable]
-    if isinstance(found, hr.Potential):
-        untunable = choice.scale is None and found.constants(choice.size).curvature == np.inf
-        return hr.Experts(choice.size, potential=found, scale=None if untunable else choice.tuning)
-    if choice.scale is not None and (name == "ftl" or name not in _OTHERS):
-        raise ValueError(f"--scale does not apply to {choice.name}")
-    if name in _OTHERS:
-        return _OTHERS[name](choice)
-    if found is not None:
+    found = find_learner(choice.name)
+    flags = {"potential": choice.potential, "scale": choice.scale}
+    for option, value in flags.items():
+        if value is None:
+            continue
+        if option == "potential" and isinstance(found, Name) and found.kind in _GENERAL:
+            found = found._replace(kind=_GENERAL[found.kind])
+        if not (isinstance(found, Name) and found.leaves_open(option)):
+            raise ValueError(f"--{option} does not apply to {choice.name}")
+        found = found.with_option(option, value)
+    if not isinstance(found, Name):
         return found
-    if Path(choice.name).is_file() and not name.endswith(".py"):
-        return hr.load(choice.name)
-    known = ", ".join([*_WITH_POTENTIAL, *_OTHERS, *POTENTIALS])
-    raise ValueError(f"unknown learner {choice.name!r}; choose from {known}, a saved file, or FILE.py:NAME")
+    return learner_to_audit(found, choice.size, as_count(choice.rounds, "--rounds", most=MOST_ROUNDS), choice.seed)
 
 
 def _losses(table: Table, ignore: list[str], learner: Any = None) -> Floats:
@@ -129,7 +89,7 @@ def run(
         learner = _make(choice)
         if table is not None:
             losses = _losses(table, ignore, learner)
-        elif callable(learner) or (choice.experts and choice.name.rpartition(":")[0].endswith(".py")):
+        elif callable(learner) or (choice.experts and is_script(choice.name)):
             rounds = as_count(choice.rounds, "--rounds", most=MOST_ROUNDS)
             losses = Arena(size=choice.size).table(rounds, own_generator(choice.seed))
         result = hr.audit(learner, losses, rounds=choice.rounds, seed=choice.seed, **options)

@@ -7,6 +7,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 READING = "Reading the file"
+LEARNER_NAMES = (
+    "hedge, exp3, tsallis-inf, exp4, ftl, ogd, objective-perturbation, combinatorial; the baselines thompson, ucb, "
+    "adahedge, fixed-share; experts, bandit, bandit-with-experts or regularized-leader, with a potential and options "
+    "as in bandit:frechet:scale=tuned; a saved learner's file; or your own as FILE.py:NAME."
+)
 
 
 def option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from hedgerow.cli.flags import READING, Decimal, Encoding, Sheet, listed, option, reading_options
+from hedgerow.cli.flags import LEARNER_NAMES, READING, Decimal, Encoding, Sheet, listed, option, reading_options
 
 _GAME, _RUNS, _OUTPUT = "What to play", "Runs", "Output"
-_LEARNERS = (
-    "hedge, exp3, tsallis-inf, ftl, experts:POTENTIAL or bandit:POTENTIAL, with options as in exp3:scale=tuned. "
-    "Default: exp3,tsallis-inf."
+_LEARNERS = f"{LEARNER_NAMES} Differences are from the first. Default: exp3,tsallis-inf."
+_ENVIRONMENTS = (
+    "stochastic, small-loss, drifting, switch (the default four), alternating, adaptive, best-loss:N or advice:N. "
+    "For the convex learners also linear, regression and subsets:N."
 )
-_ENVIRONMENTS = "stochastic, small-loss, drifting, switch (the default four), alternating, adaptive or best-loss:N."
+_SWITCHES = "Measure regret against a best arm that may change this often. Default: 0."
 
 Seed = Annotated[int, option(_RUNS, "N", "Where all the randomness comes from. Default: 0.")]
 Scheduler = Annotated[str | None, option(_RUNS, "ADDRESS", "Run on this Dask cluster. Default: all cores.")]
@@ -30,6 +31,9 @@ def simulate(
     ] = None,
     rounds: Annotated[int | None, option(_GAME, "N", "Default: 10000, or all the rows of the table.")] = None,
     arms: Annotated[int | None, option(_GAME, "N", "For the named environments. Default: 10.")] = None,
+    delay: Annotated[int, option(_GAME, "N", "Rounds played before a round's feedback arrives. Default: 0.")] = 0,
+    batch: Annotated[int, option(_GAME, "N", "Rounds whose feedback arrives together. Default: 1.")] = 1,
+    switches: Annotated[str, option(_GAME, "N|any", _SWITCHES)] = "0",
     seeds: Annotated[int, option(_RUNS, "N", "How many runs each mean is taken over. Default: 20.")] = 20,
     seed: Seed = 0,
     scheduler: Scheduler = None,
@@ -59,6 +63,9 @@ def simulate(
         raise ValueError(
             "--bounds, --ignore, --sheet, --decimal and --encoding describe a table; name it with --losses"
         )
-    options = {"rounds": rounds, "arms": arms, "seeds": seeds, "seed": seed, "points": points, "confidence": confidence}
-    options_of_work = {"scheduler": scheduler, "progress": not quiet}
-    job.run_simulation(listed(learners), listed(environments), losses, reading, {**options, **options_of_work}, to)
+    options = {
+        "rounds": rounds, "arms": arms, "seeds": seeds, "seed": seed, "points": points, "confidence": confidence,
+        "delay": delay, "batch": batch, "switches": int(switches) if switches.isdecimal() else switches.lower(),
+        "scheduler": scheduler, "progress": not quiet,
+    }  # fmt: skip
+    job.run_simulation(listed(learners), listed(environments), losses, reading, options, to)

@@ -7,19 +7,20 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import hedgerow
 from hedgerow.cli.combine_job import STANDARD, Destinations
+from hedgerow.cli.own_learners import find_learner
 from hedgerow.cli.printing import Printer
 from hedgerow.report import verdicts
 from hedgerow.simulation.loss_file import read_losses
 from hedgerow.simulation.result import Simulation
 from hedgerow.simulation.simulate import DEFAULT_ENVIRONMENTS, DEFAULT_LEARNERS, simulate
 from hedgerow.support.files import atomic_write
-from hedgerow.support.text import counted, number
+from hedgerow.support.text import counted
 from hedgerow.tables.writing import writer_for
 
 
@@ -55,14 +56,12 @@ def deliver(result: Any, to: Destinations, page: Callable[[], Any], show: Callab
 
 
 def _show_simulation(result: Simulation, printer: Printer) -> None:
-    printer.heading("Mean regret", f"over {counted(result.seeds, 'seed')}, against the best fixed arm", gap=False)
+    printer.heading(
+        "Mean regret", f"over {counted(result.seeds, 'seed')}, with {verdicts.timing_of(result)}", gap=False
+    )
     for name, group in itertools.groupby(result.curves, lambda curve: curve.environment):
         curves = list(group)
-        size = f"{counted(curves[0].arms, 'arm')}, {counted(int(curves[0].rounds[-1]), 'round')}"
-        losses = [curve.best_loss[-1] for curve in curves]
-        if len(set(losses)) == 1:
-            size += f", best loss {number(losses[0])}"
-        printer.heading(name, size)
+        printer.heading(name, verdicts.game_of(curves))
         header, rows = verdicts.curve_table(curves, result.confidence)
         printer.table(rows, header=header, align="llr")
     printer.heading(verdicts.simulation_verdict(result)[0])
@@ -76,5 +75,7 @@ def run_simulation(
     if file is not None:
         name = "standard input" if file == "-" else Path(file).name
         environments[f"./{name}" if name in environments else name] = read_losses(file, **reading)
-    result = simulate(list(dict.fromkeys(learners or DEFAULT_LEARNERS)), environments, **options)
+    with redirect_stdout(sys.stderr):  # a user's learner may print
+        entrants = {name: find_learner(name) for name in learners or DEFAULT_LEARNERS}
+        result = simulate(entrants, environments, **options)
     deliver(result, to, lambda: hedgerow.simulation_report(result), _show_simulation)

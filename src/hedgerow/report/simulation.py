@@ -9,9 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hedgerow.report.page import PALETTE, Page, Section, Table, label, legend, new_figure, styled
-from hedgerow.report.verdicts import curve_table, simulation_verdict
+from hedgerow.report.verdicts import curve_table, game_of, simulation_verdict, timing_of
 from hedgerow.simulation.result import Curve, Simulation
-from hedgerow.support.text import counted
 
 MOST_FIGURES, MOST_POINTS = 24, 500
 
@@ -47,19 +46,21 @@ def simulation_report(result: Simulation, title: str = "Simulation") -> Page:
             drawn = len(sections) < MOST_FIGURES
             header, rows = curve_table(curves, result.confidence)
             notes = [f"The figure shows the first {len(PALETTE)} learners."] * (drawn and len(curves) > len(PALETTE))
-            text = f"{counted(curves[0].arms, 'arm')}, {counted(int(curves[0].rounds[-1]), 'round')}."
+            text = f"{game_of(curves)}."
             figure = _figure(curves) if drawn else None
             sections.append(Section(name, text, figure=figure, table=Table(header, rows, labels=2), notes=notes))
     meaning = (
-        "Regret is the learner's expected loss less that of the best fixed arm, averaged over the seeds. Bands are "
+        "Regret is the learner's expected loss less that of the rival named above, averaged over the seeds. Bands are "
         f"{100 * result.confidence:g}% intervals of that mean, each for one round. A guarantee bounds the expected "
-        "regret on any losses with this best total, so a single run can exceed it."
+        "regret, so a single run can exceed it, and is shown only where it holds for this rival and this feedback. "
+        "Learners meet the same losses in each run, unless an adversary answers each, so the last column is a paired "
+        "difference from the first learner. Where its interval leaves out 0, the two differ."
     )
     verdict, good = simulation_verdict(result)
     learners = len(result.curves) // len(environments)
     facts = {"Learners": learners, "Environments": len(environments), "Seeds": result.seeds}
     return Page(
-        title, subtitle=f"Seed {result.seed}", verdict=verdict, good=good,
+        title, subtitle=f"Seed {result.seed}, {timing_of(result)}", verdict=verdict, good=good,
         facts=[(caption, f"{count:,}") for caption, count in facts.items()],
         sections=[*sections, Section("How to read this", meaning)],
     )  # fmt: skip

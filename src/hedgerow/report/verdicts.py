@@ -13,10 +13,34 @@ Cells = tuple[list[str], list[list[str]]]
 
 
 def curve_table(curves: Sequence[Curve], confidence: float) -> Cells:
+    """One environment's learners. Each after the first has its paired difference from that one."""
+    header = ["learner", "feedback", "regret", f"{100 * confidence:g}% interval", "guarantee"]
     rows = [
         [c.learner, c.feedback, number(c.regret[-1]), _margin(c.margin[-1]), number(c.guarantee[-1])] for c in curves
     ]
-    return ["learner", "feedback", "regret", f"{100 * confidence:g}% interval", "guarantee"], rows
+    if len(curves) > 1:
+        header.append("less the first")
+        rows[0].append("")
+        for row, curve in zip(rows[1:], curves[1:], strict=True):
+            mean, _, margin = curve.less(curves[0], confidence)
+            row.append(number(mean) if math.isnan(margin) else f"{number(mean)} {_margin(margin)}")
+    return header, rows
+
+
+def game_of(curves: Sequence[Curve]) -> str:
+    """One environment's size, and what regret is against there."""
+    first = curves[0]
+    text = f"{counted(first.arms, 'arm')}, {counted(int(first.rounds[-1]), 'round')}, against {first.rival}"
+    is_shared = all(curve.best_loss[-1] == first.best_loss[-1] for curve in curves)
+    return f"{text}, which loses {number(first.best_loss[-1])}" if is_shared else text
+
+
+def timing_of(result: Simulation) -> str:
+    """When feedback arrives."""
+    late = f"{counted(result.delay, 'round')} late"
+    if result.batch > 1:
+        return f"feedback in batches of {result.batch:,}" + (f", {late}" if result.delay else "")
+    return f"feedback {late}" if result.delay else "prompt feedback"
 
 
 def _margin(margin: float) -> str:
@@ -32,7 +56,7 @@ def simulation_verdict(result: Simulation) -> tuple[str, bool]:
         doubt = "" if first.breaks_guarantee else " That may be chance; try more seeds."
         return f"The mean regret of {first.learner} in {first.environment} is above its guarantee.{doubt}", False
     if not promised:
-        return "No guarantee is known for these learners.", True
+        return "No guarantee is known for these learners in this setting.", True
     rest = len(result.curves) - len(promised)
     unknown = f" None is known for {counted(rest, 'other')}." if rest else ""
     return f"The mean regret ends within its guarantee in {len(promised)} of {len(promised)} pairings.{unknown}", True

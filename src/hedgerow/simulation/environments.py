@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import abc
 import copy
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.support.checks import Floats, Integers, as_bounds, as_count, as_floats
+from hedgerow.compiled.direct import Direct
+from hedgerow.simulation import kernels
+from hedgerow.support.checks import Floats, Integers, as_bounds, as_count, as_floats, require_unit
 
 MOST_ARMS = 100_000
 _ENTRIES = 2**15  # in one piece of losses, which should stay in the cache
+_MOST_SEQUENCES, _MOST_SEQUENCE_STEPS = 10**7, 10**11
+_extend_sequences = Direct(kernels.extend_sequences)
 
 
 class Phases(NamedTuple):
@@ -40,14 +43,6 @@ def within(marks: Integers, start: int, stop: int) -> slice:
     return slice(*marks.searchsorted([start, stop], side="right").tolist())
 
 
-def require_unit(values: Floats, name: str) -> Floats:
-    """Refuse anything outside [0, 1], naming the first such entry."""
-    if values.size and not 0 <= values.min() <= values.max() <= 1:
-        where = np.argwhere(~((values >= 0) & (values <= 1)))[0]
-        raise ValueError(f"{name}[{', '.join(map(str, where))}] is {values[tuple(where)]}; it must be from 0 to 1")
-    return values
-
-
 class Environment:
     """A source of losses."""
 
@@ -58,6 +53,12 @@ class Environment:
     """The rounds that it holds, unless it is endless."""
     least, unit = 0.0, 1.0
     """In the user's units, a loss x is least + unit · x."""
+    experts: int | None = None
+    """How many give advice, if any do."""
+
+    def advice(self, start: int, stop: int) -> Any:
+        """A row for each round. Where no advice is given, each arm has an expert who always advises it."""
+        return np.tile(np.arange(self.arms), (stop - start, 1))
 
     def part(self, start: int, stop: int) -> Environment:
         """As much of it as a worker needs to play these rounds."""
@@ -76,8 +77,26 @@ class Oblivious(Environment, abc.ABC):
         parts = [piece.by_round() for piece in self.phases(start, rounds)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def best_losses(self, marks: Integers) -> Floats:
-        """The least total of any arm's mean losses, after each of these increasing numbers of rounds."""
+    def rivals(self) -> Oblivious:
+        """The losses of what regret is measured against, as if each were an arm."""
+        return self
+
+    def changes_of_best(self, rounds: int) -> int:
+        """How often the first of the best arms changes. So many switches are enough to be best in every round."""
+        changes, last = 0, None
+        for piece in self.phases(0, rounds):
+            best = piece.means.argmin(axis=1)
+            changes += int(np.count_nonzero(np.diff(best, prepend=best[0] if last is None else last)))
+            last = best[-1]
+        return changes
+
+    def best_losses(self, marks: Integers, switches: int = 0) -> Floats:
+        """The least total mean loss of any arm, after each of these increasing numbers of rounds.
+
+        With `switches`, it is that of any sequence of arms that changes at most so often.
+        """
+        if switches:
+            return self._best_sequences(marks, switches)
         best, before = np.empty(len(marks)), np.zeros(self.arms)
         for start, ends, means in self.phases(0, int(marks[-1])):
             totals = before + np.cumsum(np.diff(ends, prepend=start)[:, None] * means, axis=0)
@@ -88,6 +107,24 @@ class Oblivious(Environment, abc.ABC):
                 best[first:last] = (totals[rows] - (ends[rows] - rounds)[:, None] * means[rows]).min(axis=1)
             before = totals[-1]
         return np.maximum(best, 0.0)
+
+    def _best_sequences(self, marks: Integers, switches: int) -> Floats:
+        rounds = int(marks[-1])
+        is_free = switches >= self.changes_of_best(rounds)
+        if not is_free:
+            sequences, phases = (switches + 1) * self.arms, sum(len(piece.ends) for piece in self.phases(0, rounds))
+            if sequences > _MOST_SEQUENCES or sequences * phases > _MOST_SEQUENCE_STEPS:
+                raise ValueError(f'{switches:,} switches are too many to search among; ask for fewer, or for "any"')
+        best, totals = np.empty(len(marks)), np.zeros((1, 1) if is_free else (switches + 1, self.arms))
+        for start, ends, means in self.phases(0, rounds):
+            inside = within(marks, start, ends[-1])
+            stops = np.union1d(ends, marks[inside])
+            lengths, rows, found = np.diff(stops, prepend=start), ends.searchsorted(stops), np.empty(len(stops))
+            choices = means.min(axis=1, keepdims=True) if is_free else means
+            for first, last in pieces(0, len(stops), self.arms):
+                _extend_sequences.call(totals, lengths[first:last], choices[rows[first:last]], found[first:last])
+            best[inside] = found[stops.searchsorted(marks[inside])]
+        return best
 
 
 class Bernoulli(Oblivious):
@@ -145,7 +182,7 @@ class LossTable(Listed):
         self._table, self._first, self.least, self.unit = table, 0, low, high - low
         self.columns = [str(name) for name in getattr(losses, "columns", ())]
 
-    def in_order(self, names: Sequence[object]) -> LossTable:
+    def in_order(self, names: Sequence[object]) -> Self:
         """With its columns in the order of a learner's names, if they are the same names."""
         if names == self.columns or len(names) != self.arms or set(names) != set(self.columns):
             return self
@@ -157,7 +194,7 @@ class LossTable(Listed):
     def rows(self, start: int, stop: int) -> Floats:
         return (self._table[start - self._first : stop - self._first] - self.least) / self.unit
 
-    def part(self, start: int, stop: int) -> LossTable:
+    def part(self, start: int, stop: int) -> Self:
         part = copy.copy(self)
         part._table, part._first = self._table[start - self._first : stop - self._first], start
         return part
@@ -212,55 +249,8 @@ class Adversary(Environment):
     def losses(self, round_: int, probabilities: Floats) -> Floats:
         """One round's losses."""
         if self.rule is not None:
-            name = f"in round {round_}, the adversary's losses"
+            name = "the adversary's losses"
             return require_unit(as_floats(self.rule(round_, probabilities.copy()), name, (self.arms,)), name)
         losses = np.zeros(self.arms)
         losses[probabilities.argmax()] = 1
         return losses
-
-
-def _gap(arms: int, best: float, others: float, position: int = -1) -> Floats:
-    means = np.full(arms, others)
-    means[position] = best
-    return means
-
-
-def _drifting(arms: int, rounds: int) -> Bernoulli:
-    ends = [1]
-    while ends[-1] < rounds:
-        ends.append(ends[-1] + math.ceil(1.6 ** len(ends)))
-    means = [_gap(arms, 0.9, 1.0) if phase % 2 else _gap(arms, 0.0, 0.1) for phase in range(len(ends) + 1)]
-    return Bernoulli(means, changes=ends)
-
-
-def _switch(arms: int, rounds: int) -> Bernoulli:
-    return Bernoulli([_gap(arms, 0.4, 0.5), _gap(arms, 0.4, 0.5, 0)], changes=[max(rounds // 3, 1)])
-
-
-def with_best_loss(arms: int, rounds: int, best_loss: int) -> Turns:
-    """`Turns`, in as many groups as leave half the rounds for the rest."""
-    best_loss = as_count(best_loss, "the best loss", least=0, most=rounds)
-    return Turns(arms, best_loss, max(1, min(arms, rounds // max(2 * best_loss, 1))))
-
-
-_NAMED: dict[str, Callable[[int, int], Environment]] = {
-    "stochastic": lambda arms, rounds: Bernoulli(_gap(arms, 0.4, 0.5)),
-    "small-loss": lambda arms, rounds: Bernoulli(_gap(arms, 0.01, 0.1)),
-    "drifting": _drifting,
-    "switch": _switch,
-    "alternating": lambda arms, rounds: Alternating(arms),
-    "adaptive": lambda arms, rounds: Adversary(arms),
-}
-ENVIRONMENTS = (*_NAMED, "best-loss:N")
-
-
-def named_environment(name: str, arms: int, rounds: int) -> Environment:
-    """The built-in of this name, in any letter case."""
-    kind, colon, size = name.strip().lower().replace("_", "-").partition(":")
-    if kind == "best-loss":
-        if not size.isdecimal():
-            raise ValueError(f"{name!r} needs the best arm's total loss as a whole number, such as best-loss:100")
-        return with_best_loss(arms, rounds, int(size))
-    if colon or kind not in _NAMED:
-        raise ValueError(f"unknown environment {name!r}; choose from {', '.join(ENVIRONMENTS)}")
-    return _NAMED[kind](arms, rounds)

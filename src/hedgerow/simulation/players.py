@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import copy
+import itertools
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +13,38 @@ from numpy.typing import NDArray
 
 from hedgerow.compiled.direct import Direct
 from hedgerow.learners.bandits.arms.bandit import Bandit
+from hedgerow.learners.bandits.leader_bandit import LeaderBandit
+from hedgerow.learners.baselines.baselines import UCB, Baseline, FixedShare
+from hedgerow.learners.convex.perturbation import ObjectivePerturbation
+from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.learners.experts.experts import Experts
 from hedgerow.simulation import kernels
-from hedgerow.simulation.contestants import Contestant
+from hedgerow.simulation.contestants import CONVEX, Contestant
 from hedgerow.simulation.environments import Adversary, Environment, Oblivious, Phases, pieces, within
-from hedgerow.support.checks import Floats, Integers, as_floats
+from hedgerow.simulation.seats import Feedback, advice_for, seat_for
+from hedgerow.simulation.structured import Advised, ConvexLosses
+from hedgerow.simulation.timing import Timing
+from hedgerow.support.checks import Floats, Integers
 
 Keys = NDArray[np.unsignedinteger[Any]]
 """Two seeds for each run: the learner's, and the environment's."""
 
 _play_bandits, _play_experts = Direct(kernels.play_bandits), Direct(kernels.play_experts)
-_TOLERANCE = 1e-6
+_draw_losses = Direct(kernels.draw_losses)
 
 
 def learner_seeds(keys: Keys) -> list[int]:
     """For each run, a seed that any library's generator accepts."""
     return (keys[:, 0] >> 32).tolist()  # type: ignore[no-any-return]
+
+
+def is_certified(contestant: Contestant, environment: Environment, timing: Timing) -> bool:
+    """Whether each run's own certificate has a guarantee that covers it."""
+    if not isinstance(contestant.example, CONVEX) or not contestant.is_built_in or timing.longest_wait:
+        return False
+    if isinstance(environment, Adversary):  # the perturbed learners' proofs need losses that do not react
+        return isinstance(contestant.example, RegularizedLeader)
+    return not isinstance(environment, Advised)
 
 
 class Totals(NamedTuple):
@@ -36,13 +54,20 @@ class Totals(NamedTuple):
     """Runs × marks."""
     arms: Floats
     """Runs × marks × arms. Only an adversary's are kept, since the others are known in advance."""
+    guarantees: Floats
+    """Runs × marks × 1 if the learner `is_certified`, and otherwise empty."""
+
+    @classmethod
+    def empty(cls, runs: int, marks: int, watched: int, certified: bool) -> Totals:
+        return cls(np.empty((runs, marks)), np.empty((runs, marks, watched)), np.empty((runs, marks, int(certified))))
 
 
 class Player(abc.ABC):
     """Some runs of one learner in one environment."""
 
-    def __init__(self, contestant: Contestant, environment: Environment, keys: Keys) -> None:
+    def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
         self._runs, self._watched = len(keys), environment.arms * isinstance(environment, Adversary)
+        self._timing, self._is_certified = timing, is_certified(contestant, environment, timing)
 
     @staticmethod
     @abc.abstractmethod
@@ -54,18 +79,20 @@ class Player(abc.ABC):
         """Play these rounds, and return the totals at the marks, which lie among them."""
 
     def _room_for(self, marks: Integers) -> Totals:
-        return Totals(np.empty((self._runs, len(marks))), np.empty((self._runs, len(marks), self._watched)))
+        return Totals.empty(self._runs, len(marks), self._watched, self._is_certified)
 
 
 class SideBySide(Player):
-    """Copies of a built-in learner, played by one call of a kernel."""
+    """Copies of one of the papers' experts or bandits, played by one call of a kernel."""
 
-    def __init__(self, contestant: Contestant, environment: Environment, keys: Keys) -> None:
-        super().__init__(contestant, environment, keys)
+    def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
+        super().__init__(contestant, environment, timing, keys)
         self._copies, self._is_bandit = contestant.example.copies(keys[:, 0]), isinstance(contestant.example, Bandit)
         self._records: Any = np.zeros(len(keys), kernels.RUN)
-        self._records["stream"] = keys[:, 1]
+        self._records["key"] = keys[:, 1]
         self._arm_totals = np.zeros((len(keys), self._watched))
+        rounds_kept = timing.longest_wait + 1 if timing.longest_wait else 0
+        self._waiting = np.zeros((rounds_kept, len(keys), self._copies.feedback_width))
 
     @staticmethod
     def effort(contestant: Contestant) -> float:
@@ -73,7 +100,8 @@ class SideBySide(Player):
 
     def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
         # Arrays that came over a network can be read-only.
-        self._records, self._arm_totals = np.array(self._records), np.array(self._arm_totals)
+        state = [np.require(array, None, ["C", "W"]) for array in (self._records, self._arm_totals, self._waiting)]
+        self._records, self._arm_totals, self._waiting = state
         copies = self._copies.arrays()
         totals, kind = self._room_for(marks), kernels.ADAPTIVE
         stretches = iter([Phases(start, np.array([stop]), np.zeros((1, 0)))])
@@ -85,102 +113,129 @@ class SideBySide(Player):
             found = self._room_for(marks[inside])
             rounds = (kind, first, ends, np.array(means, order="C"), np.array(marks[inside]))
             kernel = _play_bandits if self._is_bandit else _play_experts
-            kernel.call(copies, self._records, self._arm_totals, *rounds, *found)
+            kernel.call(copies, *state, *self._timing, *rounds, found.learner, found.arms)
             self._copies.check()
-            totals.learner[:, inside], totals.arms[:, inside] = found
+            totals.learner[:, inside], totals.arms[:, inside] = found.learner, found.arms
         return totals
 
 
-class Stepping(Player):
-    """One run of any learner in any environment, a round at a time."""
+class OneRun(Player):
+    """One run of a learner, through its public methods."""
 
-    def __init__(self, contestant: Contestant, environment: Environment, keys: Keys) -> None:
-        super().__init__(contestant, environment, keys)
-        self._learner, self._nature = contestant.new(learner_seeds(keys)[0]), np.random.default_rng(keys[0, 1])
-        self._draws = np.random.default_rng(keys[0]) if contestant.feedback == "bandit" else None
+    def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
+        super().__init__(contestant, environment, timing, keys)
+        self._learner, self._key = contestant.new(learner_seeds(keys)[0]), keys[0, 1]
+        self._takes_advice = contestant.takes_advice
+        self._totals = np.zeros(1 + self._watched)
+
+    def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
+        totals = self._room_for(marks)
+        pauses = sorted({start, stop, *(marks.tolist() if self._is_certified else ())})
+        for span in itertools.pairwise(pauses):
+            for first, last in pieces(*span, environment.arms + (environment.experts or 0)):
+                rows = self._rounds(environment, first, last)
+                rows[0] += self._totals  # so that the sums are rounded alike wherever the pieces end
+                np.cumsum(rows, axis=0, out=rows)
+                inside, self._totals = within(marks, first, last), rows[-1].copy()
+                found = rows[marks[inside] - first - 1]
+                totals.learner[0, inside], totals.arms[0, inside] = found[:, 0], found[:, 1:]
+            if self._is_certified:
+                totals.guarantees[0, within(marks, *span)] = self._learner.certificate().guarantee
+        return totals
+
+    @abc.abstractmethod
+    def _rounds(self, environment: Any, start: int, stop: int) -> Floats:
+        """A row for each round: the learner's mean loss, then the loss of each watched arm."""
+
+    def _losses(self, environment: Oblivious, start: int, stop: int) -> tuple[Floats, Floats]:
+        """The means of these rounds, and this run's draws from them."""
+        means = np.ascontiguousarray(environment.mean_losses(stop, start))
+        if not environment.is_random:
+            return means, means
+        losses = np.empty(means.shape)
+        _draw_losses.call(self._key, start, means, losses)
+        return means, losses
+
+
+class Stepping(OneRun):
+    """Any learner in any environment, a round at a time."""
+
+    def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
+        super().__init__(contestant, environment, timing, keys)
+        self._seat = seat_for(self._learner, contestant, environment, keys[0].tolist())
         # An adversary may remember the run, so each run has its own.
         self._adversary = copy.deepcopy(environment) if isinstance(environment, Adversary) else None
-        self._totals = np.zeros(1 + self._watched)
+        self._waiting: deque[Feedback] = deque()
 
     @staticmethod
     def effort(contestant: Contestant) -> float:
         return 1e6 + 100 * contestant.arms
 
-    def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
-        totals = self._room_for(marks)
-        for first, last in pieces(start, stop, environment.arms):
-            rows = self._rounds(environment, first, last)
-            rows[0] += self._totals  # so that the sums are rounded alike wherever the pieces end
-            np.cumsum(rows, axis=0, out=rows)
-            inside, self._totals = within(marks, first, last), rows[-1].copy()
-            found = rows[marks[inside] - first - 1]
-            totals.learner[0, inside], totals.arms[0, inside] = found[:, 0], found[:, 1:]
-        return totals
-
     def _rounds(self, environment: Any, start: int, stop: int) -> Floats:
-        """A row for each round: the learner's mean loss, then the loss of each watched arm."""
-        rows, learner = np.empty((stop - start, 1 + self._watched)), self._learner
-        if self._adversary is None:
-            all_means = all_losses = environment.mean_losses(stop, start)
-            if environment.is_random:
-                all_losses = (self._nature.random(all_means.shape) < all_means).astype(np.float64)
-        positions = {name: at for at, name in enumerate(learner.arms)} if isinstance(learner, Bandit) else {}
-        for at, row in enumerate(rows):
-            chances = self._probabilities(environment.arms, start + at)
-            if self._adversary is not None:
-                row[1:] = means = losses = self._adversary.losses(start + at, chances)
-            else:
-                means, losses = all_means[at], all_losses[at]
-            if self._draws is None:
-                row[0] = chances @ means
-                learner.update(losses)
-                continue
-            if isinstance(learner, Bandit):
-                name, ticket = learner.issue()
-                arm = positions[name]
-                learner.settle(ticket, float(losses[arm]))
-            else:
-                cumulative = chances.cumsum()
-                arm = int(cumulative.searchsorted((1 - self._draws.random()) * cumulative[-1]))
-                learner.update(arm, float(losses[arm]))
-            row[0] = means[arm]
+        seat, waiting, rows = self._seat, self._waiting, np.empty((stop - start, 1 + self._watched))
+        advice = advice_for(self._learner, environment, start, stop) if self._takes_advice else [None] * len(rows)
+        if isinstance(environment, ConvexLosses):
+            means, losses = environment.examples(start, stop)
+        elif self._adversary is None:
+            means, losses = self._losses(environment, start, stop)
+        else:
+            means = losses = rows[:, 1:]
+        for at, unheard in enumerate(self._timing.unheard(start, stop).tolist()):
+            try:
+                if self._adversary is not None:
+                    losses[at] = self._adversary.losses(start + at, seat.chances(advice[at]))
+                rows[at, 0], feedback = seat.play(advice[at], means[at], losses[at])
+            except ValueError as error:
+                raise ValueError(f"in round {start + at}, {error}") from error
+            waiting.append(feedback)
+            while len(waiting) > unheard:
+                seat.learn(*waiting.popleft())
         return rows
 
-    def _probabilities(self, arms: int, round_: int) -> Floats:
-        chances = as_floats(self._learner.probabilities(), "a learner's probabilities", (arms,))
-        if not (chances.min() >= 0 and abs(chances.sum() - 1) <= _TOLERANCE):
-            raise ValueError(
-                f"in round {round_}, the probabilities of {self._learner!r} are no distribution: "
-                f"the least is {chances.min():g} and the sum is {chances.sum():g}"
-            )
-        return chances
 
-
-class Running(Stepping):
-    """One run of the default bandit, by its own `run`, where the losses do not depend on its play."""
+class Running(OneRun):
+    """One of our learners by its own `run`, where the losses do not depend on its play."""
 
     @staticmethod
     def effort(contestant: Contestant) -> float:
-        return float(300 + 10 * contestant.arms)
+        return float(2000 + 100 * contestant.arms)
 
     def _rounds(self, environment: Any, start: int, stop: int) -> Floats:
-        means = losses = environment.mean_losses(stop, start)
-        if environment.is_random:  # it sees one loss of each round, so one draw serves them all
-            losses = (self._nature.random((len(means), 1)) < means).astype(np.float64)
-        low, high = self._learner.bounds
-        choices = self._learner.run(losses if (low, high) == (0, 1) else np.interp(losses, (0, 1), (low, high))).choices
-        return np.asarray(means[np.arange(len(means)), choices, None])
+        learner = self._learner
+        if isinstance(environment, ConvexLosses):
+            rows, targets = environment.examples(start, stop)
+            trace = learner.run(rows) if environment.loss == "linear" else learner.run(rows, targets)
+            return np.asarray(trace.losses[:, None])
+        means, losses = self._losses(environment, start, stop)
+        if isinstance(learner, Baseline):
+            trace = learner.run(losses, self._timing.unheard(start, stop))
+        elif isinstance(learner, LeaderBandit):
+            advice = [advice_for(learner, environment, start, stop)] if self._takes_advice else []
+            in_bounds = losses if learner.bounds == (0, 1) else np.interp(losses, (0, 1), learner.bounds)
+            trace = self._learner.run(*advice, in_bounds)
+        else:
+            trace = learner.run(losses)
+        played = trace.choices if trace.weights is None else trace.weights
+        if played.ndim == 1:
+            return np.asarray(means[np.arange(len(means)), played, None])
+        return np.asarray(np.einsum("ti,ti->t", played, means)[:, None])
 
 
-def player_for(contestant: Contestant, environment: Environment) -> type[Player]:
+def player_for(contestant: Contestant, environment: Environment, timing: Timing) -> type[Player]:
     """The quickest player that can do the job."""
-    compiled = contestant.is_built_in and getattr(environment, "rule", None) is None
-    if compiled and contestant.example.potential is None:
-        return Running if isinstance(environment, Oblivious) else Stepping
-    return SideBySide if compiled else Stepping
+    learner = contestant.example
+    if not contestant.is_built_in or getattr(environment, "rule", None) is not None:
+        return Stepping
+    if isinstance(learner, Experts | Bandit) and learner.potential is not None:
+        return SideBySide
+    if isinstance(environment, Adversary) or (timing.longest_wait and not isinstance(learner, Baseline)):
+        return Stepping
+    needs_gradients = getattr(environment, "loss", "") == "square" and not isinstance(learner, ObjectivePerturbation)
+    return Stepping if needs_gradients else Running
 
 
 def is_repeatable(contestant: Contestant, environment: Environment) -> bool:
     """Whether every seed gives the same run."""
     chance = environment.is_random or getattr(environment, "rule", None) is not None
-    return contestant.is_built_in and isinstance(contestant.example, Experts) and not chance
+    is_deterministic = isinstance(contestant.example, Experts | FixedShare | UCB | RegularizedLeader)
+    return contestant.is_built_in and is_deterministic and not chance

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -25,6 +25,14 @@ def mean_and_margin(values: Floats, confidence: float, *, exact: bool = False) -
     return mean, stdtrit(count - 1, (1 + confidence) / 2) * values.std(axis=0, ddof=1) / math.sqrt(count)
 
 
+class Difference(NamedTuple):
+    """A mean of paired differences, its standard error, and half the width of Student's interval."""
+
+    mean: float
+    error: float
+    margin: float
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Curve:
     """One learner in one environment. Each array has an entry for each of `rounds`."""
@@ -33,6 +41,8 @@ class Curve:
     environment: str
     feedback: str
     arms: int
+    rival: str
+    """What the regret is against, in words."""
     rounds: Integers
     regrets: Floats
     """Seeds × rounds."""
@@ -53,6 +63,13 @@ class Curve:
         """Whether the whole interval ends above the guarantee."""
         return bool(self.regret[-1] - self.margin[-1] > self.guarantee[-1])
 
+    def less(self, other: Curve, confidence: float) -> Difference:
+        """Its final regret less another learner's, run by run."""
+        differences = self.regrets[:, -1] - other.regrets[:, -1]
+        mean, margin = mean_and_margin(differences, confidence, exact=self.margin[-1] == other.margin[-1] == 0)
+        error = differences.std(ddof=1) / math.sqrt(len(differences)) if len(differences) > 1 else margin
+        return Difference(float(mean), float(error), float(margin))
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Simulation:
@@ -62,6 +79,9 @@ class Simulation:
     seeds: int
     seed: int
     confidence: float
+    delay: int = 0
+    batch: int = 1
+    switches: int | str = 0
 
     def _frame(self, parts: list[dict[str, Any]]) -> pl.DataFrame:
         import polars as pl
@@ -86,11 +106,32 @@ class Simulation:
         """The final regret of each run: learner, environment, run, regret."""
         return self._frame([{"run": np.arange(self.seeds), "regret": c.regrets[:, -1]} for c in self.curves])
 
+    def differences(self, against: str | None = None) -> pl.DataFrame:
+        """Each other learner's final regret less that of `against`, by default the first, on the same losses.
+
+        The columns are learner, environment, against, difference, its standard error, low and high.
+        """
+        import polars as pl
+
+        names = list(dict.fromkeys(curve.learner for curve in self.curves))
+        against = names[0] if against is None else against
+        if against not in names:
+            raise ValueError(f"no learner is called {against!r}; choose from {', '.join(names)}")
+        others, rows = {curve.environment: curve for curve in self.curves if curve.learner == against}, []
+        for curve in self.curves:
+            if curve.learner != against:
+                mean, error, margin = curve.less(others[curve.environment], self.confidence)
+                rows.append((curve.learner, curve.environment, against, mean, error, mean - margin, mean + margin))
+        schema = dict.fromkeys(("learner", "environment", "against"), pl.String())
+        numbers = dict.fromkeys(("difference", "error", "low", "high"), pl.Float64())
+        return pl.DataFrame(rows, schema={**schema, **numbers}, orient="row").fill_nan(None)
+
     def as_dict(self) -> dict[str, Any]:
-        """The settings and the summary, ready for JSON."""
+        """The settings, the summary and the differences from the first learner, ready for JSON."""
         rows = zip(self.summary.to_dicts(), self.curves, strict=True)
-        results = [{**row, "arms": curve.arms, "feedback": curve.feedback} for row, curve in rows]
-        return {"seeds": self.seeds, "seed": self.seed, "confidence": self.confidence, "results": plain(results)}
+        results = [{**row, "arms": c.arms, "feedback": c.feedback, "rival": c.rival} for row, c in rows]
+        settings = {name: getattr(self, name) for name in ("seeds", "seed", "confidence", "delay", "batch", "switches")}
+        return {**settings, "results": plain(results), "differences": plain(self.differences().to_dicts())}
 
     def __repr__(self) -> str:
         return f"Simulation of {self.seeds:,} seeds, with {100 * self.confidence:g}% intervals\n{self.summary}"

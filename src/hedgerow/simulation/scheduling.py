@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
-import numpy as np
-
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Adversary, Environment, within
-from hedgerow.simulation.players import Keys, Player, SideBySide, Totals, is_repeatable, player_for
+from hedgerow.simulation.players import Keys, Player, SideBySide, Totals, is_certified, is_repeatable, player_for
+from hedgerow.simulation.timing import Timing
 from hedgerow.support.checks import Integers
 from hedgerow.support.executors import workers_of
 
 THREAD_SECONDS, REMOTE_SECONDS = 0.25, 1.0
 _MOST_COPIES, _MOST_COPIED_ARMS, _MOST_SENT = 64, 2**17, 2**22
+_WAITING_PER_ARM = 32  # rounds of late feedback that may take as much room as an arm
 
 Progress = Callable[[int, int], object]
 """Called with the rounds played so far and the rounds in all."""
@@ -32,12 +32,15 @@ Progress = Callable[[int, int], object]
 class Match:
     """One learner in one environment, and the totals of its runs at the marks."""
 
-    def __init__(self, contestant: Contestant, environment: Environment, marks: Integers, keys: Keys) -> None:
-        self.contestant, self.environment, self.marks = contestant, environment, marks
+    def __init__(
+        self, contestant: Contestant, environment: Environment, timing: Timing, marks: Integers, keys: Keys
+    ) -> None:
+        self.contestant, self.environment, self.timing, self.marks = contestant, environment, timing, marks
         self.is_repeatable = is_repeatable(contestant, environment)
+        self.is_certified = is_certified(contestant, environment, timing)
         self.keys = keys[:1] if self.is_repeatable else keys
-        shape, watched = (len(self.keys), len(marks)), environment.arms * isinstance(environment, Adversary)
-        self.totals = Totals(np.empty(shape), np.empty((*shape, watched)))
+        watched = environment.arms * isinstance(environment, Adversary)
+        self.totals = Totals.empty(len(self.keys), len(marks), watched, self.is_certified)
 
 
 class _Task:
@@ -49,7 +52,7 @@ class _Task:
             span = min(span, _MOST_SENT / environment.arms)
         self.player, self.start, self.stop = player, start, int(min(start + max(span, 1), marks[-1]))
         self.contestant, self.keys = match.contestant if player is None else None, match.keys[runs]
-        self.columns = within(marks, start, self.stop)
+        self.timing, self.columns = match.timing, within(marks, start, self.stop)
         self.environment, self.marks = environment.part(start, self.stop), marks[self.columns]
 
 
@@ -63,7 +66,8 @@ def _simulate(task: _Task) -> _Done:
     player, environment = task.player, task.environment
     if player is None:
         assert task.contestant is not None
-        player = player_for(task.contestant, environment)(task.contestant, environment, task.keys)
+        game = task.contestant, environment, task.timing
+        player = player_for(*game)(*game, task.keys)
     began = time.perf_counter()
     totals = player.play(environment, task.start, task.stop, task.marks)
     return _Done(player, totals, time.perf_counter() - began)
@@ -78,8 +82,9 @@ def _simulate_afresh(task: _Task) -> _Done:
 
 def _first_tasks(matches: Sequence[Match], workers: int, seconds: float) -> Iterator[tuple[Match, slice, _Task]]:
     for match in matches:
-        kind, count = player_for(match.contestant, match.environment), len(match.keys)
-        most = max(1, min(_MOST_COPIES, _MOST_COPIED_ARMS // match.environment.arms)) if kind is SideBySide else 1
+        kind, count = player_for(match.contestant, match.environment, match.timing), len(match.keys)
+        held = match.environment.arms * (1 + match.timing.longest_wait // _WAITING_PER_ARM)
+        most = max(1, min(_MOST_COPIES, _MOST_COPIED_ARMS // held)) if kind is SideBySide else 1
         groups = min(count, workers * math.ceil(count / (workers * most)))
         for group in range(groups):
             runs = slice(group * count // groups, (group + 1) * count // groups)
@@ -106,7 +111,8 @@ def play_all(matches: Sequence[Match], executor: Executor, progress: Progress) -
             progress(played, rounds)
             for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 (match, runs, task), done = running.pop(future), future.result()
-                match.totals.learner[runs, task.columns], match.totals.arms[runs, task.columns] = done.totals
+                for whole, part in zip(match.totals, done.totals, strict=True):
+                    whole[runs, task.columns] = part
                 span = task.stop - task.start
                 played += span * len(task.keys)
                 if task.stop < match.marks[-1]:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from hedgerow.simulation.contestants import Contestant, accepts, is_factory
-from hedgerow.simulation.environments import MOST_ARMS, Adversary, Environment, LossTable, Oblivious, named_environment
-from hedgerow.simulation.players import learner_seeds
+from hedgerow.simulation.catalogue import named_environment
+from hedgerow.simulation.contestants import BUILT_IN, Contestant, is_factory, problem_of, size_of
+from hedgerow.simulation.environments import MOST_ARMS, Adversary, Environment, LossTable, Oblivious
+from hedgerow.simulation.players import Keys, learner_seeds
 from hedgerow.simulation.progress import showing
 from hedgerow.simulation.result import Curve, Simulation, mean_and_margin
 from hedgerow.simulation.scheduling import Match, Progress, play_all
+from hedgerow.simulation.structured import ConvexLosses
+from hedgerow.simulation.timing import Timing
 from hedgerow.support.checks import Floats, Integers, as_count, as_number
 from hedgerow.support.executors import open_executor
 
@@ -21,30 +25,36 @@ DEFAULT_LEARNERS = ("exp3", "tsallis-inf")
 DEFAULT_ENVIRONMENTS = ("stochastic", "small-loss", "drifting", "switch")
 DEFAULT_ROUNDS, DEFAULT_ARMS = 10_000, 10
 MOST_ROUNDS, MOST_SEEDS, MOST_POINTS, MOST_KEPT = 10**12, 10**6, 10**6, 2 * 10**8
+MOST_WAITING = 5 * 10**7
 
 
 def simulate(
     learners: Any = DEFAULT_LEARNERS, environments: Any = DEFAULT_ENVIRONMENTS, *, rounds: int | None = None,
     arms: int | None = None, seeds: int = 20, seed: int = 0, points: int = 100, confidence: float = 0.95,
-    executor: Any = None, scheduler: str | None = None, progress: bool | Progress | None = None,
+    delay: int = 0, batch: int = 1, switches: int | Literal["any"] = 0, executor: Any = None,
+    scheduler: str | None = None, progress: bool | Progress | None = None,
 ) -> Simulation:  # fmt: skip
     """Play every learner in every environment, once for each seed, and return curves of the mean regret.
 
     Regret is E Σ (the learner's loss) − minᵢ E Σ (arm i's loss), which is what the guarantees bound.
-    The result depends on `seed`, and never on the workers.
+    In each run all learners meet the same losses. The result depends on `seed`, and never on the workers.
 
     Args:
-        learners: One, a list, or a dict by name. Each is a name such as "exp3" or "bandit:frechet:scale=tuned", a new
-            `Experts` or `Bandit`, an object with `probabilities()` and `update(losses)`, `make(arms, seed)`, or a
-            function from cumulative losses to probabilities.
+        learners: One, a list, or a dict by name. Each is a name such as "ucb" or "bandit:frechet:scale=tuned", a new
+            learner of the library's, an object with `update` and either `probabilities` or `choose`,
+            `make(arms, seed)`, or a function from cumulative losses to probabilities.
         environments: One, a list, or a dict by name. Each is a name such as "drifting" or "best-loss:100", a
-            `Bernoulli`, `LossTable` or `Adversary`, or rounds × arms of losses as an array, a frame or a `Path`.
+            `Bernoulli`, `LossTable`, `Adversary`, `Advised` or `ConvexLosses`, or rounds × arms of losses as an array,
+            a frame or a `Path`.
         rounds: 10,000 by default, or all the rows of a table.
         arms: For the named environments. By default that of a learner given as an object, or 10.
         seeds: How many runs each mean is taken over.
         seed: Where all the randomness comes from.
         points: How many rounds each curve keeps, evenly spaced.
         confidence: Of the intervals around the means.
+        delay: How many later rounds are played before a round's feedback arrives.
+        batch: How many rounds' feedback arrives together, `delay` rounds after the last of them.
+        switches: How often the best arm may change, in the regret. With "any", it is each round's own best.
         executor: Any `concurrent.futures.Executor`, or a Dask client. By default, threads on all cores.
         scheduler: The address of a Dask scheduler, in place of an executor.
         progress: Whether to show it (by default, in a terminal), or a function of the rounds done and the total.
@@ -57,39 +67,100 @@ def simulate(
     points = as_count(points, "points", most=MOST_POINTS)
     confidence = as_number(confidence, "confidence", above=0, below=1)
     rounds = None if rounds is None else as_count(rounds, "rounds", most=MOST_ROUNDS)
+    timing = Timing(as_count(delay, "delay", least=0, most=MOST_ROUNDS), as_count(batch, "batch", most=MOST_ROUNDS))
+    if switches != "any":
+        switches = as_count(switches, 'switches, unless "any",', least=0)
     entrants = _by_name(learners, "learner")
     arms = _arms_of(entrants) if arms is None else as_count(arms, "arms", least=2, most=MOST_ARMS)
-    worlds = {
-        name: _as_environment(given, arms, rounds or DEFAULT_ROUNDS)
-        for name, given in _by_name(environments, "environment").items()
-    }
-    marks = {name: _marks(name, world, rounds, points) for name, world in worlds.items()}
-    widths = (len(marks[name]) * (1 + world.arms * isinstance(world, Adversary)) for name, world in worlds.items())
-    if (kept := seeds * len(entrants) * sum(widths)) > MOST_KEPT:
+    games = []
+    for name, given in _by_name(environments, "environment").items():
+        environment = _as_environment(given, arms, rounds or DEFAULT_ROUNDS)
+        games.append(_Game(name, environment, _marks(name, environment, rounds, points), timing, switches))
+    if (kept := seeds * len(entrants) * sum(game.numbers_kept for game in games)) > MOST_KEPT:
         raise ValueError(
             f"the curves would hold {kept:,} numbers, and the limit is {MOST_KEPT:,}; ask for fewer points"
         )
 
     keys = np.random.SeedSequence(seed).generate_state(2 * seeds, np.uint64).reshape(seeds, 2)
-    best: dict[str, Floats] = {}
-
-    def best_losses(name: str) -> Floats | None:
-        if name not in best and isinstance(world := worlds[name], Oblivious):
-            best[name] = world.best_losses(marks[name])
-        return best.get(name)
-
-    def match(given: Any, name: str) -> Match:
-        world, length = worlds[name], int(marks[name][-1])
-        contestant = Contestant(given, world.arms, length, lambda: best_losses(name), learner_seeds(keys))
-        if isinstance(world, LossTable) and hasattr(learner := contestant.example, "certificate"):
-            world = world.in_order(getattr(learner, "arms", None) or getattr(learner, "experts", []))
-        return Match(contestant, world, marks[name], keys)
-
-    matches = {(learner, name): match(given, name) for name in worlds for learner, given in entrants.items()}
+    matches = [(game, learner, game.match(given, keys)) for game in games for learner, given in entrants.items()]
     with open_executor(executor, scheduler) as pool, showing(progress, "Simulating") as report:
-        play_all(list(matches.values()), pool, report)
-    curves = [_curve(*names, match, best_losses(names[1]), seeds, confidence) for names, match in matches.items()]
-    return Simulation(curves=curves, seeds=seeds, seed=seed, confidence=confidence)
+        play_all([match for _, _, match in matches], pool, report)
+    return Simulation(
+        curves=[game.curve(learner, match, seeds, confidence) for game, learner, match in matches],
+        seeds=seeds, seed=seed, confidence=confidence, delay=timing.delay, batch=timing.batch, switches=switches,
+    )  # fmt: skip
+
+
+class _Game:
+    """An environment, with the rules that every learner plays it by."""
+
+    def __init__(self, name: str, environment: Environment, marks: Integers, timing: Timing, switches: Any) -> None:
+        self.name, self.environment, self.marks, self.rounds = name, environment, marks, int(marks[-1])
+        self.timing = Timing(min(timing.delay, self.rounds), min(timing.batch, self.rounds))
+        if (waiting := self.timing.longest_wait * environment.arms) > MOST_WAITING:
+            raise ValueError(
+                f"{waiting:,} losses would wait to be heard, and the limit is {MOST_WAITING:,}; "
+                "ask for a shorter delay or batch"
+            )
+        self.switches: int = switches
+        if switches:
+            if not isinstance(environment, Oblivious):
+                raise ValueError(f"switches needs arms whose losses are fixed in advance, unlike those of {name}")
+            if switches == "any":
+                self.switches = environment.rivals().changes_of_best(self.rounds)
+            _ = self.best_losses  # a search that is too large is refused before any round is played
+        self.numbers_kept = len(marks) * (1 + environment.arms * isinstance(environment, Adversary))
+
+    @functools.cached_property
+    def best_losses(self) -> Floats | None:
+        """The rival's total at each mark, if that is known in advance."""
+        if isinstance(self.environment, ConvexLosses):
+            return self.environment.best_losses(self.marks)
+        if isinstance(self.environment, Oblivious):
+            return self.environment.rivals().best_losses(self.marks, self.switches)
+        return None
+
+    def _final_best_loss(self) -> float | None:
+        return None if self.best_losses is None else float(self.best_losses[-1])
+
+    def match(self, given: Any, keys: Keys) -> Match:
+        environment = self.environment
+        problem = problem_of(environment, self.rounds, self.switches, self._final_best_loss)
+        contestant = Contestant(given, environment, problem, learner_seeds(keys))
+        if isinstance(environment, LossTable) and hasattr(learner := contestant.example, "certificate"):
+            environment = environment.in_order(getattr(learner, "arms", None) or getattr(learner, "experts", []))
+        return Match(contestant, environment, self.timing, self.marks, keys)
+
+    def curve(self, learner: str, match: Match, seeds: int, confidence: float) -> Curve:
+        environment, marks, best = self.environment, self.marks, self.best_losses
+        unit, (suffered, arm_losses, certified) = environment.unit, match.totals
+        if best is None:
+            # Against an adversary, the guarantees hold for one arm chosen for all runs, not for each run's own best.
+            # These same runs choose it, so the interval must hold for all arms at once.
+            by_arm, shared = suffered[:, :, None] - arm_losses, 1 - (1 - confidence) / environment.arms
+            means, margins = mean_and_margin(by_arm, shared, exact=match.is_repeatable)
+            regrets, regret = by_arm[:, np.arange(len(marks)), means.argmax(axis=1)], means.max(axis=1)
+            margin, best = (means + margins).max(axis=1) - regret, arm_losses.mean(axis=0).min(axis=1)
+        else:
+            regrets = unit * (suffered - best)
+            regret, margin = mean_and_margin(regrets, confidence, exact=match.is_repeatable)
+        if match.is_certified and not self.switches:
+            guarantee = certified[:, :, 0].mean(axis=0)
+        else:
+            guarantee = match.contestant.guarantees(environment, self.timing, self.switches, marks, best)
+        return Curve(
+            learner=learner, environment=self.name, feedback=match.contestant.feedback, arms=environment.arms,
+            rival=self._rival(), rounds=marks, regrets=np.broadcast_to(regrets, (seeds, len(regret))), regret=regret,
+            margin=margin, guarantee=unit * guarantee, best_loss=unit * best + environment.least * marks,
+        )  # fmt: skip
+
+    def _rival(self) -> str:
+        if isinstance(self.environment, ConvexLosses):
+            return f"the best fixed point of {self.environment.domain!r}"
+        noun = "arm" if self.environment.experts is None else "expert"
+        if not self.switches:
+            return f"the best fixed {noun}"
+        return f"the best sequence of {noun}s with at most {self.switches:,} switch{'es' if self.switches > 1 else ''}"
 
 
 def _by_name(given: Any, noun: str) -> dict[str, Any]:
@@ -112,14 +183,12 @@ def _name_of(given: Any) -> str:
         return str(given)
     if is_factory(given):
         return str(getattr(given, "__name__", type(given).__name__))
-    return repr(given) if hasattr(given, "certificate") else type(given).__name__
+    return repr(given) if isinstance(given, BUILT_IN) else type(given).__name__
 
 
 def _arms_of(learners: dict[str, Any]) -> int:
-    for given in learners.values():
-        if not is_factory(given) and accepts(probabilities := getattr(given, "probabilities", None)):
-            return max(np.size(probabilities()), 2)  # type: ignore[misc]
-    return DEFAULT_ARMS
+    sizes = (size_of(given) for given in learners.values())
+    return next((max(size, 2) for size in sizes if size is not None), DEFAULT_ARMS)
 
 
 def _as_environment(given: Any, arms: int, rounds: int) -> Environment:
@@ -143,23 +212,3 @@ def _marks(name: str, environment: Environment, rounds: int | None, points: int)
     rounds = rounds or length or DEFAULT_ROUNDS
     points = min(points, rounds)
     return np.arange(1, points + 1, dtype=np.int64) * rounds // points
-
-
-def _curve(learner: str, environment: str, match: Match, best: Floats | None, seeds: int, confidence: float) -> Curve:
-    unit, (suffered, arm_losses) = match.environment.unit, match.totals
-    if best is None:
-        # Against an adversary, the guarantees hold for one arm chosen for all runs, not for each run's own best.
-        # These same runs choose it, so the interval must hold for all arms at once.
-        by_arm, shared = suffered[:, :, None] - arm_losses, 1 - (1 - confidence) / match.environment.arms
-        means, margins = mean_and_margin(by_arm, shared, exact=match.is_repeatable)
-        regrets, regret = by_arm[:, np.arange(len(match.marks)), means.argmax(axis=1)], means.max(axis=1)
-        margin, best = (means + margins).max(axis=1) - regret, arm_losses.mean(axis=0).min(axis=1)
-    else:
-        regrets = unit * (suffered - best)
-        regret, margin = mean_and_margin(regrets, confidence, exact=match.is_repeatable)
-    return Curve(
-        learner=learner, environment=environment, feedback=match.contestant.feedback, arms=match.environment.arms,
-        rounds=match.marks, regrets=np.broadcast_to(regrets, (seeds, len(regret))), regret=regret, margin=margin,
-        guarantee=unit * match.contestant.guarantees(match.marks, best),
-        best_loss=unit * best + match.environment.least * match.marks,
-    )  # fmt: skip

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.leader_bandit import LeaderBandit
 from hedgerow.learners.convex.followers import PotentialFollower
 from hedgerow.learners.convex.regularized import RegularizedLeader
+from hedgerow.learners.recipes import Name
 from hedgerow.stability.distributions import audit_bandit, audit_full_information
 from hedgerow.stability.divergences import as_delta, as_gamma
+from hedgerow.stability.named import DEFAULT_SIZE, learner_to_audit
 from hedgerow.stability.points import audit_deterministic, audit_sampled
 from hedgerow.stability.results import Audit
 from hedgerow.stability.run import Request
@@ -34,8 +37,9 @@ def audit(
     The learner is copied and never changed. One-step stability is not a privacy guarantee.
 
     Args:
-        learner: One of ours; a function from cumulative losses to probabilities; or an object with `update(losses)`
-            and one of `probabilities()`, `sample(count, seed)` or, if it is deterministic, `choose()`.
+        learner: One of ours, or its name as in `simulate`; a function from cumulative losses to probabilities; or an
+            object with `update(losses)` and one of `probabilities()`, `sample(count, seed)` or, if it is
+            deterministic, `choose()`.
         losses: Rounds × choices, or a tuple with an array for each argument of `update`. The search keeps to their
             range. By default, `rounds` random rows.
         level: The claim to test. By default the learner's own: ours know theirs, and yours may set `stability_level`.
@@ -67,6 +71,12 @@ def audit(
     )  # fmt: skip
     if request.delta and (request.gamma or 1) > 1:
         raise ValueError("give a delta above 0 or a gamma above 1; no divergence has both")
+    if isinstance(learner, str):
+        rounds, size = (request.rounds, DEFAULT_SIZE) if losses is None else request.table(Arena(size=0)).shape
+        learner = learner_to_audit(Name.parse(learner), size, rounds, seed)
+        if callable(learner) and losses is None:
+            losses = Arena(size=size).table(rounds, own_generator(seed))
+            request = dataclasses.replace(request, losses=losses)
     if advice is not None and not isinstance(learner, BanditWithExperts):
         raise ValueError("only a BanditWithExperts takes advice")
     if isinstance(learner, LeaderBandit):

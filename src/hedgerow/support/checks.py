@@ -65,6 +65,14 @@ def require_finite(array: Floats, name: str) -> Floats:
     return array
 
 
+def require_unit(values: Floats, name: str) -> Floats:
+    """Refuse anything outside [0, 1], naming the first such entry."""
+    if values.size and not 0 <= values.min() <= values.max() <= 1:
+        where = np.argwhere(~((values >= 0) & (values <= 1)))[0]
+        raise ValueError(f"{name}[{', '.join(map(str, where))}] is {values[tuple(where)]}; it must be from 0 to 1")
+    return values
+
+
 def as_number(
     value: Any, name: str, *, above: float = -math.inf, least: float = -LARGEST, below: float = math.inf,
     most: float = LARGEST,

@@ -112,6 +112,11 @@ class BanditBase(Saveable, abc.ABC):
             self._pending.set_rule(new["wait"], new["missing"], self.bounds)
             self._set_floor(floor)
 
+    def reseed(self, seed: int) -> None:
+        """From now on, draw as a new bandit with this seed would."""
+        with self._lock:
+            self._generator.bit_generator.state = own_generator(seed).bit_generator.state
+
     def _as_floor(self, floor: float) -> float:
         return as_number(floor, "floor", least=0, most=1 / len(self._arms))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
@@ -193,6 +194,22 @@ class LeaderBandit(BanditBase):
                 f"With probability {confidence:g}, the realised regret is at all times within the high-probability "
                 "bound. Each covers the current choices, on the rounds when they were available.",
             )  # fmt: skip
+
+    def guarantee_after(
+        self, rounds: int, best_loss: float, *, longest_wait: int = 0, total_wait: int = 0
+    ) -> float | None:
+        """What a new bandit like this one promises for losses in [0, 1] with this best total, if anything.
+
+        A decision waits for its feedback while later ones are made. The waits are the most of those, and their sum.
+        """
+        if self._leader.discount < 1:
+            return None
+        setting = dataclasses.replace(self._setting(), delay=float(total_wait))
+        return theory.guarantee(setting, self._leader.fixed_scale, rounds, best_loss)
+
+    def design(self) -> tuple[Any, ...]:
+        """A value that is equal for two new bandits if they differ only in their seeds."""
+        return self.potential, *self._leader.design(), self._setting()
 
     def _measure(self) -> Measured:
         return self._leader.measure()

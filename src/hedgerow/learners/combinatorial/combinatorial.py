@@ -137,6 +137,10 @@ class Combinatorial(Saveable):
         """This round's action, as a 0/1 vector. It stays the same until `update`."""
         return self._current().copy()
 
+    def reseed(self, seed: int) -> None:
+        """From now on, draw as a learner made with this seed would."""
+        self._noise, self._action = RoundNoise("laplace", self.actions.items, seed), None
+
     def hold_scale(self) -> None:
         """Stop self-tuning, and keep this round's scale from now on. No guarantee is then given."""
         self._rule[kernels.GROWTH] = 0

@@ -204,6 +204,10 @@ class ObjectivePerturbation(Saveable):
         """This round's point. It stays the same until `update`."""
         return self._current().copy()
 
+    def reseed(self, seed: int) -> None:
+        """From now on, draw as a learner made with this seed would."""
+        self._noise, self._choice = RoundNoise(self.noise, self.domain.dim, seed), None
+
     def hold_scale(self) -> None:
         """Stop self-tuning, and keep this round's scale from now on. No guarantee is then given."""
         self._rule[kernels.SELF_TUNED] = 0

@@ -23,6 +23,11 @@ class Arrays(NamedTuple):
 class ExpertsCopies(LeaderCopies):
     """In each round, call `set_loss` for every copy and expert, and then `learn_each`."""
 
+    @property
+    def feedback_width(self) -> int:
+        """How many numbers `put_aside` keeps for each copy."""
+        return len(self._leader)
+
     def arrays(self) -> Arrays:
         states, tables = super().arrays()
         return Arrays(states, tables, np.empty(len(states)), np.empty(len(states)))
@@ -32,6 +37,22 @@ class ExpertsCopies(LeaderCopies):
 def set_loss(copies: Arrays, at: int, expert: int, loss: float) -> None:
     """Give an expert in a copy its loss for this round."""
     copies.tables[at, SCRATCH, expert] = loss
+
+
+@inline
+def put_aside(copies: Arrays, rows: Floats) -> None:
+    """Keep each copy's losses, to be learnt later."""
+    for at in range(len(rows)):
+        for i in range(rows.shape[1]):
+            rows[at, i] = copies.tables[at, SCRATCH, i]
+
+
+@inline
+def take_up(copies: Arrays, rows: Floats) -> None:
+    """Have `learn_each` learn what was put aside."""
+    for at in range(len(rows)):
+        for i in range(rows.shape[1]):
+            set_loss(copies, at, i, rows[at, i])
 
 
 @inline

@@ -242,6 +242,10 @@ class Experts(Saveable):
         """A value that is equal for two new learners if they differ only in their seeds."""
         return self._leader.design()
 
+    def reseed(self, seed: int) -> None:
+        """From now on, draw as a learner made with this seed would."""
+        self._generator = own_generator(seed)
+
     def copies(self, seeds: Any) -> ExpertsCopies:
         """A copy for each seed, for a simulation's kernel to play."""
         return ExpertsCopies(self._leader, len(seeds))

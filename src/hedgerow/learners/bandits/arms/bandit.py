@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from hedgerow.compiled.bundles import bundle
 from hedgerow.compiled.jit import bind
-from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.arms import kernels
 from hedgerow.learners.bandits.arms.copies import BanditCopies
 from hedgerow.learners.bandits.arms.masks import FlagMasks, ListMasks, Masks
@@ -34,7 +33,7 @@ from hedgerow.learners.core.tuning import Scale
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.fields import Fields
-from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of, own_generator
+from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of
 
 
 class Bandit(LeaderBandit):
@@ -322,22 +321,12 @@ class Bandit(LeaderBandit):
         claim += f", if no feedback takes more than {delay:,} later decisions." if delay else ", if feedback is prompt."
         return guarantee(len(self._arms), decisions, float(self._scalars[0].floor), delay), claim
 
-    def guarantee_after(self, rounds: int, best_loss: float) -> float | None:
-        """What a new bandit like this one promises for losses in [0, 1] with this best total, if anything."""
-        if self._leader.discount < 1:
-            return None
-        if self._sampler:
-            return guarantee(len(self._arms), rounds, float(self._scalars[0].floor))
-        return theory.guarantee(self._setting(), self._leader.fixed_scale, rounds, best_loss)
-
-    def design(self) -> tuple[Any, ...]:
-        """A value that is equal for two new bandits if they differ only in their seeds."""
-        return self.potential, *self._leader.design(), self._setting()
-
-    def reseed(self, seed: int) -> None:
-        """From now on, draw as a new bandit with this seed would."""
-        with self._lock:
-            self._generator.bit_generator.state = own_generator(seed).bit_generator.state
+    def guarantee_after(
+        self, rounds: int, best_loss: float, *, longest_wait: int = 0, total_wait: int = 0
+    ) -> float | None:
+        if self._sampler is None or self._leader.discount < 1:
+            return super().guarantee_after(rounds, best_loss, total_wait=total_wait)
+        return guarantee(len(self._arms), rounds, float(self._scalars[0].floor), longest_wait)
 
     def copies(self, seeds: Any) -> BanditCopies:
         """A copy for each seed, for a simulation's kernel to play. Only the papers' learners have them."""

@@ -41,7 +41,22 @@ from hedgerow.potentials import regularizer_kernels as power
 from hedgerow.potentials.regularizers import Tsallis
 from hedgerow.support.checks import Flags, Floats
 
-_PASSED = ("loss", "share", "inverse", "own", "limit", "surprise", "least", "rate", "nu", "m0", "m1", "m2", "m3")
+_PASSED = (
+    "loss",
+    "chance",
+    "share",
+    "inverse",
+    "own",
+    "limit",
+    "surprise",
+    "least",
+    "rate",
+    "nu",
+    "m0",
+    "m1",
+    "m2",
+    "m3",
+)
 STEP = np.dtype((np.record, [("arm", "i8"), *((name, "f8") for name in _PASSED)]))
 """What one step of a copy's round passes to the next."""
 _STREAM = Routine(int)
@@ -62,6 +77,9 @@ class Arrays(NamedTuple):
 
 class BanditCopies(LeaderCopies):
     """In each round, call `draw_each`, read each `steps[at].arm`, set its `loss`, and call `learn_each`."""
+
+    feedback_width = 4
+    """How many numbers `put_aside` keeps for each copy."""
 
     def __init__(self, leader: Leader, scalars: Any, tree: Floats, seeds: Any) -> None:
         super().__init__(leader, len(seeds))
@@ -133,6 +151,26 @@ def draw_each(copies: Arrays) -> None:
     for at in range(len(states)):
         weights, total = tables[at, WEIGHTS], states[at].total_weight
         copies.steps[at].arm = pick_place(scalars[at], trees[at], weights, total)
+    for at in range(len(states)):
+        step = copies.steps[at]
+        weight, total = tables[at, WEIGHTS, step.arm], states[at].total_weight
+        step.chance, step.share = chances_of(scalars[at], weight, total, tables.shape[2])
+
+
+@inline
+def put_aside(copies: Arrays, rows: Floats) -> None:
+    """Keep each copy's decision and its loss, to be learnt later."""
+    for at in range(len(rows)):
+        step = copies.steps[at]
+        rows[at, 0], rows[at, 1], rows[at, 2], rows[at, 3] = step.arm, step.chance, step.share, step.loss
+
+
+@inline
+def take_up(copies: Arrays, rows: Floats) -> None:
+    """Have `learn_each` learn what was put aside."""
+    for at in range(len(rows)):
+        step = copies.steps[at]
+        step.arm, step.chance, step.share, step.loss = int(rows[at, 0]), rows[at, 1], rows[at, 2], rows[at, 3]
 
 
 @inline
@@ -142,10 +180,7 @@ def learn_each(copies: Arrays) -> None:
     count = 0
     for at in range(len(steps)):
         step = steps[at]
-        chance, step.share = chances_of(
-            scalars[at], tables[at, WEIGHTS, step.arm], states[at].total_weight, tables.shape[2]
-        )
-        step.inverse, step.own = weigh(states[at], scalars[at], chance, step.share, step.loss)
+        step.inverse, step.own = weigh(states[at], scalars[at], step.chance, step.share, step.loss)
         taught[count] = at
         count += teaches(states[at], scalars[at], step.loss)  # a branch on the loss could not be predicted
     taught = taught[:count]

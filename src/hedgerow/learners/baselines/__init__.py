@@ -1,0 +1,1 @@
+"""Textbook algorithms from outside the two papers, for simulations to compare with."""
