@@ -16,6 +16,7 @@ CLOCK = r"(?i)^\s*(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m)(?: ?
 """A clock reading, alone or at the start of a span."""
 _LEVEL = r"(?i)^(?:[pq][-_ ]?(\d?\d(?:\.\d+)?)|(\d?\d(?:\.\d+)?) ?%)$"
 _DAY_AND_MONTH = r"(?i)^\d\d?[- ](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)$"
+_ISO_DATE = r"^(19|20)\d\d-[01]\d-[0-3]\d($|[ T]\d\d:)"
 _DAY_CODE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 _PERIOD_CODE = r"^(19|20)\d\d(\.?[0-5]\d|[01]\d[0-3]\d|[-/]\d\d)$"
 # A number with a sign, a unit or a slip of the finger is still evidence of a column of numbers.
@@ -53,6 +54,8 @@ def holds_dates(column: pl.Series) -> bool:
     elif not is_text(column):
         return dtype in (pl.Date, pl.Datetime)
     cells = _first_cells(column)
+    if _mostly(cells, _ISO_DATE):
+        return True
     if is_called(column.name, "calendar") and _mostly(cells, _PERIOD_CODE):
         return True
     if len(cells) and cells.str.contains(_DAY_CODE).all():

@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import polars as pl
 
 from hedgerow.forecasting.inputs.entries import on_own_rows, output_columns
@@ -34,7 +33,7 @@ def _as_table(actuals: Any, asked: Asked) -> Table | None:
         return actuals
     if isinstance(actuals, str | os.PathLike):
         return open_table(actuals, na=asked.na)
-    if nw.dependencies.is_pandas_series(actuals):
+    if hasattr(actuals, "index") and hasattr(actuals, "to_frame"):  # a pandas series
         actuals = actuals.to_frame(actuals.name or asked.target)
     return Table(frame=to_polars(actuals, index=True, what="actuals"), name="actuals", first=0, unit="row at position")
 

@@ -174,8 +174,8 @@ def _exponential_smoothings(values: Floats, outcomes: Floats) -> Floats:
 def _means_of_runs(column: Floats, outcomes: Floats) -> Floats:
     """The mean outcome over each stretch in which the column stands still, as a week's own mean does."""
     runs = np.cumsum(np.diff(column, prepend=np.nan) != 0) - 1
-    means: Floats = np.bincount(runs, outcomes) / np.bincount(runs)
-    return means.take(runs)
+    means: Floats = (np.bincount(runs, outcomes) / np.bincount(runs))[runs]
+    return means
 
 
 def _reproduces(statistic: Floats, column: Floats, rounding: float) -> bool:
