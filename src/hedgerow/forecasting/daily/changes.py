@@ -37,7 +37,7 @@ def _differ(before: Floats, now: Floats) -> Flags:
 
 
 def _looked_up(keys: pl.DataFrame, table: pl.DataFrame, on: list[str]) -> pl.DataFrame:
-    return keys.select(on).join(table, on=on, how="left", maintain_order="left")
+    return keys.select(on).join(table if keys.height else table.clear(), on=on, how="left", maintain_order="left")
 
 
 def _news(before: pl.DataFrame, keys: pl.DataFrame, identity: list[str]) -> pl.DataFrame:
@@ -86,7 +86,7 @@ def _new_rows(keys: pl.DataFrame, entries: Entries, new: Flags, head: Head) -> p
     rows = keys.select(*head.setup["keys"], "known", "arrives", "outcome", "learnt", "row").filter(new)
     run = pl.lit(head.run, pl.Int64)
     return rows.with_columns(
-        *columns_of(entries.forecasts[new], FORECAST, entries.experts),
+        *columns_of(entries.forecasts if new.all() else entries.forecasts[new], FORECAST, entries.experts),
         *(pl.Series(BENCHMARK + name, values[new], nan_to_null=True) for name, values in entries.benchmarks.items()),
         entry=np.arange(rows.height) + head.entries,
         horizon=horizons_of(entries.keys)[new],

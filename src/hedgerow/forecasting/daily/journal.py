@@ -20,10 +20,18 @@ from hedgerow.forecasting.daily.state_file import StateFile
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.saving.archive import from_bytes, to_bytes
 from hedgerow.support.checks import Integers
+from hedgerow.support.executors import open_executor
+from hedgerow.support.ordering import sorted_distinct
 
 MAIN = ""
 """The part of a table that is not a hub's, and of a hub's first type of output."""
 _ROWS_PER_CHUNK = 65_536
+
+
+def _as_chunk(rows: pl.DataFrame, places: pl.Series) -> tuple[bytes, list[Any]]:
+    """Some of the rows as they are kept; and their first time, their last time and their last moment."""
+    chunk = rows[places.sort()]
+    return packed(chunk), [chunk["time"].min(), chunk["time"].max(), chunk["known"].max()]
 
 
 class Journal:
@@ -73,7 +81,7 @@ class Journal:
 
     def at(self, head: Head, times: Integers) -> pl.DataFrame:
         """The entries with any of these times, as they stand."""
-        times = pl.Series(times).unique().sort().to_numpy()
+        times = sorted_distinct(times)
         query = "SELECT run, checksum, rows, first, last FROM chunks WHERE part = ? AND last >= ?"
         chunks = self.file.ask(query, [self.part, int(times[0])]) if len(times) else []
         chunks = [chunk for chunk in chunks if times.searchsorted(chunk[3]) < times.searchsorted(chunk[4], "right")]
@@ -87,12 +95,12 @@ class Journal:
 
     def add_run(self, head: Head, rows: pl.DataFrame, facts: dict[str, Any]) -> None:
         self.file.add_run(self.part, head.run, facts, to_bytes(head))
-        rows = rows.sort("time") if rows.height > _ROWS_PER_CHUNK else rows
-        for chunk in rows.iter_slices(_ROWS_PER_CHUNK):
-            content, times = packed(chunk), chunk["time"]
-            spans = [times.min(), times.max(), chunk["known"].max()]
-            values = [self.part, head.run, *spans, zlib.crc32(content), self.file.keep(content)]
-            self.file.ask("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        order = rows["time"].arg_sort() if rows.height > _ROWS_PER_CHUNK else pl.int_range(rows.height, eager=True)
+        places = [order.slice(first, _ROWS_PER_CHUNK) for first in range(0, rows.height, _ROWS_PER_CHUNK)]
+        with open_executor() as threads:  # they pack the next chunks while this one is written
+            for content, spans in threads.map(functools.partial(_as_chunk, rows), places):
+                values = [self.part, head.run, *spans, zlib.crc32(content), self.file.keep(content)]
+                self.file.ask("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
     def drop_snapshots_after(self, arrives: int, known: int) -> None:
         """Drop those that an outcome arriving at one moment, or a forecast made at another, proves wrong."""

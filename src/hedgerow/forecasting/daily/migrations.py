@@ -55,7 +55,7 @@ class DailyMemory(Storable):
 
     _saved: ClassVar[Fields] = {
         **{name: name for name in ("setup", "columns", "experts", "method", "ledger", "latest")},
-        **{name: name for name in ("issued_until", "learnt_until", "forecasts", "notes")},
+        **{name: name for name in ("issued_until", "learnt_until", "forecasts", "notes", "spans")},
         **{name: frame_field(name) for name in ("labels", "steps", "waiting")},
     }
     setup: dict[str, Any]
@@ -68,6 +68,7 @@ class DailyMemory(Storable):
     learnt_until: Integers
     forecasts: Floats
     notes: Any
+    spans: Floats
     labels: pl.DataFrame | None
     steps: pl.DataFrame | None
     waiting: pl.DataFrame
@@ -96,7 +97,7 @@ def _head_of(old: DailyMemory) -> Head:
     head.groups_of(old.waiting)
     head.make_room(old.experts)
     head.active = [name for name, last in zip(old.experts, old.latest.T, strict=True) if not np.isnan(last).all()]
-    head.spans[: len(old.latest)] = old.ledger.totals[:, [tallies.SPANS_SEEN, tallies.USUAL_SPAN]]
+    head.spans[: len(old.latest)] = old.spans
     return head
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.daily.memory import Head
-from hedgerow.forecasting.daily.rows import FORECAST, matrix_of
+from hedgerow.forecasting.daily.rows import FORECAST, names_in
 from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.forecasting.scoring.record import as_numbers
 from hedgerow.support.checks import Flags, Integers
+from hedgerow.support.ordering import sorted_distinct
 from hedgerow.support.text import counted, listed
 from hedgerow.tables.cells import CellError
 
@@ -123,7 +124,9 @@ def zeros(changed: pl.DataFrame, groups: Integers, head: Head) -> list[str]:
         return []
     issued = (changed["issued_in"] == head.run).to_numpy()
     settled = ((changed["settled_in"] == head.run).fill_null(False) | changed["was"].is_not_null()).to_numpy()
-    all_zero = ~np.nan_to_num(matrix_of(changed, FORECAST, head.experts)).any(axis=1)
+    all_zero = np.ones(changed.height, np.bool_)
+    for name in names_in(changed, FORECAST):
+        all_zero &= (changed[FORECAST + name] == 0).fill_null(True).to_numpy()
     checks = {
         _FORECASTS: (
             issued,
@@ -138,7 +141,11 @@ def zeros(changed: pl.DataFrame, groups: Integers, head: Head) -> list[str]:
     }
     keys, found = changed.select(pl.col("^(series|time)$")).with_columns(group=groups), []
     for kind, (chosen, is_zero, sentence) in checks.items():
-        rows = keys.with_columns(zero=is_zero).filter(chosen).unique(["group", "time", "zero"])  # windows overlap
+        rows = keys.with_columns(zero=is_zero).filter(chosen)
+        times = rows["time"].to_numpy()
+        distinct = sorted_distinct(times)
+        cases = 2 * (rows["group"].to_numpy() * len(distinct) + distinct.searchsorted(times)) + rows["zero"].to_numpy()
+        rows = rows.filter(pl.Series(cases).is_first_distinct())  # windows overlap
         if (odd := _odd_zeros(rows, head, kind)).any():
             found.append(sentence.format(where(rows.filter(odd), head)))
     return found

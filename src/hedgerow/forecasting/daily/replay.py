@@ -31,6 +31,7 @@ from hedgerow.forecasting.running.plan import events_by_learner, in_issuing_orde
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.forecasting.scoring.sums import Sums
 from hedgerow.support.checks import Flags, Floats, Integers
+from hedgerow.support.ordering import sorted_distinct
 
 _FIRST_STOP, _STOPS_APART = 10, 4
 """A long replay leaves snapshots 10, 40, 160 and so on moments before its end, for later revisions to start from."""
@@ -121,7 +122,7 @@ class Replay:
     def play(self, first_change: int) -> Iterator[Snapshot]:
         """Issue every row and learn the outcomes that are due. Yield the snapshot at each moment worth keeping."""
         snapshot, known = self.snapshot, self.timing.known
-        start, moments = snapshot.moments, pl.Series(known[known > snapshot.until]).unique().sort().to_numpy()
+        start, moments = snapshot.moments, sorted_distinct(known[known > snapshot.until])
         for stop in [*self._stops(moments, first_change), len(moments) - 1]:
             if len(moments):
                 snapshot.until, snapshot.moments = int(moments[stop]), start + stop + 1
@@ -203,17 +204,19 @@ class Replay:
             net.revise(method, batch, revised, np.array(was), self.head.run)
 
         to_count = learnt & ~self.was_counted
-        rows = np.flatnonzero(fresh | to_count)
-        notes = batch.notes.take(rows)  # indexing would copy them field by field
-        slots, earlier = np.zeros_like(batch.slots), ~fresh[rows]
-        slots[rows] = np.arange(len(rows))
+        earlier = np.flatnonzero(to_count & ~fresh)
+        # The net writes in the learners' notes. Those that are still needed are put back afterwards.
+        needed = np.flatnonzero(fresh ^ to_count)
+        own_notes = batch.notes.take(needed)  # indexing would copy them field by field
         for at, name in enumerate(LASTING_FIELDS):
-            notes[name][earlier] = self.lasting[rows[earlier], at]
-        batch = batch._replace(notes=notes, slots=slots, follows=self._follows_among(fresh))
+            batch.notes[name][earlier] = self.lasting[earlier, at]
+        batch = batch._replace(follows=self._follows_among(fresh))
         events = events_by_learner(timing, self._in_order(fresh), self._in_order(to_count))
         net.play(method, events, batch, timing.known, timing.arrives, self.issued_in)
         for at, name in enumerate(LASTING_FIELDS):
-            self.lasting[fresh, at] = notes[name][~earlier]
+            np.copyto(self.lasting[:, at], batch.notes[name], where=fresh)
+        as_bytes = np.dtype((np.void, own_notes.itemsize))
+        batch.notes.view(as_bytes)[needed] = own_notes.view(as_bytes)
 
     def _score(self, chosen: Flags) -> None:
         if not chosen.any():
@@ -225,18 +228,18 @@ class Replay:
             add_regrets(snapshot.method, batch, rows, snapshot.method.rivals)
         else:  # its proof is for the outcomes that it learnt
             snapshot.method.forfeit_guarantee(batch.groups[chosen & (self.outcomes != self.batch.outcomes)])
-        scored = self.rows.filter(chosen).with_columns(issued=self.issued[chosen])
-        sums = Sums.of(record_of(scored, self.head))
+        scored = self.rows.drop(pl.selectors.starts_with(WEIGHT, NOTE)).filter(chosen)
+        sums = Sums.of(record_of(scored.with_columns(issued=self.issued[chosen]), self.head))
         snapshot.sums = sums if snapshot.sums is None else snapshot.sums + sums
 
     def versions(self, chosen: Flags) -> pl.DataFrame:
         """These rows as the journal is to keep them."""
         rows, experts, places = self.rows.filter(chosen), self.head.experts, self.batch.watch[chosen]
         weights: Floats = matrix_of(rows, WEIGHT, experts)
-        weights[places >= 0] = self.batch.weights[places[places >= 0]]
+        weights[places >= 0] = self.batch.weights.take(places[places >= 0], axis=0)
         return rows.drop("was", "row").with_columns(
             *columns_of(weights, WEIGHT, experts),
-            *columns_of(self.lasting[chosen], NOTE, LASTING_FIELDS if self.head.net else ()),
+            *columns_of(self.lasting.compress(chosen, axis=0), NOTE, LASTING_FIELDS if self.head.net else ()),
             prediction=self.predictions[chosen],
             issued=self.issued[chosen],
         )

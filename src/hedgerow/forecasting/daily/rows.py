@@ -32,6 +32,7 @@ FORECAST, WEIGHT, BENCHMARK, NOTE = "forecast:", "weight:", "benchmark:", "note:
 INHERITED = 0
 """The number of the run that stands for all runs of version 1."""
 
+_CELLS_PER_COPY, _LEAST_ROWS = 1 << 17, 4096
 _WHOLE = ("entry", "run", "known", "arrives", "horizon", "issued_in", "settled_in")
 _REAL = ("prediction", "issued", "outcome", "learnt")
 _IDENTITY = {"series": pl.String, "by": pl.String, "time": pl.Int64, "cutoff": pl.Int64, "level": pl.Float64}
@@ -49,6 +50,8 @@ def stacked(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def latest(rows: pl.DataFrame) -> pl.DataFrame:
     """The last version of each entry, in order of number."""
     entries = rows["entry"].to_numpy()
+    if (entries[1:] > entries[:-1]).all():
+        return rows
     order = np.argsort(entries, kind="stable")
     return rows[pl.Series(order[np.diff(entries[order], append=-1) != 0])]
 
@@ -63,15 +66,22 @@ def names_in(rows: pl.DataFrame, prefix: str) -> list[str]:
 
 def matrix_of(rows: pl.DataFrame, prefix: str, names: Sequence[str]) -> Floats:
     """Rows × names, with NaN where there is no value."""
-    matrix = np.full((rows.height, len(names)), np.nan)
-    for at, name in enumerate(names):
-        if (column := rows.get_column(prefix + name, default=None)) is not None:
-            matrix[:, at] = column.to_numpy()
+    matrix, size = np.empty((rows.height, len(names))), max(_LEAST_ROWS, _CELLS_PER_COPY // max(1, len(names)))
+    columns = [rows.get_column(prefix + name, default=None) for name in names]
+    for first in range(0, rows.height, size):  # in blocks that fit the cache
+        for at, column in enumerate(columns):
+            matrix[first : first + size, at] = np.nan if column is None else column.slice(first, size).to_numpy()
     return matrix
 
 
 def columns_of(matrix: Floats, prefix: str, names: Sequence[str]) -> list[pl.Series]:
-    return [pl.Series(prefix + name, matrix[:, at], nan_to_null=True) for at, name in enumerate(names)]
+    columns, size = np.empty(matrix.shape[::-1]), max(1, _CELLS_PER_COPY // max(1, len(names)))
+    for first in range(0, len(matrix), size):
+        columns[:, first : first + size] = matrix[first : first + size].T
+    return [
+        pl.Series(prefix + name, column, nan_to_null=bool(np.isnan(column).any()))  # or else it needs no copy
+        for name, column in zip(names, columns, strict=True)
+    ]
 
 
 def renamed(rows: pl.DataFrame, old: str, new: str) -> pl.DataFrame:

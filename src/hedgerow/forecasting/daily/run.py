@@ -164,7 +164,7 @@ def _counts(replay: Replay, changes: Changes, keys: pl.DataFrame, roles: Roles, 
         skipped=in_rows(keys, changes.settled),
         backdated=in_rows(rows, is_new & replay.was_past),
         pending=in_rows(rows, np.isnan(replay.outcomes)),
-        revised=tuple(Revision(**revision) for revision in revised.iter_rows(named=True)),
+        revised=tuple(Revision(row=row, was=was, now=now, relearnt=again) for row, was, now, again in revised.rows()),
         oddities=tuple(odd),
         corrected=head.net is not None and head.net.has_corrections,
     )

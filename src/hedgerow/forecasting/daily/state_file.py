@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import errno
 import functools
+import io
 import json
 import os
 import sqlite3
@@ -21,7 +22,8 @@ WAIT_SECONDS = 600
 """How long a run waits for another one that holds the same state."""
 VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"hdgr")
-_BYTES_PER_PIECE = 1 << 28
+_BYTES_PER_PIECE = 1 << 19
+"""SQLite copies each piece twice, which costs little while it fits the cache."""
 
 # A part is one journal. A hub has one for each type of output, since each has its own loss.
 SCHEMA = (
@@ -43,6 +45,8 @@ class StateFile:
     def __init__(self, path: PathLike, parts: Any = None, *, create: bool = True, read_only: bool = False) -> None:
         self.path, self.parts, self._create, self._read_only = Path(path), parts, create, read_only
         self._database: sqlite3.Connection | None = None
+        self._unwanted: list[tuple[int]] = []
+        """Blobs to delete last. SQLite would back up any of their pages that the same transaction used again."""
 
     def __enter__(self) -> Self:
         return self
@@ -117,15 +121,18 @@ class StateFile:
         return int(number)
 
     def kept(self, number: int) -> bytes:
-        pieces = [piece for (piece,) in self.ask("SELECT piece FROM blobs WHERE number = ? ORDER BY start", [number])]
-        if not all(isinstance(piece, bytes) for piece in pieces):
-            raise self.damaged("it has text in place of bytes")
-        return b"".join(pieces)
+        content, query = io.BytesIO(), "SELECT piece FROM blobs WHERE number = ? ORDER BY start"
+        with self._explaining():
+            for (piece,) in self._locked().execute(query, [number]):
+                if not isinstance(piece, bytes):
+                    raise self.damaged("it has text in place of bytes")
+                content.write(piece)
+        return content.getvalue()
 
     def delete(self, table: str, condition: str, values: Sequence[Any]) -> None:
         """Delete some of a table's rows, with the bytes that they point to."""
         column = {"runs": "head", "chunks": "rows", "snapshots": "content"}[table]
-        self.ask(f"DELETE FROM blobs WHERE number IN (SELECT {column} FROM {table} WHERE {condition})", values)
+        self._unwanted += self.ask(f"SELECT {column} FROM {table} WHERE {condition}", values)
         self.ask(f"DELETE FROM {table} WHERE {condition}", values)
 
     @functools.cached_property
@@ -138,4 +145,6 @@ class StateFile:
         self.ask("INSERT INTO runs VALUES (?, ?, ?, ?)", [part, run, json.dumps(facts), self.keep(head)])
 
     def commit(self) -> None:
+        for number in self._unwanted:
+            self.ask("DELETE FROM blobs WHERE number = ?", number)
         self.ask("COMMIT")

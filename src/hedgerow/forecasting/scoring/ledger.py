@@ -31,7 +31,7 @@ from hedgerow.support.checks import Floats, Integers
 
 _TOTALS = Tables(
     "totals", rounds=ROUNDS, combined_loss=COMBINED_LOSS, average_loss=AVERAGE_LOSS, covered=COVERED,
-    spans_seen=tallies.SPANS_SEEN, usual_span=tallies.USUAL_SPAN, sensitivity=SENSITIVITY,
+    sensitivity=SENSITIVITY,
 )  # fmt: skip
 _NONE = np.empty(0)
 

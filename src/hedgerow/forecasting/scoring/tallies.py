@@ -11,11 +11,8 @@ from hedgerow.support.checks import Floats, Integers
 
 LINEAR_REGRET, EXPERT_LOSS, LOSS_BESIDE, ROUNDS_AWAKE, SUMS = range(5)
 """For each expert, on its own rounds: Σ slope · (prediction − x), its loss, the combination's loss, the count."""
-ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SPANS_SEEN, USUAL_SPAN, SENSITIVITY, TOTALS = range(8)
-"""The sensitivity is Σ |slope · prediction|: what the losses gain, for each share by which the forecasts are off.
-
-The two about spans are only read, from the states of version 1.
-"""
+ROUNDS, COMBINED_LOSS, AVERAGE_LOSS, COVERED, SENSITIVITY, TOTALS = range(6)
+"""The sensitivity is Σ |slope · prediction|: what the losses gain, for each share by which the forecasts are off."""
 
 
 @inline

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from hedgerow.saving.migrations import v2_bandits, v2_combining, v2_names, v2_pending
+from hedgerow.saving.migrations import v2_bandits, v2_combining, v2_names, v2_pending, v3_ledger
 from hedgerow.saving.plain import Saved, replace_objects
 
 Steps: TypeAlias = Mapping[str, Callable[[Saved], None]]
@@ -22,6 +22,7 @@ MIGRATIONS: list[list[Steps]] = [
         v2_bandits.STEPS,
         v2_combining.STEPS,
     ],
+    [v3_ledger.STEPS],  # from 2 to 3
 ]
 VERSION = len(MIGRATIONS) + 1
 

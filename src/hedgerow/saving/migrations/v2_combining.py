@@ -93,6 +93,8 @@ def _combiner(saved: Saved) -> None:
 
 def _daily_memory(saved: Saved) -> None:
     was_default = _convert(saved, saved.fields["setup"]["pool"])
+    totals = saved.fields["ledger"].fields["totals"]
+    saved.fields["spans"] = np.column_stack([totals["spans_seen"], totals["usual_span"]])
     notes = np.ascontiguousarray(saved.fields["notes"])
     saved.fields["notes"] = None if was_default else notes.reshape(-1).view([("learnt", "f8")])
 
