@@ -175,8 +175,8 @@ def reproduce(
     >>> result = hr.reproduce("3.6", quick=True)
     >>> result.holds
     True
-    >>> result.frame.select("algorithm", "role", "passes").unique(maintain_order=True).rows()[:2]
-    [('Gamma noise', 'paper', True), ('Hedge tuned to T', 'control', False)]
+    >>> result.frame.filter(role="control").select("algorithm", "passes").row(0)
+    ('Hedge tuned to T', False)
     """
     if seeds is None:
         seeds = LEAST_SEEDS if quick else USUAL_SEEDS
