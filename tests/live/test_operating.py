@@ -218,6 +218,19 @@ def test_an_unclear_age_trims_nothing(store, age):
         command("trim", store.path, f"--older-than={age}")
 
 
+def test_a_trim_does_not_pay_again_for_earlier_ones(store, monkeypatch):
+    monkeypatch.setattr(trimming, "_AT_ONCE", 10)
+    bandit, writes, write = store.create("one", hr.Bandit(ARMS)), [], store._database.write
+    waiting = bandit.choose()
+    bandit.update_many([bandit.choose() for _ in range(300)], rewards=[1] * 300)
+    assert store.trim(0, shrink=False) == 301
+    play(bandit, 5)
+    monkeypatch.setattr(store._database, "write", lambda *given: writes.append(given) or write(*given))
+    assert store.trim(0, shrink=False) == 5
+    assert len(writes) < 10
+    assert bandit.update(waiting, reward=1)
+
+
 def test_a_backup_and_its_copy_back_are_whole(store, location, tmp_path, clock, monkeypatch):
     monkeypatch.setattr(copying, "_PAGE", 7)
     bandit = store.create("one", hr.Bandit([*ARMS, 7, "007"], wait=10, missing=0))

@@ -41,8 +41,10 @@ def trim(replicas: Replicas, name: str, cutoff: float) -> int:
         write(move_start)
 
     # What follows also finishes a trim that was cut short.
-    for first in range(0, first_id, _AT_ONCE):
-        write(functools.partial(records.delete_settled, first, min(first + _AT_ONCE, first_id)))
+    done = 0
+    while (first := records.first_settled(done, first_id)) is not None:
+        done = min(first + _AT_ONCE, first_id)
+        write(functools.partial(records.delete_settled, first, done))
     # The snapshot's own event stays, because the last event tells the learner's step.
     end = kept.step if (kept := records.snapshot(earliest=True)) else 0
     for first in range(records.first_event(), end, _AT_ONCE):

@@ -238,5 +238,10 @@ class Records:
         rows = self._run(f"SELECT id, step {_IN_RANGE} AND time >= ? ORDER BY id LIMIT 1", first, end, time)
         return tuple(rows[0]) if rows else None
 
+    def first_settled(self, first: int, end: int) -> int | None:
+        """The first decision within a range of ids that is not pending."""
+        rows = self._run(f"SELECT id {_IN_RANGE} AND status <> 'pending' ORDER BY id LIMIT 1", first, end)
+        return int(rows[0][0]) if rows else None
+
     def delete_settled(self, first: int, end: int) -> None:
         self._run(f"DELETE {_IN_RANGE} AND status <> 'pending'", first, end)
