@@ -169,6 +169,20 @@ def test_a_learner_waits_for_no_other_and_a_stalled_one_is_a_503(store, location
         assert client.post("/learners/stuck/choose", json={"request_id": "r"}).json()["id"] == 1
 
 
+def test_reads_of_a_stalled_learner_hold_up_no_other_call(store, location, monkeypatch):
+    monkeypatch.setattr(committer, "STALLED_SECONDS", 1)
+    stuck = store.create("stuck", hr.Bandit(ARMS))
+    store.create("free", hr.Bandit(ARMS)).describe()
+    paths = ["/learners/stuck", "/learners/stuck/status", "/metrics", "/status"] * 8
+    with serving(hr.Store(location)) as client, ThreadPoolExecutor(len(paths)) as pool:
+        with store.batch():
+            stuck.choose()
+            assert {answer.status_code for answer in pool.map(client.get, paths)} == {503}
+            for path in ("/health", "/learners", "/learners/free"):
+                assert client.get(path).status_code == 200
+        assert any(client.get("/learners/stuck").json().get("decisions") == 1 for _ in range(30))
+
+
 def test_a_frozen_writer_is_cut_off(location, monkeypatch):
     monkeypatch.setattr(postgres_connections, "_SESSION", postgres_connections._SESSION.replace("'30s'", "'1s'"))
     frozen = hr.Store(location)

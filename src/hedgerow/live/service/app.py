@@ -53,7 +53,8 @@ def create_app(store: Store, *, token: str | None = None, most_bytes: int = MOST
     app.add_exception_handler(RequestValidationError, refuse)
 
     async def answer(name: str, work: Callable[[StoredBandit], Any]) -> Response:
-        return as_json(await committer.call(lambda: work(StoredBandit(store, unquote(name)))))
+        name = unquote(name)
+        return as_json(await committer.call(("learner", name), lambda: work(StoredBandit(store, name))))
 
     _add_decisions(app, committer, answer)
     _add_readings(app, answer)
@@ -209,24 +210,24 @@ def _add_store(app: FastAPI, store: Store, committer: Committer) -> None:
     @app.post("/learners", response_model=messages.Created, status_code=201, responses=kept)
     async def create_learner(body: messages.NewLearner) -> Any:
         """Create a bandit: plain, with experts, or with features."""
-        learner = await committer.call(body.build, may_be_long=True)  # the first of its kind has to be compiled
+        learner = await committer.call("build", body.build, may_be_long=True)  # the first of a kind has to be compiled
 
         def create() -> Response:
             differences = store._create(body.name, learner, body.exist_ok)
             facts = _describe(StoredBandit(store, body.name))
             return as_json({**facts, "differences": differences or []}, 201 if differences is None else 200)
 
-        return await committer.call(create)
+        return await committer.call(("learner", body.name), create)
 
     @app.get("/learners", response_model=list[str])
     async def list_learners() -> Any:
         """The learners' names."""
-        return as_json(await committer.call(lambda: list(iter(store))))
+        return as_json(await committer.call("names", lambda: list(iter(store))))
 
     @app.delete(_LEARNER, status_code=204)
     async def delete_learner(name: str) -> None:
         """Remove a learner and its log for good."""
-        await committer.call(lambda: store.delete(unquote(name)), may_be_long=True)
+        await committer.call(("learner", unquote(name)), lambda: store.delete(unquote(name)), may_be_long=True)
 
     @app.get(_LEARNER + "/log", response_class=StreamingResponse)
     def export_log(name: str, format: Literal["csv", "jsonl"] = "csv", start: Annotated[int, Query(ge=0)] = 0) -> Any:
@@ -242,24 +243,24 @@ def _add_watching(app: FastAPI, store: Store, committer: Committer, metrics: Met
     @app.get("/status", response_class=HTMLResponse)
     async def show_store() -> Any:
         """A page that lists the learners."""
-        return await _page(committer, functools.partial(status.store_page, store))
+        return await _page(committer, None, functools.partial(status.store_page, store))
 
     @app.get(_LEARNER + "/status", response_class=HTMLResponse)
     async def show_learner(name: str) -> Any:
         """A page of the learner's standings, traffic, rewards and feedback."""
-        return await _page(committer, functools.partial(status.learner_page, store, unquote(name)))
+        return await _page(committer, unquote(name), functools.partial(status.learner_page, store, unquote(name)))
 
     @app.get("/metrics", response_class=Response)
     async def read_metrics() -> Any:
         """Requests and learners, for Prometheus."""
-        return Response(await committer.call(metrics.text), media_type=CONTENT_TYPE_LATEST)
+        return Response(await committer.call("metrics", metrics.text), media_type=CONTENT_TYPE_LATEST)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def check_health() -> Any:
         """Whether the database can be read, and locked for writing."""
         try:
-            await committer.call(lambda: store._database.write("", lambda: len(store)))
+            await committer.call("health", lambda: store._database.write("", lambda: len(store)))
         except StoreError as error:  # this route needs no token, so it does not say where the database is
             raise StoreError("the database" + str(error).removeprefix(store.name).partition(" (")[0]) from None
         return {"status": "ok"}
@@ -269,10 +270,10 @@ def _add_watching(app: FastAPI, store: Store, committer: Committer, metrics: Met
         return RedirectResponse("docs")
 
 
-async def _page(committer: Committer, render: Callable[[], str]) -> Response:
+async def _page(committer: Committer, learner: str | None, render: Callable[[], str]) -> Response:
     """An outage gives a page too, which reloads itself like the others, and so outlasts it."""
     try:
-        return HTMLResponse(await committer.call(render), headers=status.HEADERS)
+        return HTMLResponse(await committer.call(("page", learner), render), headers=status.HEADERS)
     except StoreError as error:
         code, detail = explained(error)
         return HTMLResponse(status.problem_page(detail), code, status.HEADERS)

@@ -6,8 +6,9 @@ import asyncio
 import contextlib
 import itertools
 import sys
+import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -40,17 +41,27 @@ class Committer:
     def __init__(self, store: Store) -> None:
         self._store, self._is_shared = store, store._database.has_one_writer
         self._queues: dict[str | None, deque[_Request]] = {}
+        self._turns: weakref.WeakValueDictionary[Hashable, asyncio.Lock] = weakref.WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._committing, self._others = ThreadPoolExecutor(_COMMITTING_THREADS), ThreadPoolExecutor(_OTHER_THREADS)
         self._patience = None if self._is_shared else STALLED_SECONDS
 
-    async def call(self, work: Callable[[], Result], *, may_be_long: bool = False) -> Result:
-        """Anything but decisions and feedback. It joins no queue, so a slow call keeps none waiting."""
-        done = asyncio.get_running_loop().run_in_executor(self._others, work)
+    async def call(self, topic: Hashable, work: Callable[[], Result], *, may_be_long: bool = False) -> Result:
+        """Anything but decisions and feedback, whose queues it does not join.
+
+        Calls on one topic, such as a learner, take turns. So however many are stuck, they hold only one thread.
+        """
         try:
-            return await asyncio.wait_for(done, None if may_be_long else self._patience)
+            return await asyncio.wait_for(self._in_turn(topic, work), None if may_be_long else self._patience)
         except TimeoutError:
             raise self._stalled() from None
+
+    async def _in_turn(self, topic: Hashable, work: Callable[[], Result]) -> Result:
+        turn = self._turns.setdefault(topic, asyncio.Lock())
+        await turn.acquire()
+        done = asyncio.get_running_loop().run_in_executor(self._others, work)
+        done.add_done_callback(lambda _: turn.release())
+        return await asyncio.shield(done)  # a caller may give up, but the turn lasts as long as the thread is held
 
     def submit(
         self, learner: str, questions: Sequence[Question] = (), feedback: Sequence[Feedback] = ()
