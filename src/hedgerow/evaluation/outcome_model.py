@@ -13,8 +13,10 @@ from hedgerow.evaluation.contexts import common_type, each_context, flattened, f
 from hedgerow.evaluation.logs import Log, Rows
 from hedgerow.learners.bandits.contextual import model as models
 from hedgerow.learners.bandits.contextual import regression
+from hedgerow.learners.bandits.contextual.columns import observe
 from hedgerow.learners.bandits.contextual.features import LONGEST_TEXT, Features
-from hedgerow.learners.bandits.contextual.regression import NOTED_ROW, Model, Scratch
+from hedgerow.learners.bandits.contextual.layout import Model, Scratch
+from hedgerow.learners.bandits.contextual.regression import NOTED_ROW
 from hedgerow.support.checks import LARGEST, Floats, Integers
 from hedgerow.tables.cells import is_text
 
@@ -33,7 +35,7 @@ def _predict_then_learn(
         for arm in range(len(every_arm)):
             predictions[t, arm] = regression.unit(scratch.forecasts[arm].loss)
         regression.take_notes(scratch, arms[t], rows[t], notes)
-        regression.observe(model, rows[t])
+        observe(model, rows[t])
         regression.learn(model, scratch, arms[t], notes, outcomes[t])
 
 

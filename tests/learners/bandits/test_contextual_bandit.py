@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import hedgerow as hr
-from hedgerow.learners.bandits.contextual import regression
+from hedgerow.learners.bandits.contextual import layout
 from hedgerow.potentials.catalogue import POTENTIALS
 from hedgerow.saving.archive import to_bytes
 
@@ -334,7 +334,7 @@ def test_memory_is_bounded_for_many_features_and_categories():
     contexts[:, 700:] = contexts[:, :1] + 0.3 * contexts[:, 700:]
     bandit = hr.ContextualBandit(2, 1000, seed=0)
     assert bandit.run(contexts, 1.0 - np.eye(2)[1 * (contexts[:, 0] > 0)]).losses[200:].mean() < 0.1
-    assert len(to_bytes(bandit)) < 2 * 1001 * (8 * regression.BLOCK + 600)
+    assert len(to_bytes(bandit)) < 2 * 1001 * (8 * layout.BLOCK + 600)
     ids = hr.ContextualBandit(2, 1)
     ids.run([[f"user {t}"] for t in range(2000)], np.zeros((2000, 2)))
     assert len(to_bytes(ids)) < 500_000

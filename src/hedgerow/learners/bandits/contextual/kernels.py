@@ -14,8 +14,10 @@ from hedgerow.compiled.pointers import address_of
 from hedgerow.compiled.vector_math import greater, least_of, lesser
 from hedgerow.learners.bandits.contextual import regression
 from hedgerow.learners.bandits.contextual.changes import WATCH, count_play, has_changed
+from hedgerow.learners.bandits.contextual.columns import observe
+from hedgerow.learners.bandits.contextual.layout import Model, Scratch, noise
 from hedgerow.learners.bandits.contextual.model import blank_model, new_scratch
-from hedgerow.learners.bandits.contextual.regression import PREDICTED, Model, Scratch, unit
+from hedgerow.learners.bandits.contextual.regression import PREDICTED, unit
 from hedgerow.learners.bandits.estimators import uniform
 from hedgerow.learners.bandits.sampling import scan
 from hedgerow.potentials.contract import LEVEL, call_solver
@@ -69,7 +71,7 @@ _state_at = STATE.read
 def scale_of(policy: Policy, model: Model, arms: int) -> float:
     """The scale for a choice among so many arms."""
     fixed: float = policy.book[0].fixed_scale
-    return fixed if fixed else EXPLORATION * regression.noise(model) / math.sqrt(arms * (model.totals[0].plays + 1))
+    return fixed if fixed else EXPLORATION * noise(model) / math.sqrt(arms * (model.totals[0].plays + 1))
 
 
 @lean_kernel
@@ -124,7 +126,7 @@ def choose(
     book.penalty += (count - 1) * (scale + book.floor)
     book.least_scale = lesser(book.least_scale, scale)
     regression.take_notes(scratch, drawn, row, notes)
-    regression.observe(model, row)
+    observe(model, row)
     return arm, chances[drawn], count_play(policy.watches[arm], model.arms[arm].plays)
 
 

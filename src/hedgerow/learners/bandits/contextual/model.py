@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.learners.bandits.contextual import regression
-from hedgerow.learners.bandits.contextual.regression import BLOCK, CELLS, CENTRE, COUNT, INPUTS, Model, Scratch
+from hedgerow.learners.bandits.contextual import layout, regression
+from hedgerow.learners.bandits.contextual.layout import BLOCK, CELLS, CENTRE, COUNT, INPUTS, Model, Scratch
+from hedgerow.learners.bandits.contextual.ridge import RIDGE
 from hedgerow.saving.fields import Field, Record, Records, Rows
 
 MOST_BYTES = 2**31
@@ -39,11 +40,11 @@ def check_size(arms: int, columns: int) -> None:
 
 def blank_model(arms: int, columns: int) -> Model:
     """Zeros in a model's shape."""
-    types: dict[str, Any] = {"totals": regression.TOTALS, "arms": regression.ARM, "cells": np.float32}
+    types: dict[str, Any] = {"totals": layout.TOTALS, "arms": layout.ARM, "cells": np.float32}
     return Model(**{name: np.zeros(shape, types.get(name)) for name, shape in _shapes(arms, columns).items()})
 
 
-def new_model(arms: int, columns: int, ridge: float = regression.RIDGE) -> Model:
+def new_model(arms: int, columns: int, ridge: float = RIDGE) -> Model:
     """A model that has learnt nothing."""
     check_size(arms, columns)
     model = blank_model(arms, columns)
@@ -75,7 +76,7 @@ def new_scratch(model: Model) -> Scratch:
     return Scratch(
         point=np.zeros(model.weights.shape[1]), products=np.zeros(max(model.covariances.shape[1], INPUTS)),
         distances=_aligned(np.zeros(CELLS, np.float32)),
-        forecasts=np.zeros(len(model.arms), regression.FORECAST),
+        forecasts=np.zeros(len(model.arms), layout.FORECAST),
     )  # fmt: skip
 
 
@@ -112,11 +113,11 @@ def fits(model: Model, arms: int, columns: int) -> bool:
 
 
 _LAID_OUT: dict[str, Field] = {
-    "totals": Record("totals", regression.TOTALS),
-    "arms": Records("arms", regression.ARM),
+    "totals": Record("totals", layout.TOTALS),
+    "arms": Records("arms", layout.ARM),
     "columns": Rows(
-        "columns", 6, count=COUNT, mean=regression.MEAN, squares=regression.SQUARES, recent_mean=regression.RECENT_MEAN,
-        recent_squares=regression.RECENT_SQUARES, relevance=regression.RELEVANCE,
+        "columns", 6, count=COUNT, mean=layout.MEAN, squares=layout.SQUARES, recent_mean=layout.RECENT_MEAN,
+        recent_squares=layout.RECENT_SQUARES, relevance=layout.RELEVANCE,
     ),
 }  # fmt: skip
 
