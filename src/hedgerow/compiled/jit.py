@@ -18,7 +18,14 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
-from hedgerow.compiled.pipeline import CompactCompiler, KernelCompiler, LeanCompiler, Piece, PieceCompiler
+from hedgerow.compiled.pipeline import (
+    CompactCompiler,
+    KernelCompiler,
+    LeanCompiler,
+    Piece,
+    PieceCompiler,
+    UnrolledPieceCompiler,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,10 +66,15 @@ def inline_in_order(function: Function) -> Function:
     return _piece(function, _PIECE | {"fastmath": {"contract"}})
 
 
-def _piece(function: Function, options: dict[str, Any]) -> Function:
+def inline_unrolled(function: Function) -> Function:
+    """Like `inline`, for a piece whose loops of a constant length are to be unrolled even in a `compact_kernel`."""
+    return _piece(function, _PIECE, UnrolledPieceCompiler)
+
+
+def _piece(function: Function, options: dict[str, Any], compiler: type = PieceCompiler) -> Function:
     if numba.config.DISABLE_JIT:
         return function
-    return cast(Function, Piece(function, targetoptions=options | {"nopython": True}, pipeline_class=PieceCompiler))
+    return cast(Function, Piece(function, targetoptions=options | {"nopython": True}, pipeline_class=compiler))
 
 
 def bind(function: Function, *example: Any) -> Function:

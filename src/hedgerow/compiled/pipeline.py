@@ -16,6 +16,7 @@ import numba
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
 from numba.core.registry import CPUDispatcher
 
 
@@ -84,17 +85,37 @@ class _PieceLibrary(_LeanLibrary):
         pass
 
 
+class _UnrolledPieceLibrary(_PieceLibrary):
+    _optimize_functions = JITCodeLibrary._optimize_functions
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _LeanLowering(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "hedgerow_lean_lowering"
+
+    @property
+    def lowering_class(self) -> type:
+        from hedgerow.compiled.indexing import DirectIndexing  # slow to import, and needed only to compile
+
+        return DirectIndexing
+
+
 class KernelCompiler(Compiler):  # type: ignore[misc]
     """For any function that is not a piece."""
 
     library: ClassVar[type[_Library]] = _Library
     skipped: ClassVar[tuple[type, ...]] = ()
+    lowering: ClassVar[type] = typed_passes.NativeLowering
 
     def define_pipelines(self) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         self.state.library.enable_object_caching()
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in self.skipped]
+        pipeline.passes = [
+            (self.lowering if step is typed_passes.NativeLowering else step, name)
+            for step, name in pipeline.passes
+            if step not in self.skipped
+        ]
         pipeline.finalize()
         return [pipeline]
 
@@ -122,7 +143,9 @@ class LeanCompiler(KernelCompiler):
         untyped_passes.LiteralUnroll,
         untyped_passes.LiteralPropagationSubPipelinePass,
         typed_passes.NopythonRewrites,
+        typed_passes.IRLegalization,  # which marks where references end
     )
+    lowering = _LeanLowering
 
 
 class CompactCompiler(LeanCompiler):
@@ -135,6 +158,12 @@ class PieceCompiler(LeanCompiler):
     """Only a function compiled by a `KernelCompiler` can call the result."""
 
     library = _PieceLibrary
+
+
+class UnrolledPieceCompiler(PieceCompiler):
+    """It simplifies the piece at once, which unrolls its loops of a constant length."""
+
+    library = _UnrolledPieceLibrary
 
 
 class Piece(CPUDispatcher):  # type: ignore[misc]

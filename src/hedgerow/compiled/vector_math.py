@@ -33,6 +33,12 @@ lesser, greater = _selector("<", min), _selector(">", max)
 
 
 @inline
+def squared(x: float) -> float:
+    """Numba writes `x ** 2` as a loop, which a compact kernel keeps."""
+    return x * x
+
+
+@inline
 def least_of(values: Floats) -> float:
     """The minimum of values that hold no NaN."""
     least: float = values[0]
