@@ -12,7 +12,9 @@ from scipy.special import cython_special
 
 import hedgerow
 from hedgerow.compiled.jit import compact_kernel, inline, kernel, lean_kernel
+from hedgerow.compiled.ranks import BLOCK
 from hedgerow.compiled.vector_math import all_valid, fast_exp, fast_log
+from hedgerow.forecasting.methods.rows import sort_awake
 from hedgerow.learners.core.leader_kernels import shifted_sum
 
 PROGRAM = "import hedgerow as hr; print(hr.Shannon().probabilities([0, 1]).round(3))"
@@ -148,3 +150,38 @@ def test_compiling_leaves_the_garbage_collector_as_it_was_even_after_an_error(co
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
+
+
+@lean_kernel
+def shuffle_about(cube, counts, records, i, j):
+    """Every kind of index that `DirectIndexing` takes, and some that it leaves to Numba."""
+    plane, row = cube[i], cube[i, j]
+    counts[np.uint8(1)] = 7.9
+    counts[j] += plane.size + row.size + plane.shape[1] + plane.strides[0] + row.strides[0]
+    cube[j, i, -1] = counts[j]
+    records[i].pair[j] = plane[j, 1] + row[i] + plane[:, 2][j] + cube[i, 1:][-1, 0] + row[::-1][1]
+
+
+@pytest.mark.parametrize(("i", "j"), [(0, 1), (1, 0), (-1, 1), (1, -2), (-2, -1)])
+def test_indexing_means_what_it_does_in_numpy(i, j):
+    def after(function):
+        records = np.zeros(3, (np.record, [("flag", "?"), ("pair", "f8", (2,))]))
+        arrays = np.arange(60.0).reshape(3, 4, 5) ** 2, np.arange(4, dtype=np.int16), records
+        function(*arrays, i, j)
+        return arrays[0].tolist(), arrays[1].tolist(), records["pair"].tolist()
+
+    assert after(shuffle_about) == after(getattr(shuffle_about, "py_func", shuffle_about))
+
+
+@lean_kernel
+def sorted_awake(x, order):
+    return sort_awake(x, order)
+
+
+@pytest.mark.parametrize("size", [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5, 400])
+def test_ranking_in_blocks_is_a_stable_sort(size):
+    generator = np.random.default_rng(size)
+    for x in (generator.normal(size=size), generator.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], size)):
+        order = np.full(2 * size, 99)
+        count = sorted_awake(x, order)
+        assert order[:count].tolist() == [i for i in np.argsort(x, kind="stable") if not np.isnan(x[i])]

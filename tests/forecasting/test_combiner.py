@@ -335,3 +335,14 @@ def test_compiling_after_the_experts_learner_gives_no_warning():
     """Numba asks this whenever a shared piece is already compiled for the other record, and warns if it holds."""
     own, leaders = numba.from_dtype(smoothed_kernels.STATE), numba.from_dtype(leader_kernels.STATE)
     assert own.can_convert_to(None, leaders) is None
+
+
+@pytest.mark.parametrize("method", ["auto", "mlpol"])
+def test_a_long_table_stored_by_column_is_predicted_and_refused_row_for_row(method):
+    forecasts, outcomes = stream(3000, experts=100, gaps=0.01)
+    combiner, by_column = hr.Combiner(100, method=method), np.asfortranarray(forecasts)
+    combiner.run(forecasts[:50], outcomes[:50])
+    np.testing.assert_allclose(combiner.predict_many(by_column), [combiner.predict(row) for row in forecasts])
+    by_column[2900, 7] = np.inf
+    with pytest.raises(ValueError, match=r"forecasts\[2900, 7\]"):
+        combiner.predict_many(by_column)

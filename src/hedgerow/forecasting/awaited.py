@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import zlib
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -60,7 +61,7 @@ class Awaited(Storable):
         "has_forgotten": "_has_forgotten",
         "was_in_doubt": "was_in_doubt",
     }
-    _transient = ("_by_row", "_next", "is_clear")
+    _transient = ("_by_row", "_next")
 
     def __init__(self) -> None:
         self._issued: collections.OrderedDict[int, _Issued] = collections.OrderedDict()
@@ -70,12 +71,15 @@ class Awaited(Storable):
         self._restore()
 
     def _restore(self) -> None:
-        self._by_row: dict[bytes, dict[int, None]] = {}
+        self._by_row: dict[bytes, list[int]] = {}
         for number, one in self._issued.items():
-            self._by_row.setdefault(one.row, {})[number] = None
+            self._by_row.setdefault(one.row, []).append(number)
         self._next = max(self._issued, default=-1) + 1
-        self.is_clear = not self._issued
+
+    @property
+    def is_clear(self) -> bool:
         """Whether nothing is awaited."""
+        return not self._issued
 
     def require_fit(self, method: Method) -> None:
         for one in self._issued.values():
@@ -85,31 +89,29 @@ class Awaited(Storable):
     def add(self, row: bytes, prediction: float, note: Any) -> None:
         row = _key(row)
         self._issued[self._next] = _Issued(row, prediction, note.copy())
-        self._by_row.setdefault(row, {})[self._next] = None
-        self._next, self.is_clear = self._next + 1, False
+        self._by_row.setdefault(row, []).append(self._next)
+        self._next += 1
         if len(self._issued) > MOST_AWAITED:
             self._remove(next(iter(self._issued)))
             self._has_forgotten = True
 
     def _remove(self, number: int) -> _Issued:
         one = self._issued.pop(number)
-        del self._by_row[one.row][number]
+        self._by_row[one.row].remove(number)
         if not self._by_row[one.row]:
             del self._by_row[one.row]
-        self.is_clear = not self._issued
         return one
 
     def pop(self, row: bytes, prediction: float | None) -> tuple[float, Any] | None:
         """The oldest prediction for this row and its note; or, if a prediction is given, the oldest that equals it."""
-        numbers = [*self._by_row.get(zlib.crc32(row).to_bytes(4), ()), *self._by_row.get(_key(row), ())]
-        if prediction is not None:
-            numbers = [number for number in numbers if self._issued[number].prediction == prediction]
-        elif self._has_forgotten and len(numbers) != 1:
+        older, newer = (self._by_row.get(key, ()) for key in (zlib.crc32(row).to_bytes(4), _key(row)))
+        if prediction is None and self._has_forgotten and len(older) + len(newer) != 1:
             self.was_in_doubt = True
-        if not numbers:
-            return None
-        one = self._remove(numbers[0])
-        return one.prediction, one.note
+        for number in itertools.chain(older, newer):
+            if prediction is None or prediction == self._issued[number].prediction:
+                one = self._remove(number)
+                return one.prediction, one.note
+        return None
 
     def has_forecast_of(self, expert: int) -> bool:
         """Whether the expert at this position may be awake in any row."""

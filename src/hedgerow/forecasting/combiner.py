@@ -24,7 +24,7 @@ from hedgerow.learners.core.certificate import Certificate, Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.saving.archive import Saveable
 from hedgerow.saving.fields import Fields
-from hedgerow.support.checks import Floats, as_floats
+from hedgerow.support.checks import Floats, as_floats, as_rows, chunks_of
 
 _CELLS_PER_CHUNK = 1 << 15  # small enough to be still in the cache when the ledger reads it again
 _FLOAT = np.dtype(np.float64)
@@ -153,7 +153,14 @@ class Combiner(Saveable):
 
         It changes nothing, and remembers no row for a late outcome.
         """
-        return self._method.predict_rows(np.ascontiguousarray(self._table(forecasts)))
+        ordered = self._roster.in_order(forecasts, "forecasts", math.nan, columns=True)
+        table = as_rows(ordered, "forecasts", len(self._roster))
+        predictions = np.empty(len(table))
+        for chunk, rows in chunks_of(table):  # a frame is stored by column, and is turned round a little at a time
+            if self._first_refused(rows.reshape(-1), self._method.loss_code, False) >= 0:
+                self._checked(table, "forecasts", table.shape)
+            predictions[chunk] = self._method.predict_rows(rows)
+        return predictions
 
     def update(self, forecasts: Any, outcome: float | None, prediction: float | None = None) -> None:
         """Learn the outcome of the forecast that `predict` issued for this row, however long ago.

@@ -23,6 +23,7 @@ from hedgerow.forecasting.methods.auto.method import Auto
 from hedgerow.forecasting.methods.bounds import Bounds
 from hedgerow.forecasting.methods.events import Batch
 from hedgerow.forecasting.methods.method import Method
+from hedgerow.forecasting.methods.separate import Separate
 from hedgerow.forecasting.running import parallel
 from hedgerow.forecasting.running.engine import as_issued, count
 from hedgerow.forecasting.running.groups import last_of_groups, places_of
@@ -226,7 +227,7 @@ class Replay:
         count(snapshot.ledger, snapshot.method, batch, rows, self.issued, None)
         if isinstance(snapshot.method, Auto):
             add_regrets(snapshot.method, batch, rows, snapshot.method.rivals)
-        else:  # its proof is for the outcomes that it learnt
+        elif isinstance(snapshot.method, Separate):  # its proof is for the outcomes that it learnt
             snapshot.method.forfeit_guarantee(batch.groups[chosen & (self.outcomes != self.batch.outcomes)])
         scored = self.rows.drop(pl.selectors.starts_with(WEIGHT, NOTE)).filter(chosen)
         sums = Sums.of(record_of(scored.with_columns(issued=self.issued[chosen]), self.head))

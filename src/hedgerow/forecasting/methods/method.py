@@ -159,10 +159,6 @@ class Method(Storable, abc.ABC):
     def disown(self, batch: Batch, rows: Integers) -> None:
         """Note that what was issued for these rows is not what the learners chose."""
 
-    def forfeit_guarantee(self, groups: Integers) -> None:
-        """Unless `joins_levels`: note that outcomes already learnt by these groups were forecast otherwise."""
-        raise NotImplementedError
-
     def adopt(self, batch: Batch, rows: Integers) -> None:
         """Make fit to learn from those of these rows that were issued with no note."""
 
@@ -177,11 +173,6 @@ class Method(Storable, abc.ABC):
     @abc.abstractmethod
     def join(self, other: Self, groups: Integers) -> None:
         """Take over what a fork or a copy has learnt for these groups."""
-
-    def play_round(self, events: Integers, batch: Batch, total: list[Floats] | None) -> list[Floats]:
-        """Where `shares_rounds`: take in all parts' sums of the last round, play up to the end of the next round's
-        outcomes, and return this part's sums."""
-        raise NotImplementedError
 
     @abc.abstractmethod
     def bounds(self, tally: Tally) -> Bounds:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from hedgerow.compiled.jit import inline
+from hedgerow.compiled.ranks import BLOCK, ranks_from
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.support.checks import Floats, Integers
 
@@ -36,15 +37,22 @@ def extremes(forecasts: Floats) -> tuple[float, float]:
 
 @inline
 def sort_awake(x: Floats, order: Integers) -> int:
-    """Write the positions of the forecasts that are not NaN, least first. Return how many there are."""
+    """Write the positions of the forecasts that are not NaN, least first. Return how many there are.
+
+    `order` must be twice as long as `x`.
+    """
     count = 0
-    if len(x) <= _MOST_RANKED:  # counting has no branches to mispredict
+    if len(x) <= _MOST_RANKED:
+        ties = order[len(x) :]  # how many of each rank have been placed
         for i in range(len(x)):
-            value, rank = x[i], 0
-            for j in range(len(x)):
-                rank += (x[j] < value) | ((x[j] == value) & (j < i))
-            if value == value:
-                order[rank], count = i, count + 1
+            ties[i] = 0
+        for first in range(0, len(x), BLOCK):
+            ranks = ranks_from(x, first)
+            for k in range(len(ranks)):
+                if x[first + k] == x[first + k]:
+                    order[ranks[k] + ties[ranks[k]]] = first + k
+                    ties[ranks[k]] += 1
+                    count += 1
         return count
     for i in range(len(x)):
         order[count] = i

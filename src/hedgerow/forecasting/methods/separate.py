@@ -72,6 +72,7 @@ class Separate(Method):
         batch.notes["learnt"][batch.slots[rows]] = -1  # no learner has learnt so few
 
     def forfeit_guarantee(self, groups: Integers) -> None:
+        """Note that outcomes already learnt by these groups were forecast otherwise."""
         self.states["unproven"][groups] = 1.0
 
     def lose_expert(self, awaited: Any, took_part: bool) -> None:

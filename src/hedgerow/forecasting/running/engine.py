@@ -18,6 +18,7 @@ from hedgerow.forecasting.methods.bounds import Bounds, Tally
 from hedgerow.forecasting.methods.catalogue import method_name, new_method
 from hedgerow.forecasting.methods.events import NO_ROWS, UNWATCHED, Batch
 from hedgerow.forecasting.methods.method import Method
+from hedgerow.forecasting.methods.separate import Separate
 from hedgerow.forecasting.running import classes, parallel
 from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_of, places_of
 from hedgerow.forecasting.running.parallel import Part
@@ -95,7 +96,7 @@ def count(
     ledger: Ledger, method: Method, batch: Batch, rows: Integers, issued: Floats, times: pl.Series | None
 ) -> History | None:
     """Add rows to the ledger, with the forecasts as issued. Return the history, if the batch was watched."""
-    if not method.joins_levels and issued is not batch.predictions:
+    if isinstance(method, Separate) and issued is not batch.predictions:
         method.forfeit_guarantee(batch.groups[rows[issued[rows] != batch.predictions[rows]]])
     scored = batch._replace(predictions=issued)
     if times is None:
@@ -167,7 +168,7 @@ class TableRun(Part):
         batch = self.batch = self.batch._replace(outcomes=entries.outcomes, notes=np.zeros(0, method.note))
         issued = as_issued(method, self.keys, batch.predictions, self.roles, self.shape)
         ledger, scored = Ledger(len(method.levels), method.experts), entries.has_forecast & ~np.isnan(entries.outcomes)
-        if not method.joins_levels and entries.first_outcomes is not None:  # its proof is for the outcomes learnt
+        if isinstance(method, Separate) and entries.first_outcomes is not None:  # its proof is for those learnt
             method.forfeit_guarantee(groups[scored & (entries.first_outcomes != entries.outcomes)])
         if method.joins_levels and self.times is None:  # such a method keeps its own totals for the certificate
             history, tally = None, Tally(int(np.count_nonzero(scored)), *np.empty((3, 0)))

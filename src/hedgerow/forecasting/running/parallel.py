@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.forecasting.methods.auto.method import Auto
 from hedgerow.forecasting.methods.events import Batch
 from hedgerow.forecasting.methods.method import Method
 from hedgerow.forecasting.running.plan import Timing, assign_slots, events_by_learner, events_by_round, moments_of
@@ -67,6 +68,7 @@ class Part:
 
     def play_round(self, number: int, total: list[Floats] | None) -> list[Floats]:
         """Take in the last round's total, issue the forecasts that follow it, and return the next round's sums."""
+        assert isinstance(self.method, Auto), "no other method shares its rounds"
         return self.method.play_round(self._events[self._stops[number] : self._stops[number + 1]], self.batch, total)
 
 

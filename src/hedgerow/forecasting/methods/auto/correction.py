@@ -8,8 +8,8 @@ slope at the forecast issued.
 
 from __future__ import annotations
 
-from hedgerow.compiled.jit import inline
-from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.compiled.jit import inline, inline_unrolled
+from hedgerow.compiled.vector_math import greater, lesser, squared
 from hedgerow.forecasting.methods.auto.constants import (
     DENSITY,
     LARGEST_FEATURE,
@@ -42,7 +42,7 @@ def within(value: float, limit: float) -> float:
 @inline
 def centrality(level: float) -> float:
     """How much a quantile says about the centre of its forecast."""
-    return (level * (1 - level)) ** 2
+    return squared(level * (1 - level))
 
 
 @inline
@@ -60,7 +60,7 @@ def correct(series: Record, horizon: Record, note: Record, tail: float) -> None:
     note.corrected = note.mixed + error
 
 
-@inline
+@inline_unrolled
 def add_row(horizon: Record, note: Record, scale: float, loss: int, level: float) -> None:
     """Add one outcome to the round's normal equations."""
     per_scale, residual = 1 / scale, note.outcome - note.corrected
@@ -72,8 +72,8 @@ def add_row(horizon: Record, note: Record, scale: float, loss: int, level: float
         step = (level if residual > note.tie else level - 1 if residual < -note.tie else 0.0) / curvature
     target, leverage = (note.corrected - note.mixed) * per_scale + step, 0.0
     for k in range(FEATURES):
-        leverage += (note.features[k] * per_scale) ** 2
-    weight = note.trust * curvature / (1 + (leverage / (2 * LARGEST_FEATURE) ** 2) ** 2)
+        leverage += squared(note.features[k] * per_scale)
+    weight = note.trust * curvature / (1 + squared(leverage / squared(2 * LARGEST_FEATURE)))
     for k in range(FEATURES):
         weighted = weight * note.features[k] * per_scale
         horizon.new_moments[k] += summable(weighted * target)
@@ -81,7 +81,7 @@ def add_row(horizon: Record, note: Record, scale: float, loss: int, level: float
             horizon.new_gram[k, j] += summable(weighted * note.features[j] * per_scale)
 
 
-@inline
+@inline_unrolled
 def refit(horizon: Record) -> None:
     """Take in the round's rows, and solve by elimination, in the room that they leave."""
     worth = 1.0 if horizon.new_rows == 1 else horizon.new_rows ** (ROW_EXPONENT - 1)

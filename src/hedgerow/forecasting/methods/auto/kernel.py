@@ -11,7 +11,7 @@ from hedgerow.forecasting.methods.auto.issuing import issue, prepare
 from hedgerow.forecasting.methods.auto.learning import close_round, learn
 from hedgerow.forecasting.methods.auto.state import Room, State
 from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN, Batch
-from hedgerow.support.checks import Integers
+from hedgerow.support.checks import Flags, Integers
 
 _AHEAD, _CACHE_LINE = 12, 64
 
@@ -35,6 +35,35 @@ def _fetch_ahead(events: Integers, step: int, batch: Batch) -> None:
             prefetch(note + offset)
 
 
+@inline
+def next_moment(
+    events: Integers, step: int, groups: Any, batch: Batch, room: Integers
+) -> tuple[int, int, int, Integers]:
+    """Take the next events of one kind and series. Return the step after them, the kind, the series and the rows.
+
+    Rows with nothing to learn from are left out.
+    """
+    kind, at, count = events[step] % KINDS, groups[batch.groups[events[step] // KINDS]].series, 0
+    while step < len(events) and events[step] % KINDS == kind:
+        row = events[step] // KINDS
+        if groups[batch.groups[row]].series != at:
+            break
+        _fetch_ahead(events, step, batch)
+        if kind == ISSUE or not (math.isnan(batch.outcomes[row]) or math.isnan(batch.predictions[row])):
+            room[count], count = row, count + 1
+        step += 1
+    return step, kind, at, room[:count]
+
+
+@inline
+def entries_of_first(rows: Integers, follows: Flags) -> int:
+    """How many of these rows are levels or classes of the first forecast."""
+    entries = 1
+    while entries < len(rows) and follows[rows[entries]]:
+        entries += 1
+    return entries
+
+
 @compact_kernel
 def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, room_arrays: Any, settings: Any) -> int:
     """Play the events, and stop at the first round's end after `budget` of them. Return how many were played.
@@ -48,27 +77,16 @@ def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, ro
             close_round(state, options, pool)
     step = 0
     while step < len(events):
-        kind, at = events[step] % KINDS, state.groups[batch.groups[events[step] // KINDS]].series
-        count = 0
-        while step < len(events) and events[step] % KINDS == kind:
-            row = events[step] // KINDS
-            if state.groups[batch.groups[row]].series != at:
-                break
-            _fetch_ahead(events, step, batch)
-            if kind == ISSUE or not (math.isnan(batch.outcomes[row]) or math.isnan(batch.predictions[row])):
-                room.rows[count], count = row, count + 1
-            step += 1
-
+        step, kind, at, rows = next_moment(events, step, state.groups, batch, room.rows)
         if kind == ISSUE:
             prepare(state, at, room)
-            first = 0
-            for stop in range(1, count + 1):
-                if stop == count or not batch.follows[room.rows[stop]]:
-                    issue(state, options, at, batch, room.rows[first:stop], room)
-                    first = stop
+            while len(rows):
+                entries = entries_of_first(rows, batch.follows)
+                issue(state, options, at, batch, rows[:entries], room)
+                rows = rows[entries:]
         else:
-            if count:
-                learn(state, options, at, batch, room.rows[:count])
+            if len(rows):
+                learn(state, options, at, batch, rows)
             pool = state.series[at].pool
             if step < len(events) and events[step] % KINDS == LEARN:
                 following = state.groups[batch.groups[events[step] // KINDS]].series

@@ -18,9 +18,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hedgerow.compiled.jit import bind, lean_kernel
+from hedgerow.compiled.jit import bind, compact_kernel
 from hedgerow.forecasting.methods.auto import safety_net
 from hedgerow.forecasting.methods.auto.issuing import guard
+from hedgerow.forecasting.methods.auto.kernel import entries_of_first, next_moment
 from hedgerow.forecasting.methods.auto.learning import count_against_rivals
 from hedgerow.forecasting.methods.auto.method import Auto
 from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, FOREIGN, FREE, RIVAL_ROWS, SERIES, Room, State
@@ -42,41 +43,31 @@ _ACCOUNT = np.dtype(
 )
 
 
-@lean_kernel
+@compact_kernel
 def _play(
     events: Integers, may_guard: Flags, batch_arrays: Any, state_arrays: Any, room_arrays: Any, settings: Any
 ) -> None:
     batch, state, room, options = Batch(*batch_arrays), State(*state_arrays), Room(*room_arrays), settings[0]
     step = 0
     while step < len(events):
-        kind, at = events[step] % KINDS, state.groups[batch.groups[events[step] // KINDS]].series
-        count = 0
-        while step < len(events) and events[step] % KINDS == kind:
-            row = events[step] // KINDS
-            if state.groups[batch.groups[row]].series != at or (kind == ISSUE and count and not batch.follows[row]):
-                break
-            room.rows[count], count, step = row, count + 1, step + 1
-        rows = room.rows[:count]
+        step, kind, at, rows = next_moment(events, step, state.groups, batch, room.rows)
         if kind != ISSUE:
             count_against_rivals(state, options, at, batch, rows)
             continue
 
         is_behind = safety_net.must_guard(state.series[at], state.rivals[at])
-        for row in rows:
-            note = batch.notes[batch.slots[row]]
-            note.author, note.entries = FOREIGN if is_behind else FREE, count if row == rows[0] else 0
-            note.sizes_at_issue = state.series[at].sum_of_sizes
-        if is_behind and may_guard[rows[0]]:
-            guard(state, options, at, batch, rows, room)
-            for row in rows:
-                note = batch.notes[batch.slots[row]]
-                if note.floored:
-                    batch.predictions[row] = max(batch.predictions[row], 0.0)
-                if note.capped:
-                    batch.predictions[row] = min(batch.predictions[row], 1.0)
+        while len(rows):
+            entries = entries_of_first(rows, batch.follows)
+            for k in range(entries):
+                note = batch.notes[batch.slots[rows[k]]]
+                note.author, note.entries = FOREIGN if is_behind else FREE, 0 if k else entries
+                note.sizes_at_issue = state.series[at].sum_of_sizes
+            if is_behind and may_guard[rows[0]]:
+                guard(state.rivals[at], options, batch, rows[:entries], room.order)
+            rows = rows[entries:]
 
 
-@lean_kernel
+@compact_kernel
 def _add_regrets(rows: Integers, batch_arrays: Any, groups: Any, loss: int, unused: Any, rivals: Floats) -> None:
     batch = Batch(*batch_arrays)
     for row in rows:

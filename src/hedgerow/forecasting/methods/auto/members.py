@@ -110,19 +110,29 @@ def windowed(forecast: float, note: Record) -> float:
 def forecast_members(x: Floats, order: Integers, work: Floats, note: Record) -> None:
     """Write the members' forecasts to the note. Sums are of distances, so that equal forecasts come back exactly."""
     median = note.members[MEDIAN] = median_of(x, order)
-    per_weight, below, middle = 1 / total_weight(work[MIDDLE_WEIGHTS], order), 0.0, 0.0
+    total = 0.0
+    for i in range(len(x)):
+        total += work[MIDDLE_WEIGHTS, i] if abs(x[i]) <= note.fence else 0.0
+    per_weight, below, middle = 1 / total, 0.0, 0.0
     for i in order:
         weight = work[MIDDLE_WEIGHTS, i] * per_weight
-        middle += share_of_middle(below, weight) * (x[i] - median)
+        if below + weight > TRIM:
+            middle += share_of_middle(below, weight) * (x[i] - median)
         below += weight
+        if below >= 1 - TRIM:
+            break
     middle = note.members[MIDDLE] = median + middle
 
     recent = recent_total = horizon = horizon_total = own = own_total = 0.0
-    for i in order:
-        distance = windowed(x[i], note)
-        recent, recent_total = recent + work[RECENT_WEIGHTS, i] * distance, recent_total + work[RECENT_WEIGHTS, i]
-        horizon, horizon_total = horizon + work[HORIZON_WEIGHTS, i] * distance, horizon_total + work[HORIZON_WEIGHTS, i]
-        own, own_total = own + work[SERIES_WEIGHTS, i] * distance, own_total + work[SERIES_WEIGHTS, i]
+    for i in range(len(x)):  # the same models as in `order`, but side by side in memory
+        is_heeded = abs(x[i]) <= note.fence
+        heeded, distance = 1.0 * is_heeded, windowed(x[i] if is_heeded else middle, note)
+        recent += work[RECENT_WEIGHTS, i] * distance
+        horizon += work[HORIZON_WEIGHTS, i] * distance
+        own += work[SERIES_WEIGHTS, i] * distance
+        recent_total += work[RECENT_WEIGHTS, i] * heeded
+        horizon_total += work[HORIZON_WEIGHTS, i] * heeded
+        own_total += work[SERIES_WEIGHTS, i] * heeded
     note.members[RECENT_MLPOL] = middle + recent / recent_total
     note.members[HORIZON_MLPOL] = middle + horizon / horizon_total
     note.members[SERIES_MLPOL] = middle + own / own_total

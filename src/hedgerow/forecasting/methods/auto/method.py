@@ -212,7 +212,7 @@ class Auto(Method):
         room = Room(
             weights=np.empty((WORK_ROWS, self.experts)),
             shares=np.empty(MEMBERS),
-            order=np.empty(self.experts, np.int64),
+            order=np.empty(2 * self.experts, np.int64),
             rows=np.empty(events, np.int64),
         )
         return tuple(batch), tuple(self._state()), tuple(room), options
@@ -283,6 +283,7 @@ class Auto(Method):
         ]
 
     def play_round(self, events: Integers, batch: Batch, total: list[Floats] | None) -> list[Floats]:
+        """Take in all parts' sums of the last round, and play to the end of the next. Return this part's sums."""
         if total is not None:
             for own, summed in zip(self._open_sums(), total, strict=True):
                 own[...] = summed

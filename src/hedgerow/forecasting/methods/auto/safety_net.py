@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 
 from hedgerow.compiled.jit import inline
-from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.compiled.vector_math import greater, lesser, squared
 from hedgerow.forecasting.methods.auto.constants import PATIENCE
 from hedgerow.forecasting.methods.auto.members import add_median_weights
 from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, GUARDED, MET, Record
@@ -27,8 +27,8 @@ _LEAST_SIZE = 1e-150
 def must_guard(series: Record, rivals: Floats) -> bool:
     potential = 0.0
     for i in range(rivals.shape[1]):
-        potential += greater(rivals[COVERED, i], 0.0) ** 2
-    return bool(potential > PATIENCE**2 * series.variance)
+        potential += squared(greater(rivals[COVERED, i], 0.0))
+    return bool(potential > squared(PATIENCE) * series.variance)
 
 
 @inline
@@ -87,7 +87,7 @@ def count_regrets(
         else:
             rivals[EXCUSED, i] += regret
             if regret > 0:
-                excused_squares += regret * regret + _LEAST_SIZE**2
+                excused_squares += regret * regret + squared(_LEAST_SIZE)
                 if covered:  # the fence was wrong, and must not be so again
                     series.largest_outcome = greater(series.largest_outcome, abs(forecast))
     if excused_squares > 0:

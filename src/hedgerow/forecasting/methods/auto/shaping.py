@@ -5,14 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from hedgerow.compiled.jit import inline
+from hedgerow.forecasting.methods.auto.state import Record
 from hedgerow.forecasting.methods.rows import plain_average
 from hedgerow.support.checks import Floats, Integers
 
 
 @inline
-def clip(rows: Integers, predictions: Floats, floor: float, ceiling: float) -> None:
+def within_range(forecast: float, note: Record) -> float:
+    return 0.0 if note.floored and forecast < 0 else 1.0 if note.capped and forecast > 1 else forecast
+
+
+@inline
+def clip(rows: Integers, predictions: Floats, notes: Any, slots: Integers) -> None:
     for row in rows:
-        predictions[row] = min(max(predictions[row], floor), ceiling)
+        predictions[row] = within_range(predictions[row], notes[slots[row]])
 
 
 @inline

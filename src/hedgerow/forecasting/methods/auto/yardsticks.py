@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from hedgerow.compiled.jit import inline
-from hedgerow.compiled.vector_math import greater, lesser
+from hedgerow.compiled.vector_math import greater, lesser, squared
 from hedgerow.forecasting.methods.auto.constants import LARGEST_FEATURE, RECENT, SHORT, SURPRISE
 from hedgerow.forecasting.methods.auto.correction import centrality, within
 from hedgerow.forecasting.methods.auto.state import MEDIAN, Record, State
@@ -41,7 +41,7 @@ def _believe(x: Floats, outcome: float, series: Record, note: Record) -> float:
         limit = size if limit == 0 or 0 < size < limit else limit
     limit = greater(limit, series.allowed_miss)
     if miss > limit > 0:
-        note.outcome, note.trust = nearest + math.copysign(limit, outcome - nearest), (limit / miss) ** 2
+        note.outcome, note.trust = nearest + math.copysign(limit, outcome - nearest), squared(limit / miss)
     else:
         note.outcome, note.trust = outcome, 1.0
     note.tie = _TIE * (abs(note.outcome) + abs(median) + series.scale)
@@ -76,7 +76,7 @@ def believed_loss(loss: int, level: float, forecast: float, note: Record) -> flo
 
 @inline
 def _percentage_base(note: Record) -> float:
-    return greater(abs(note.outcome), abs(note.members[MEDIAN]) / SURPRISE**2 + 1e-300)
+    return greater(abs(note.outcome), abs(note.members[MEDIAN]) / squared(SURPRISE) + 1e-300)
 
 
 @inline
