@@ -61,7 +61,7 @@ def linear_model_speed(features: int) -> Iterator[Row]:
             rounds=len(X),
         )
         work = f"LinearModel.run, {loss}, {table.dtype}, d = {features:,}"
-        yield Row(work, times[0], "scikit-learn SGD, one pass", times[1], 1)
+        yield Row(work, times[0], "scikit-learn SGD, one pass", times[1], 2)
 
 
 def sparse_speed() -> Iterator[Row]:

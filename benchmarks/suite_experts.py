@@ -56,8 +56,8 @@ def hedge_rows(experts: int, target: float) -> Iterator[Row]:
         partial(numpy_hedge, losses, rate),
         rounds=len(losses),
     )
-    peer = "JAX scan" if scan < loop else "NumPy loop"
-    yield Row(f"`Experts.run`, Shannon, fixed scale, N = {experts:,}", fixed, peer, min(scan, loop), target)
+    yield Row(f"`Experts.run`, Shannon, fixed scale, N = {experts:,}", fixed, "JAX scan", scan, target)
+    yield Row("the same", fixed, "NumPy loop", loop, 2)
     yield Row("the same, self-tuned", self_tuned, "our fixed scale", fixed, 1 / 3)
 
 
@@ -95,7 +95,7 @@ def probability_rows(potential: hr.Potential) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for experts, target in ((10, 1.5), (1000, 3), (100_000, 2)):
+    for experts, target in ((10, 2), (1000, 3), (100_000, 3)):
         yield from hedge_rows(experts, target)
     for experts in (10, 1000):
         yield stepping_row(experts)

@@ -306,6 +306,11 @@ def evaluation(folder: Path):
     def measure(program: str, path: Path):
         return json.loads(subprocess.check_output([sys.executable, "-c", program, str(path)], timeout=PATIENCE))
 
+    def seconds(*arguments: str) -> float:
+        began = time.perf_counter()
+        subprocess.check_output([sys.executable, *arguments], timeout=PATIENCE)
+        return time.perf_counter() - began
+
     generator, size, chances = np.random.default_rng(0), scaled(1_000_000), np.arange(1, 11) / 55
     for name, parts in (("short.csv", 1), ("long.csv", 10)):
         with (folder / name).open("wb") as file:
@@ -318,7 +323,11 @@ def evaluation(folder: Path):
     require(abs(long[2] - theirs[2]) < 1e-9, "the estimates differ")
     work, per_row, peer = f"evaluate {10 * size:,} rows of CSV", 1e6 / (10 * size), "pandas, IPS and SNIPS only"
     yield Row(f"{work}, per row", long[0] * per_row, f"{size:,} rows", short[0] * per_row * 10, 1 / 1.5)
-    yield Row(f"{work}, per row", long[0] * per_row, peer, theirs[0] * per_row)
+    yield Row(f"{work}, per row", long[0] * per_row, peer, theirs[0] * per_row, 2)
+    with all_cores():
+        command = seconds("-m", "hedgerow", "evaluate", str(folder / "long.csv"))
+        script = seconds("-c", PANDAS, str(folder / "long.csv"))
+    yield Row("the same by the command, from start to exit, by the clock", command, peer, script, 2, "s")
     yield Row(f"{work}, peak memory", long[1], f"{size:,} rows", short[1], 1 / 1.5, "MB")
     yield Row(f"{work}, peak memory", long[1], peer, theirs[1], unit="MB")
 

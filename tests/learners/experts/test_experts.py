@@ -77,7 +77,7 @@ def test_no_sequence_breaks_a_bound(potential, experts, scale, kind, sleeping, p
 def test_the_measured_bound_survives_changes_and_forgetting(potential, seed, scale, discount):
     random = np.random.default_rng(seed)
     learner = hr.Experts(2, potential=potential, scale=scale, discount=discount)
-    regrets = dict.fromkeys(learner.experts, 0.0)
+    regrets, rosters = dict.fromkeys(learner.experts, 0.0), set()
     for t in range(2, 32):
         if random.random() < 0.2:
             learner.add(t)
@@ -85,13 +85,14 @@ def test_the_measured_bound_survives_changes_and_forgetting(potential, seed, sca
         if random.random() < 0.15 and len(regrets) > 1:
             learner.remove(gone := random.choice(learner.experts))
             del regrets[gone]
+        rosters.add(tuple(regrets))
         losses = {name: random.random() * (name % 3) for name in reversed(regrets)}
         own = learner.update(losses)
         regrets = {name: regret + own - losses[name] for name, regret in regrets.items()}
     certificate = learner.certificate()
     assert certificate.regret == pytest.approx(max(regrets.values()), abs=1e-9)
     assert certificate.regret <= certificate.bound
-    assert certificate.guarantee is None or (discount == 1 and list(regrets) == [0, 1])
+    assert certificate.guarantee is None or (discount == 1 and len(rosters) == 1)
 
 
 @pytest.mark.parametrize("name", ["gumbel", "gamma", "weibull", "frechet", "pareto"])

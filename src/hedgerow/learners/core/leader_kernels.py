@@ -38,8 +38,9 @@ STATE = np.dtype(
     (np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in ("has_prior", "solver", "parameters")])
 )
 # The rows of the table. OFFSETS stand for the prior, FORGOTTEN is what a discount has taken from the losses, and PLAY
-# holds the weights of the awake.
-LOSSES, WEIGHTS, OFFSETS, FORGOTTEN, PLAY, SCRATCH = range(6)
+# holds the weights of the awake. A loop is not run in vectors if it writes just after where it reads, so LOSSES and
+# WEIGHTS lie far apart.
+LOSSES, SCRATCH, OFFSETS, FORGOTTEN, PLAY, WEIGHTS = range(6)
 ROWS = 6
 
 LEAST_SCALE = 1e-200
