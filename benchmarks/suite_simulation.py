@@ -13,11 +13,16 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from harness import Row, race
 
 import hedgerow as hr
 
-SEEDS, ROUNDS, ARMS = 100, 10_000, 10
+jax.config.update("jax_enable_x64", True)  # in single precision, the solver below never reaches its tolerance
+
+SEEDS, ROUNDS, ARMS, DELAY = 100, 10_000, 10, 50
+MEANS = np.append(np.full(ARMS - 1, 0.5), 0.4)
+SIZE = f"{SEEDS} seeds × {ROUNDS:,} rounds × {ARMS} arms"
 
 
 def exp3_weights(estimates, level, t):
@@ -42,7 +47,7 @@ def jax_regrets(weigh: Callable) -> Callable[[], object]:
 
     It does less than hedgerow: a fixed schedule of scales, plain importance weighting, and only the final regret.
     """
-    means = jnp.full(ARMS, 0.5).at[-1].set(0.4)
+    means = jnp.asarray(MEANS)
 
     def play_round(carry, given):
         (estimates, level, regret), (t, (for_arm, for_loss)) = carry, given
@@ -52,15 +57,107 @@ def jax_regrets(weigh: Callable) -> Callable[[], object]:
         estimate = (for_loss < means[arm]) * sums[-1] / weights[arm]
         return (estimates + jnp.where(jnp.arange(ARMS) == arm, estimate, 0.0), level, regret + means[arm] - 0.4), None
 
-    def play(uniforms):
-        return jax.lax.scan(play_round, (jnp.zeros(ARMS), 0.0, 0.0), (jnp.arange(1.0, ROUNDS + 1), uniforms))[0][2]
+    return over_seeds(play_round, (jnp.zeros(ARMS), 0.0, 0.0), draws=2)
 
-    simulate = jax.jit(lambda key: jax.vmap(play, in_axes=1)(jax.random.uniform(key, (ROUNDS, SEEDS, 2))))
+
+def over_seeds(play_round: Callable, start: tuple, draws: int) -> Callable[[], object]:
+    """A round is given its number and this many uniforms. The last part of its state is the regret."""
+
+    def play(uniforms):
+        return jax.lax.scan(play_round, start, (jnp.arange(1.0, ROUNDS + 1), uniforms))[0][-1]
+
+    simulate = jax.jit(lambda key: jax.vmap(play, in_axes=1)(jax.random.uniform(key, (ROUNDS, SEEDS, draws))))
     return lambda: simulate(jax.random.key(0)).block_until_ready()
 
 
-def ours(learner: str, executor: ThreadPoolExecutor, seeds: int = SEEDS, rounds: int = ROUNDS) -> object:
-    return hr.simulate(learner, "stochastic", rounds=rounds, arms=ARMS, seeds=seeds, executor=executor).frame
+def jax_ucb() -> Callable[[], object]:
+    means = jnp.asarray(MEANS)
+
+    def play_round(carry, given):
+        (plays, losses, regret), (t, (for_loss,)) = carry, given
+        arm = jnp.argmin(jnp.where(plays > 0, losses / plays - jnp.sqrt(2 * jnp.log(t) / plays), -jnp.inf))
+        played = jnp.arange(ARMS) == arm
+        return (plays + played, losses + played * (for_loss < means[arm]), regret + means[arm] - 0.4), None
+
+    return over_seeds(play_round, (jnp.zeros(ARMS), jnp.zeros(ARMS), 0.0), draws=1)
+
+
+def jax_fixed_share() -> Callable[[], object]:
+    means, share, rate = jnp.asarray(MEANS), 1 / ROUNDS, math.sqrt(8 * math.log(ARMS**2 * ROUNDS) / ROUNDS)
+
+    def play_round(carry, given):
+        (weights, regret), (_, uniforms) = carry, given
+        moved = weights * jnp.exp(-rate * (uniforms < means))
+        return ((1 - share) * moved / moved.sum() + share / ARMS, regret + weights @ means - 0.4), None
+
+    return over_seeds(play_round, (jnp.full(ARMS, 1 / ARMS), 0.0), draws=ARMS)
+
+
+def numpy_thompson(rounds: int) -> object:
+    """All the seeds at once. JAX draws from a beta distribution more slowly than NumPy."""
+    generator, runs = np.random.default_rng(0), np.arange(SEEDS)
+    counts, regrets = np.ones((2, SEEDS, ARMS)), np.zeros(SEEDS)
+    for _ in range(rounds):
+        arms = generator.beta(counts[1], counts[0]).argmin(axis=1)
+        counts[(generator.random(SEEDS) < MEANS[arms]).astype(int), runs, arms] += 1
+        regrets += MEANS[arms] - 0.4
+    return regrets
+
+
+def ours(
+    learner: object, executor: ThreadPoolExecutor, seeds: int = SEEDS, rounds: int = ROUNDS,
+    environment: str = "stochastic", **options: object,
+) -> object:  # fmt: skip
+    return hr.simulate(learner, environment, rounds=rounds, arms=ARMS, seeds=seeds, executor=executor, **options).frame
+
+
+class Uniform:
+    """A user's learner that does next to nothing, so that the time is the simulation's."""
+
+    def __init__(self, arms, seed):
+        self.arms, self.generator, self.rounds = arms, np.random.default_rng(seed), 0
+
+    def choose(self):
+        return self.generator.integers(self.arms)
+
+    def update(self, arm, loss):
+        self.rounds += 1
+
+
+def against_peers(one: ThreadPoolExecutor) -> Iterator[Row]:
+    peers = [
+        ("exp3", jax_regrets(exp3_weights)),
+        ("tsallis-inf", jax_regrets(tsallis_weights)),
+        ("tsallis-inf:estimator=importance", jax_regrets(tsallis_weights)),
+        ("ucb", jax_ucb()),
+        ("fixed-share", jax_fixed_share()),
+    ]
+    for name, peer in peers:
+        mine, theirs = race(partial(ours, name, one), peer, rounds=SEEDS * ROUNDS)
+        yield Row(f"simulate {name}, {SIZE}", mine, "JAX vmap", theirs, target=2)
+    mine, theirs = race(partial(ours, "thompson", one, rounds=2000), partial(numpy_thompson, 2000), rounds=SEEDS * 2000)
+    yield Row(f"simulate thompson, {SEEDS} seeds × 2,000 rounds × {ARMS} arms", mine, "NumPy", theirs, target=2)
+
+
+def alone(one: ThreadPoolExecutor) -> Iterator[Row]:
+    def timed(learner: object, environment: str = "stochastic", rounds: int = 5000, **options: object) -> Row:
+        work = partial(ours, learner, one, 8, rounds, environment, **options)
+        words = [getattr(learner, "__name__", learner), environment, *(f"{k}={v}" for k, v in options.items())]
+        return Row(f"simulate {', '.join(words)}, {ARMS} arms", *race(work, rounds=8 * rounds))
+
+    for name in ("adahedge", "bandit", "bandit:logbarrier", "bandit:frechet", Uniform):
+        yield timed(name)
+    for name in ("exp3", "adahedge", "ucb", "bandit"):
+        yield timed(name, delay=DELAY)
+    yield timed("fixed-share", "alternating", switches=10)
+    for name, environment in [
+        ("exp4", "advice"),
+        ("objective-perturbation", "regression"),
+        ("combinatorial", "subsets"),
+    ]:
+        yield timed(name, environment)
+    for name in ("thompson", Uniform):
+        yield timed(name, "adaptive", rounds=50)
 
 
 def peak_megabytes(rounds: int) -> float:
@@ -73,13 +170,9 @@ def peak_megabytes(rounds: int) -> float:
 
 
 def rows() -> Iterator[Row]:
-    size = f"{SEEDS} seeds × {ROUNDS:,} rounds × {ARMS} arms"
     with ThreadPoolExecutor(1) as one:
-        for name, weigh in (("exp3", exp3_weights), ("tsallis-inf", tsallis_weights)):
-            mine, theirs = race(partial(ours, name, one), jax_regrets(weigh), rounds=SEEDS * ROUNDS)
-            yield Row(f"simulate {name}, {size}", mine, "JAX vmap", theirs, target=1)
-        for name in ("hedge", "bandit:logbarrier", "bandit:frechet"):
-            yield Row(f"simulate {name}, {ARMS} arms", *race(partial(ours, name, one, 8, 5000), rounds=8 * 5000))
+        yield from against_peers(one)
+        yield from alone(one)
 
     cores = [int(core) for core in os.environ.get("HEDGEROW_ALL_CORES", "").split(",") if core][:2]
     if len(cores) == 2:
@@ -87,8 +180,8 @@ def rows() -> Iterator[Row]:
         with free(1) as one, free(2) as two:
             for name in ("exp3", "tsallis-inf"):
                 works = partial(ours, name, two), partial(ours, name, one)
-                both, alone = race(*works, rounds=SEEDS * ROUNDS, clock=time.perf_counter)
-                yield Row(f"simulate {name} on two cores, {size}", both, "one core", alone, target=1.7)
+                both, single = race(*works, rounds=SEEDS * ROUNDS, clock=time.perf_counter)
+                yield Row(f"simulate {name} on two cores, {SIZE}", both, "one core", single, target=1.7)
 
     if sys.platform == "linux":
         peak_megabytes(10)  # so that the compiler's memory is not counted

@@ -94,6 +94,7 @@ def test_the_summary_names_the_witness_and_writes_the_report(run):
         ("hedgehog", "unknown learner 'hedgehog'; choose from hedge, exp3"),
         ("exp3 --potential cauchy", "unknown potential"),
         ("ogd --potential shannon", "--potential does not apply to ogd"),
+        ("ucb", "no stability to audit"),
         ("ftl --scale 2", "--scale does not apply"),
         ("--delta 1", "delta must be"),
         ("--gamma 0.5", "gamma must be"),

@@ -5,10 +5,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import hedgerow as hr
-from hedgerow.simulation.timing import Timing
-from hedgerow.support.checks import own_generator
 
 ARMS = 4
 LOSSES = np.random.default_rng(1).random((240, ARMS)) ** [1, 1, 2, 1]
@@ -17,7 +16,7 @@ LOSSES[::3] = LOSSES[::3].round()
 
 class SlowThompson:
     def __init__(self, arms, seed):
-        self.ones, self.zeros, self.generator = np.zeros(arms), np.zeros(arms), own_generator(seed)
+        self.ones, self.zeros, self.generator = np.zeros(arms), np.zeros(arms), np.random.default_rng(seed)
 
     def choose(self):
         return int(np.argmin(self.generator.beta(1 + self.ones, 1 + self.zeros)))
@@ -99,26 +98,29 @@ def test_a_baseline_meets_its_twin_in_every_run(name, twin, timing):
         np.testing.assert_allclose(ours.regrets, slow.regrets, atol=1e-7)
 
 
-@pytest.mark.parametrize("timing", [Timing(), Timing(delay=5, batch=3)], ids=str)
-def test_thompson_sampling_makes_its_twins_choices(timing):
-    twin, choices, heard = SlowThompson(ARMS, seed=3), [], 0
-    for unheard in timing.unheard(0, len(LOSSES)):
-        choices.append(twin.choose())
-        for t in range(heard, heard := len(choices) - unheard):
-            twin.update(choices[t], LOSSES[t, choices[t]])
-    learner = hr.learner("thompson", ARMS, seed=3)
-    parts = [learner.run(LOSSES[start:stop], timing.unheard(start, stop)) for start, stop in [(0, 100), (100, 240)]]
-    assert np.concatenate([part.choices for part in parts]).tolist() == choices
+@pytest.mark.parametrize(
+    "tallies",
+    [[(0, 0), (1, 0), (0, 3)], [(1, 1), (2, 7), (0, 2)], [(400, 600), (41, 59), (3, 5)], [(1, 900), (0, 500)]],
+)
+def test_thompson_sampling_draws_from_its_posteriors(tallies):
+    learner, count = hr.learner("thompson", len(tallies), seed=0), 200_000
+    for arm, (ones, zeros) in enumerate(tallies):
+        for loss in [1] * ones + [0] * zeros:
+            learner.choose()
+            learner.update(arm, loss)
+    grid = np.linspace(0, 1, 200_001)
+    above = np.array([stats.beta.sf(grid, 1 + ones, 1 + zeros) for ones, zeros in tallies])
+    middles = (above[:, 1:] + above[:, :-1]) / 2
+    chances = np.array([-np.diff(row) @ np.delete(middles, arm, 0).prod(axis=0) for arm, row in enumerate(above)])
+    drawn = np.bincount(learner.sample(count, seed=1))
+    assert stats.chisquare(drawn, count * chances / chances.sum()).pvalue > 0.001
 
 
-@pytest.mark.parametrize("name", ["thompson", "ucb"])
-def test_stepping_is_running(name):
-    stepped, choices = hr.learner(name, ARMS, seed=0), []
-    for losses in LOSSES:
-        stepped.sample(3)
-        choices.append(stepped.choose())
-        stepped.update(choices[-1], losses[choices[-1]])
-    assert choices == hr.learner(name, ARMS, seed=0).run(LOSSES).choices.tolist()
+@pytest.mark.parametrize("timing", [{}, {"delay": 20, "batch": 10}], ids=str)
+def test_thompson_sampling_has_its_twins_regret(timing):
+    ours = hr.simulate("thompson", LOSSES[:100], seeds=3000, **timing).runs["regret"]
+    slow = hr.simulate(SlowThompson, LOSSES[:100], seeds=300, **timing).runs["regret"]
+    assert stats.ks_2samp(ours, slow).pvalue > 0.001
 
 
 def test_only_true_bounds_are_shown():

@@ -4,6 +4,7 @@ import itertools
 import random
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import optimize, stats
 
@@ -124,6 +125,13 @@ def test_regret_under_advice_is_against_the_best_expert(as_distributions):
         assert own["best_loss"] == pytest.approx(10 * TABLE.min(axis=1).sum())
         assert own["regret"] == pytest.approx(10 * TABLE[range(60), advice[:, 1]].sum() - own["best_loss"])
         assert named["high"] < ignoring["low"]
+
+
+@pytest.mark.parametrize("advice", [[[2]] * 5, [[[0, 0, 1]]] * 5])
+def test_advice_follows_its_column_when_a_learner_orders_the_arms_otherwise(advice):
+    environment = hr.Advised(advice, pl.DataFrame({"a": [0.1] * 5, "b": [0.2] * 5, "c": [0.9] * 5}))
+    row = final(hr.EXP4(1, ["c", "a", "b"]), environment)
+    assert (row["best_loss"], row["regret"]) == pytest.approx((4.5, 0))
 
 
 @pytest.mark.parametrize("advice", [[[0, 3]], [[0, 0.5]], [[[0.5, 0.2, 0.2]]]])

@@ -1,6 +1,7 @@
 import math
 import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -282,6 +283,8 @@ class Unnormalised(Weights):
         ({"learners": hr.RegularizedLeader(hr.Ball(3, 2)), "environments": "linear"}, "cannot play on Ball"),
         ({"learners": hr.ObjectivePerturbation(hr.Ball(3)), "environments": "regression"}, "from square losses"),
         ({"learners": "exp4", "environments": "advice", "rounds": 10**9}, "ask for fewer rounds"),
+        ({"learners": hr.Bandit(2, wait=3, missing=0), "delay": 4}, "waits for less than the delay"),
+        ({"learners": SimpleNamespace(choose=lambda t: 0, update=print)}, "no argument, or one called advice"),
         ({"delay": -1}, "delay must be"),
         ({"batch": 0}, "batch must be"),
         ({"delay": 10**8, "rounds": 10**9}, "shorter delay or batch"),

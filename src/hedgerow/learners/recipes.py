@@ -10,7 +10,8 @@ from hedgerow.domains.actions import ActionSet, Subsets
 from hedgerow.domains.convex import Domain, Simplex
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.arms.bandit import Bandit
-from hedgerow.learners.baselines.baselines import UCB, FixedShare, Thompson
+from hedgerow.learners.baselines.fixed_share import FixedShare
+from hedgerow.learners.baselines.index_policies import UCB, Thompson
 from hedgerow.learners.combinatorial.combinatorial import Combinatorial
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader

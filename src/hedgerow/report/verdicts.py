@@ -30,7 +30,7 @@ def curve_table(curves: Sequence[Curve], confidence: float) -> Cells:
 def game_of(curves: Sequence[Curve]) -> str:
     """One environment's size, and what regret is against there."""
     first = curves[0]
-    text = f"{counted(first.arms, 'arm')}, {counted(int(first.rounds[-1]), 'round')}, against {first.rival}"
+    text = f"{first.size}, {counted(int(first.rounds[-1]), 'round')}, against {first.rival}"
     is_shared = all(curve.best_loss[-1] == first.best_loss[-1] for curve in curves)
     return f"{text}, which loses {number(first.best_loss[-1])}" if is_shared else text
 

@@ -14,7 +14,8 @@ from hedgerow.domains.convex import Simplex
 from hedgerow.learners.bandits.advice.with_experts import BanditWithExperts
 from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.leader_bandit import LeaderBandit
-from hedgerow.learners.baselines.baselines import UCB, Baseline, FixedShare, Thompson
+from hedgerow.learners.baselines.fixed_share import FixedShare
+from hedgerow.learners.baselines.index_policies import UCB, IndexPolicy, Thompson
 from hedgerow.learners.combinatorial.combinatorial import Combinatorial
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
@@ -52,7 +53,7 @@ def size_of(learner: Any) -> int | None:
     """How many arms or dimensions a learner has, if it shows that."""
     if isinstance(learner, LeaderBandit):
         return len(learner.arms)
-    if isinstance(learner, Baseline):
+    if isinstance(learner, IndexPolicy):
         return learner.size
     method = _method_of(learner)
     if is_factory(learner) or method is None or not accepts(getattr(learner, method)):
@@ -84,7 +85,9 @@ class Contestant:
         self.method = _require_learner(example)
         """The one that says what it plays."""
         asked = getattr(example, self.method)
-        self.takes_advice = not accepts(asked) or (isinstance(environment, Advised) and _has_advice(asked))
+        self.takes_advice = "advice" in inspect.signature(asked).parameters
+        if not (accepts(asked, None) if self.takes_advice else accepts(asked)):
+            raise ValueError(f"the method {self.method} of {example!r} must take no argument, or one called advice")
         self.feedback = _feedback_of(example)
         """What it hears after a round: "full" or "bandit"."""
         if isinstance(environment, ConvexLosses):
@@ -150,10 +153,6 @@ def _require_learner(learner: Any) -> str:
         if rounds:
             raise ValueError(f"{learner!r} has already played; a simulation starts from a new learner")
     return method
-
-
-def _has_advice(method: Any) -> bool:
-    return "advice" in inspect.signature(method).parameters
 
 
 def _feedback_of(learner: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from hedgerow.compiled.jit import inline, lean_kernel
 from hedgerow.compiled.vector_math import least_of, lesser
 from hedgerow.learners.bandits.arms import copies as bandits
+from hedgerow.learners.baselines import copies as index_policies
 from hedgerow.learners.core.copies import likeliest, total_weight, weight_of
 from hedgerow.learners.core.streams import uniform_at
 from hedgerow.learners.experts import copies as experts
@@ -123,6 +124,36 @@ def play_experts(
             if len(waiting):
                 experts.take_up(copies, waiting[heard % len(waiting)])
             experts.learn_each(copies)
+        if mark < len(marks) and played == marks[mark]:
+            _record(runs, arm_totals, mark, losses, arm_losses)
+            mark += 1
+
+
+@lean_kernel
+def play_index_policies(
+    copies: index_policies.Arrays, runs: Any, arm_totals: Floats, waiting: Floats, delay: int, batch: int, kind: int,
+    start: int, ends: Integers, means: Floats, marks: Integers, losses: Floats, arm_losses: Floats,
+) -> None:  # fmt: skip
+    """`play_bandits`, for learners that have no probabilities to show an adversary."""
+    arms, phase, mark = means.shape[1], 0, 0
+    for played in range(start + 1, ends[-1] + 1):
+        phase += played > ends[phase]
+        index_policies.draw_each(copies)
+        slot = (played - 1) % max(len(waiting), 1)
+        for at in range(len(runs)):
+            run, arm = runs[at], copies.chosen[at]
+            mean = means[phase, arm]
+            loss = _draw_loss(run.key, played - 1, arms, arm, mean) if kind == RANDOM else mean
+            run.total += mean
+            if len(waiting):
+                waiting[slot, at, 0], waiting[slot, at, 1] = arm, loss
+            else:
+                index_policies.learn(copies, at, arms, arm, loss)
+        if len(waiting):
+            for heard in _arriving(played, delay, batch):
+                rows = waiting[heard % len(waiting)]
+                for at in range(len(runs)):
+                    index_policies.learn(copies, at, arms, int(rows[at, 0]), rows[at, 1])
         if mark < len(marks) and played == marks[mark]:
             _record(runs, arm_totals, mark, losses, arm_losses)
             mark += 1

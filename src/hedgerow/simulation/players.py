@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from hedgerow.compiled.direct import Direct
 from hedgerow.learners.bandits.arms.bandit import Bandit
 from hedgerow.learners.bandits.leader_bandit import LeaderBandit
-from hedgerow.learners.baselines.baselines import UCB, Baseline, FixedShare
+from hedgerow.learners.baselines.fixed_share import FixedShare
+from hedgerow.learners.baselines.index_policies import UCB, IndexPolicy, Thompson
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.learners.experts.experts import Experts
@@ -29,7 +30,12 @@ from hedgerow.support.checks import Floats, Integers
 Keys = NDArray[np.unsignedinteger[Any]]
 """Two seeds for each run: the learner's, and the environment's."""
 
-_play_bandits, _play_experts = Direct(kernels.play_bandits), Direct(kernels.play_experts)
+_KERNELS = {
+    Bandit: Direct(kernels.play_bandits),
+    Experts: Direct(kernels.play_experts),
+    Thompson: Direct(kernels.play_index_policies),
+    UCB: Direct(kernels.play_index_policies),
+}
 _draw_losses = Direct(kernels.draw_losses)
 
 
@@ -83,11 +89,11 @@ class Player(abc.ABC):
 
 
 class SideBySide(Player):
-    """Copies of one of the papers' experts or bandits, played by one call of a kernel."""
+    """Copies of one of our learners, played by one call of a kernel."""
 
     def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
         super().__init__(contestant, environment, timing, keys)
-        self._copies, self._is_bandit = contestant.example.copies(keys[:, 0]), isinstance(contestant.example, Bandit)
+        self._copies, self._kind = contestant.example.copies(keys[:, 0]), type(contestant.example)
         self._records: Any = np.zeros(len(keys), kernels.RUN)
         self._records["key"] = keys[:, 1]
         self._arm_totals = np.zeros((len(keys), self._watched))
@@ -96,7 +102,8 @@ class SideBySide(Player):
 
     @staticmethod
     def effort(contestant: Contestant) -> float:
-        return float(200 + contestant.arms * (3 + contestant.example.potential.effort))
+        learner = contestant.example
+        return float(200 + contestant.arms * (20 if isinstance(learner, IndexPolicy) else 3 + learner.potential.effort))
 
     def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
         # Arrays that came over a network can be read-only.
@@ -112,8 +119,7 @@ class SideBySide(Player):
             inside = within(marks, first, ends[-1])
             found = self._room_for(marks[inside])
             rounds = (kind, first, ends, np.array(means, order="C"), np.array(marks[inside]))
-            kernel = _play_bandits if self._is_bandit else _play_experts
-            kernel.call(copies, *state, *self._timing, *rounds, found.learner, found.arms)
+            _KERNELS[self._kind].call(copies, *state, *self._timing, *rounds, found.learner, found.arms)
             self._copies.check()
             totals.learner[:, inside], totals.arms[:, inside] = found.learner, found.arms
         return totals
@@ -207,7 +213,7 @@ class Running(OneRun):
             trace = learner.run(rows) if environment.loss == "linear" else learner.run(rows, targets)
             return np.asarray(trace.losses[:, None])
         means, losses = self._losses(environment, start, stop)
-        if isinstance(learner, Baseline):
+        if isinstance(learner, FixedShare):
             trace = learner.run(losses, self._timing.unheard(start, stop))
         elif isinstance(learner, LeaderBandit):
             advice = [advice_for(learner, environment, start, stop)] if self._takes_advice else []
@@ -228,7 +234,9 @@ def player_for(contestant: Contestant, environment: Environment, timing: Timing)
         return Stepping
     if isinstance(learner, Experts | Bandit) and learner.potential is not None:
         return SideBySide
-    if isinstance(environment, Adversary) or (timing.longest_wait and not isinstance(learner, Baseline)):
+    if isinstance(learner, IndexPolicy) and isinstance(environment, Oblivious):
+        return SideBySide
+    if isinstance(environment, Adversary) or (timing.longest_wait and not isinstance(learner, FixedShare)):
         return Stepping
     needs_gradients = getattr(environment, "loss", "") == "square" and not isinstance(learner, ObjectivePerturbation)
     return Stepping if needs_gradients else Running

@@ -41,6 +41,8 @@ class Curve:
     environment: str
     feedback: str
     arms: int
+    size: str
+    """Its arms, experts or dimensions, in words."""
     rival: str
     """What the regret is against, in words."""
     rounds: Integers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-import numbers
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Environment
 from hedgerow.simulation.onlooker import Onlooker
+from hedgerow.simulation.snapshots import NotCopyable
 from hedgerow.simulation.structured import ConvexLosses
 from hedgerow.support.checks import Floats, as_floats
 
@@ -75,7 +76,7 @@ class ArmSeat(Seat):
     def _ask(self, learner: Any, advice: Any) -> int | Floats:
         method = getattr(learner, self._method)
         answer = method() if advice is None else method(advice.copy())
-        if self._method == "choose" and (isinstance(answer, numbers.Integral) or np.ndim(answer) == 0):
+        if self._method == "choose" and np.ndim(answer) == 0:
             if np.asarray(answer).dtype.kind not in "iu" or not 0 <= answer < self._arms:
                 raise ValueError(f"{learner!r} chose {answer!r}, which is no arm from 0 to {self._arms - 1}")
             return int(answer)
@@ -88,10 +89,15 @@ class ArmSeat(Seat):
         return chances.copy()
 
     def chances(self, advice: Any) -> Floats:
-        if self._method == "probabilities" or type(self.learner) is RegularizedLeader:
-            self._answer = stated = np.asarray(self._ask(self.learner, advice))
-            if not (self._is_users and stated.max() == 1):  # certainty may be a draw that is already made
-                return stated
+        if self._method == "choose" and type(self.learner) is not RegularizedLeader:
+            return self._estimated_chances(advice)
+        self._answer = stated = np.asarray(self._ask(self.learner, advice))
+        if self._is_users and stated.max() == 1:  # certainty may be a draw that is already made
+            with contextlib.suppress(NotCopyable):
+                return self._estimated_chances(advice)
+        return stated
+
+    def _estimated_chances(self, advice: Any) -> Floats:
         self._onlooker = self._onlooker or Onlooker(self._arms, self._seed)
         return self._onlooker.chances(self.learner, lambda twin: self._ask(twin, advice))
 

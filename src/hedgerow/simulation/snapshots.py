@@ -18,6 +18,10 @@ _SHARED = (type, types.FunctionType, types.ModuleType, weakref.ref)
 """What copies have in common. So a class need not be importable."""
 
 
+class NotCopyable(ValueError):
+    """A learner holds something such as an open file."""
+
+
 class Randomness:
     """A stand-in for each kind of generator that a learner may hold."""
 
@@ -56,7 +60,7 @@ class _Writer(pickle.Pickler):
     def __init__(self, learner: Any, *, by_value: bool = False) -> None:
         self.file = io.BytesIO()
         self.set_apart: list[Any] = []
-        super().__init__(self.file)
+        super().__init__(self.file, protocol=4)
         self.fast = by_value
         self.dump(learner)
 
@@ -89,7 +93,7 @@ class Snapshot:
         try:
             self._written = _Writer(learner)
         except (TypeError, pickle.PicklingError) as error:
-            raise ValueError(f"cannot copy {learner!r}: {error}") from error
+            raise NotCopyable(f"cannot copy {learner!r}: {error}") from error
 
     def copy(self, randomness: Randomness) -> Any:
         """The same learner, drawing from these generators."""
@@ -102,5 +106,5 @@ def fingerprint(learner: Any) -> bytes | None:
         written = _Writer(learner, by_value=True)
     except (ValueError, RecursionError):  # it refers to itself
         return None
-    hides_state = any(_draws_by_itself(part) or isinstance(part, types.FunctionType) for part in written.set_apart)
+    hides_state = any(_draws_by_itself(part) or getattr(part, "__closure__", None) for part in written.set_apart)
     return None if hides_state else written.file.getvalue()
