@@ -25,9 +25,7 @@ def follow_the_leader(cumulative_losses: Floats) -> Floats:
 def learner_to_audit(name: Name, size: int, rounds: int, seed: Seed) -> Any:
     """Claims of stability are made at a fixed scale, so one that the name leaves open is tuned to the rounds."""
     if name.kind in ("thompson", "ucb"):
-        raise ValueError(
-            f"{name.text} follows no smoothed leader, so it has no stability to audit; simulate it instead"
-        )
+        raise ValueError(f"{name.text} follows no smoothed leader, so it has no stability to audit; simulate it")
     if name.kind == "ftl" and not name.options:
         return follow_the_leader
     if name.leaves_open("scale") and _can_be_tuned(name, size):
