@@ -249,12 +249,23 @@ def test_workers_read_a_parquet_folder_themselves(run, monkeypatch):
     for at in range(3):
         TABLE.with_columns(pl.col("y") + at, unique_id=at).write_parquet(f"parts/{at}.parquet")
     run("parts", "--out", "local.csv")
-    monkeypatch.delattr("hedgerow.cli.combine_job.open_table")
+    monkeypatch.delattr("hedgerow.cli.combine_reading.open_table")
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None) as cluster:
         assert "3 series" in run("parts", "--out", "cluster.csv", "--scheduler", cluster.scheduler_address)
     assert_frame_equal(pl.read_csv("cluster.csv"), pl.read_csv("local.csv"))
     with pytest.raises(Refused, match="overwrite the input"):
         run("parts", "--out", "parts/3.parquet")
+
+
+def test_a_file_that_is_read_ahead_gives_the_same_output_and_errors(run, monkeypatch):
+    printed, written = run("in.csv", "--out", "out.csv"), Path("out.csv").read_bytes()
+    monkeypatch.setattr("hedgerow.cli.combine_reading._BYTES_READ_AHEAD", range(2**20))
+    assert (run("in.csv", "--out", "out.csv"), Path("out.csv").read_bytes()) == (printed, written)
+    Path("bad.csv").write_text("y,a,b\n1.5,2.5,3.5\n1.5,2.5,3.5,4.5\n")
+    with pytest.raises(Refused, match="line 3 has 4 cells"):
+        run("bad.csv")
+    with pytest.raises(Refused, match="unknown loss"):
+        run("bad.csv", "--loss", "cubic")
 
 
 def test_a_real_pipe_in_an_ascii_locale(tmp_path, monkeypatch):

@@ -91,10 +91,9 @@ def combine(
     """
     # Nothing here multiplies large matrices, and BLAS's idle threads would spin on the other cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from hedgerow.cli.combine_job import Destinations, run
+    from hedgerow.cli.combine_reading import reading_ahead
 
-    destinations = Destinations(out=out, report=report, state=state, accept_gap=accept_gap, as_json=as_json)
-    reading = reading_options(decimal, sheet, encoding)
+    reading = reading_options(decimal, sheet, encoding) | {"na": na or ()}
     columns: dict[str, object] = {
         "target": target,
         "time": time,
@@ -106,4 +105,7 @@ def combine(
     columns |= {"model": model, "value": value, "experts": experts, "benchmark": benchmark, "ignore": ignore}
     learning = {"loss": loss, "method": method, "quantiles": _levels(quantiles), "pool": pool, "by": by, "delay": delay}
     options = {**columns, **learning, "day_first": day_first, "na": na, "scheduler": scheduler}
-    run(file, actuals, destinations, reading | {"na": na or ()}, options)
+    with reading_ahead(file, reading, options) as given:
+        from hedgerow.cli.combine_job import Destinations, run
+    destinations = Destinations(out=out, report=report, state=state, accept_gap=accept_gap, as_json=as_json)
+    run(file, given, actuals, destinations, reading, options)

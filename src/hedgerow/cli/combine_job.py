@@ -1,4 +1,4 @@
-"""`hedgerow combine`: reading the file, and writing every output or none."""
+"""`hedgerow combine`: running it, and writing every output or none."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 
 import polars as pl
 
+from hedgerow.cli.combine_reading import names_in, read
 from hedgerow.cli.combine_summary import print_json, print_summary
 from hedgerow.forecasting.combine import as_settings, combine
 from hedgerow.forecasting.dataset import combine_dataset
@@ -23,15 +25,12 @@ from hedgerow.forecasting.scoring.result import Combination
 from hedgerow.support.files import atomic_write
 from hedgerow.tables.cells import CellError, is_text, to_numbers
 from hedgerow.tables.columnar import any_time_zone, collected, scan_parquet
-from hedgerow.tables.reading import open_table
 from hedgerow.tables.table import Table
 from hedgerow.tables.times import to_times
 from hedgerow.tables.writing import writer_for
 
 STANDARD = Path("-")
 _ROWS_PER_SLICE = 122_880
-_LABELS = ("time", "ds", "cutoff", "unique_id")
-"""Kept as text, since 2024.10 is not 2024.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +74,8 @@ def _is_input(path: Path, file: str) -> bool:
     return False
 
 
-def _names(given: list[str] | None, columns: list[str]) -> list[str] | None:
-    """A flag's values, split at commas unless the whole is a column's name."""
-    if not given:
-        return None
-    parts = (part for value in given for part in ([value] if value in columns else value.split(",")))
-    return [part.strip() for part in parts if part.strip()]
-
-
 def _split_names(options: dict[str, Any], columns: list[str]) -> dict[str, Any]:
-    return options | {flag: _names(options[flag], columns) for flag in ("series", "experts", "benchmark", "ignore")}
+    return options | {flag: names_in(options[flag], columns) for flag in ("series", "experts", "benchmark", "ignore")}
 
 
 def _in_own_types(columns: dict[str, pl.Series], roles: Roles) -> None:
@@ -157,20 +148,17 @@ def _on_cluster(file: str, to: Destinations, options: dict[str, Any]) -> tuple[C
     return result, table
 
 
-def _read(file: str, reading: dict[str, Any], options: dict[str, Any]) -> Table:
-    named = [options[role] for role in ("time", "cutoff", "by", "model")] + (_names(options["series"], []) or [])
-    table = open_table(file, text=[*filter(None, named), *_LABELS], key=options["target"], **reading)
-    if not any(column.count() for column in table.frame):
-        raise ValueError(f"{table.name}: it has a header but no rows")
-    return table
-
-
 def _in_memory(
-    file: str, actuals: str | None, to: Destinations, reading: dict[str, Any], options: dict[str, Any]
+    file: str,
+    given: Callable[[], Table],
+    actuals: str | None,
+    to: Destinations,
+    reading: dict[str, Any],
+    options: dict[str, Any],
 ) -> tuple[Combination, Table]:
     hub = read_hub(file) if is_hub(file) else None
-    table = Table(frame=hub.forecasts, name=file, unit="forecast") if hub else _read(file, reading, options)
-    outcomes = actuals and _read(actuals, reading | {"sheet": None}, options)
+    table = Table(frame=hub.forecasts, name=file, unit="forecast") if hub else given()
+    outcomes = actuals and read(actuals, reading | {"sheet": None}, options)
     options = _split_names(options, table.frame.columns) | {"state": to.state, "history": to.report is not None}
     with ExitStack() as drafts, table.naming_errors():
         deliver = functools.partial(_write, table=table, hub=hub, to=to, drafts=drafts)
@@ -179,14 +167,21 @@ def _in_memory(
         ), table
 
 
-def run(file: str, actuals: str | None, to: Destinations, reading: dict[str, Any], options: dict[str, Any]) -> None:
-    """`reading` is for `open_table`, and `options` for `combine`."""
+def run(
+    file: str,
+    given: Callable[[], Table],
+    actuals: str | None,
+    to: Destinations,
+    reading: dict[str, Any],
+    options: dict[str, Any],
+) -> None:
+    """`given` reads the file. `reading` is for `open_table`, and `options` for `combine`."""
     to.check(file, *filter(None, [actuals]))
     as_settings(options["loss"], options["method"], options["quantiles"], options["pool"], options["delay"], False)
     if actuals is None and _workers_can_read(file, to, options):
         result, table = _on_cluster(file, to, options)
     else:
-        result, table = _in_memory(file, actuals, to, reading, options)
+        result, table = _in_memory(file, given, actuals, to, reading, options)
     if to.as_json:
         print_json(result, table)
     else:

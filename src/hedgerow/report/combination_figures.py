@@ -23,7 +23,7 @@ from hedgerow.support.checks import Floats, Integers
 
 MOST_BANDS, RECENT = 7, 96
 _STRETCHES, _BINS, _MOST_BINNED = 400, 10, 200_000
-_WIDE_RANGE = 100
+_WIDE_RANGE, _CELLS_PER_BLOCK = 100, 1 << 16
 _GAP_IN_STEPS, _GAP_SHARE = 8, 0.05
 """Nothing is drawn across a gap of more than this many usual steps and this share of the chart."""
 _FAN_LEVELS = (0.025, 0.1, 0.25)
@@ -72,7 +72,9 @@ def _extremes(values: Floats) -> Integers:
 def _seasons(times: Any, kept: Integers) -> list[Integers]:
     """The kept positions, split at the long gaps in the times."""
     steps = np.diff(times).astype(np.float64)
-    longest = max(_GAP_IN_STEPS * np.median(steps), _GAP_SHARE * steps.sum()) if len(steps) else 0.0
+    if not (steps > _GAP_SHARE * steps.sum()).any():
+        return [kept]
+    longest = max(_GAP_IN_STEPS * np.median(steps), _GAP_SHARE * steps.sum())
     return np.split(kept, kept.searchsorted(np.flatnonzero(steps > longest), "right"))
 
 
@@ -87,6 +89,16 @@ def _line(axes: Axes, times: Any, values: Floats, **style: Any) -> None:
         dots = _dots(len(times) if len(kept) > 1 else 1)
         axes.plot(times[kept], values[kept], lw=0.7 if len(times) > 200 else 1.3, **dots, **style)
         style.pop("label", None)
+
+
+def _ranges(forecasts: Floats, rows: Integers) -> tuple[Floats, Floats]:
+    """Each row's least and greatest forecast. NumPy reduces long columns far sooner than short rows."""
+    (low, high), size = np.empty((2, len(rows))), max(1, _CELLS_PER_BLOCK // max(1, forecasts.shape[1]))
+    for first in range(0, len(rows), size):
+        block = slice(first, first + size)
+        models = forecasts.take(rows[block], axis=0).T.copy()
+        low[block], high[block] = np.fmin.reduce(models, initial=np.nan), np.fmax.reduce(models, initial=np.nan)
+    return low, high
 
 
 def _fan(record: Record, rows: pl.DataFrame, title: str, target: str) -> Figure:
@@ -109,8 +121,7 @@ def _fan(record: Record, rows: pl.DataFrame, title: str, target: str) -> Figure:
     elif not levels:
         _line(axes, times, rows["issued"].to_numpy(), color=_FORECAST, label="combined")
         axes.set_ylim(axes.get_ylim())  # one wild model must not flatten the rest
-        models = record.entries.forecasts[rows["entry"].to_numpy()]
-        ends = np.fmin.reduce(models, axis=1, initial=np.nan), np.fmax.reduce(models, axis=1, initial=np.nan)
+        ends = _ranges(record.entries.forecasts, rows["entry"].to_numpy())
         _band(axes, times, *np.clip(ends, *axes.get_ylim()), color=_OTHERS, alpha=0.7, label="the models' range")
     known = np.flatnonzero(rows["outcome"].is_not_null().to_numpy())
     if len(known) and known[-1] < len(times) - 1:

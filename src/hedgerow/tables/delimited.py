@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 
 from hedgerow.tables.cells import MISSING, filled_text
@@ -46,13 +47,21 @@ def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[lis
             raise ValueError(f"line {line + 1} has a stray or unclosed quotation mark ({error})") from None
 
 
+def _is_ascii(source: Text) -> bool:
+    """Whether all bytes are from 1 to 127. NumPy looks without holding up other threads."""
+    if not _head(source, 1):
+        return True
+    codes = np.frombuffer(source, np.int8) if isinstance(source, bytes) else np.memmap(source, np.int8, "r")
+    return bool(codes.min() > 0)
+
+
 def _as_utf8(source: Text, encoding: str | None) -> Text:
     if encoding is None:
+        if _is_ascii(source):
+            return source
         with _opened(source) as file:
             blocks = iter(lambda: file.read(2**16), b"")
-            sample = next((block for block in blocks if not block.isascii() or b"\0" in block), None)
-        if sample is None:
-            return source
+            sample = next(block for block in blocks if not _is_ascii(block))
         import chardet
 
         encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]

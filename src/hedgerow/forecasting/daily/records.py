@@ -10,8 +10,7 @@ from hedgerow.forecasting.daily.rows import BENCHMARK, FORECAST, WEIGHT, matrix_
 from hedgerow.forecasting.inputs.entries import Entries
 from hedgerow.forecasting.methods.events import batch_of
 from hedgerow.forecasting.methods.method import Method
-from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch
-from hedgerow.forecasting.scoring.ledger import Ledger
+from hedgerow.forecasting.scoring.history import history_of, rows_to_watch
 from hedgerow.forecasting.scoring.record import Record
 from hedgerow.forecasting.scoring.result import History
 
@@ -42,7 +41,7 @@ def record_of(rows: pl.DataFrame, head: Head) -> Record:
     )
 
 
-def history_of(rows: pl.DataFrame, record: Record, head: Head, method: Method) -> History:
+def history_of_runs(rows: pl.DataFrame, record: Record, head: Head, method: Method) -> History:
     """The course of all runs, as far as the journal has the models' forecasts."""
     entries, times = record.entries, record.entries.keys["time"]
     batch = batch_of(head.groups_of(rows), entries.forecasts, entries.outcomes, np.zeros(0, method.note))
@@ -50,7 +49,5 @@ def history_of(rows: pl.DataFrame, record: Record, head: Head, method: Method) -
     has_models = ~np.isnan(entries.forecasts).all(axis=1)
     weights = matrix_of(rows, WEIGHT, head.experts)
     watched = rows_to_watch(np.flatnonzero(~np.isnan(weights).all(axis=1)), times)
-    weights = np.nan_to_num(weights[watched])
-    bias = method.bias_of(weights, entries.forecasts[watched], record.issued[watched])
-    ledger, scored = Ledger(len(method.levels), method.experts), np.flatnonzero(has_models & ~np.isnan(batch.outcomes))
-    return add_with_history(ledger, scored, batch, method, times, watched, weights, bias)
+    scored = np.flatnonzero(has_models & ~np.isnan(batch.outcomes))
+    return history_of(scored, batch, method, times, watched, np.nan_to_num(weights[watched]))

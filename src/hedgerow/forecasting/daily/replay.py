@@ -224,7 +224,7 @@ class Replay:
             return
         snapshot, rows = self.snapshot, np.flatnonzero(chosen)
         batch = self.batch._replace(outcomes=self.outcomes, predictions=self.predictions)
-        count(snapshot.ledger, snapshot.method, batch, rows, self.issued, None)
+        count(snapshot.ledger, snapshot.method, batch, rows, self.issued)
         if isinstance(snapshot.method, Auto):
             add_regrets(snapshot.method, batch, rows, snapshot.method.rivals)
         elif isinstance(snapshot.method, Separate):  # its proof is for the outcomes that it learnt

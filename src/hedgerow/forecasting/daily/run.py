@@ -14,7 +14,7 @@ from hedgerow.forecasting.daily import oddities
 from hedgerow.forecasting.daily.changes import Changes, changes_in
 from hedgerow.forecasting.daily.journal import Journal
 from hedgerow.forecasting.daily.memory import Head
-from hedgerow.forecasting.daily.records import history_of, own_keys, record_of
+from hedgerow.forecasting.daily.records import history_of_runs, own_keys, record_of
 from hedgerow.forecasting.daily.replay import Replay
 from hedgerow.forecasting.daily.rows import INHERITED, latest, stacked
 from hedgerow.forecasting.inputs.entries import Entries, identity_of, refuse_repeats
@@ -220,7 +220,7 @@ def run_day(
     if settings.history:
         rows = latest(journal.versions(head))
         record = record_of(rows, head)
-        history = history_of(rows, record, head, method)
+        history = history_of_runs(rows, record, head, method)
     weights, bias = method.explain(snapshot.latest)
     return shown, Findings(
         experts=tuple(head.experts),

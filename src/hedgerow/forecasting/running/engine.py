@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -24,7 +23,7 @@ from hedgerow.forecasting.running.groups import grouped, last_of_groups, layout_
 from hedgerow.forecasting.running.parallel import Part
 from hedgerow.forecasting.running.plan import in_issuing_order, timing_of, windows_of
 from hedgerow.forecasting.running.schedule import clocked
-from hedgerow.forecasting.scoring.history import add_with_history, rows_to_watch, with_regrets_of_the_default
+from hedgerow.forecasting.scoring.history import as_shown, history_of, rows_to_watch
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.record import Record, has_only_points
 from hedgerow.forecasting.scoring.result import Combination, DailyCounts, History, Suspect, Weights
@@ -92,20 +91,11 @@ def as_issued(method: Method, keys: pl.DataFrame, predictions: Floats, roles: Ro
     return classes.scaled_to_one(keys, predictions) if shape == "classes" else uncrossed(keys, predictions, roles)
 
 
-def count(
-    ledger: Ledger, method: Method, batch: Batch, rows: Integers, issued: Floats, times: pl.Series | None
-) -> History | None:
-    """Add rows to the ledger, with the forecasts as issued. Return the history, if the batch was watched."""
+def count(ledger: Ledger, method: Method, batch: Batch, rows: Integers, issued: Floats) -> None:
+    """Add rows to the ledger, with the forecasts as issued."""
     if isinstance(method, Separate) and issued is not batch.predictions:
         method.forfeit_guarantee(batch.groups[rows[issued[rows] != batch.predictions[rows]]])
-    scored = batch._replace(predictions=issued)
-    if times is None:
-        ledger.add(rows, scored, method)
-        return None
-    watched = np.flatnonzero(batch.watch >= 0)
-    weights = batch.weights[batch.watch[watched]]
-    bias = method.bias_of(weights, batch.forecasts[watched], batch.predictions[watched])
-    return add_with_history(ledger, rows, scored, method, times, watched, weights, bias)
+    ledger.add(rows, batch._replace(predictions=issued), method)
 
 
 def record_of(entries: Entries, issued: Floats, roles: Roles, settings: Settings) -> Record:
@@ -170,11 +160,16 @@ class TableRun(Part):
         ledger, scored = Ledger(len(method.levels), method.experts), entries.has_forecast & ~np.isnan(entries.outcomes)
         if isinstance(method, Separate) and entries.first_outcomes is not None:  # its proof is for those learnt
             method.forfeit_guarantee(groups[scored & (entries.first_outcomes != entries.outcomes)])
-        if method.joins_levels and self.times is None:  # such a method keeps its own totals for the certificate
-            history, tally = None, Tally(int(np.count_nonzero(scored)), *np.empty((3, 0)))
+        if method.joins_levels:  # such a method keeps its own totals for the certificate
+            tally = Tally(int(np.count_nonzero(scored)), *np.empty((3, 0)))
         else:
-            history = count(ledger, method, batch, np.flatnonzero(scored), issued, self.times)
+            count(ledger, method, batch, np.flatnonzero(scored), issued)
             tally = ledger.tally()
+        history = None
+        if self.times is not None:
+            watched, as_scored = np.flatnonzero(batch.watch >= 0), batch._replace(predictions=issued)
+            kept = batch.weights[batch.watch[watched]]
+            history = history_of(np.flatnonzero(scored), as_scored, method, self.times, watched, kept)
 
         last, latest = last_of_groups(self.to_issue, groups), np.full((len(method.levels), method.experts), np.nan)
         latest[groups[last]] = entries.forecasts[last]
@@ -227,10 +222,8 @@ def combination_of(findings: Findings, frame: Any, rows: int, roles: Roles, sett
     findings.scorecard.order = names
     history = findings.history
     if history is not None:
-        weights, regret = history.weights[:, order], history.expert_regret[:, order]
-        history = dataclasses.replace(history, weights=weights, expert_regret=regret)
-        if method_name(settings.method) == "auto" and (record := findings.scorecard.record):
-            history = with_regrets_of_the_default(history, record)
+        is_default = method_name(settings.method) == "auto"
+        history = as_shown(history, order, findings.scorecard.record if is_default else None)
     return Combination(
         frame=frame,
         columns=output_names(roles),

@@ -56,7 +56,7 @@ def in_issuing_order(
 ) -> Integers:
     """The chosen rows by learner, known and time, and within one forecast by `places`, if it has several rows.
 
-    Ties go by series, cutoff and then `values`, never by position.
+    Ties go by series, cutoff and then `values`, never by position. With `places`, a learner has only one series.
     """
     rows, last = np.flatnonzero(chosen), [] if places is None else [places]
     order = [timing.learners, timing.known, timing.times]
@@ -66,9 +66,12 @@ def in_issuing_order(
     cutoffs = [keys["cutoff"].to_numpy()] if last and "cutoff" in keys.columns else []
     if _rising(rows, [*order, *cutoffs, *last], strictly=True):  # the usual tables are in order by now
         return rows
-    ties = [keys[name] for name in ("series", "cutoff") if name in keys.columns]
+    ties = cutoffs if last else [keys[name] for name in ("series", "cutoff") if name in keys.columns]
+    by_keys = _sorted(rows, [*order, *ties, *last])
+    if _rising(by_keys, [*order, *cutoffs, *last], strictly=True):
+        return by_keys
     distinct = pl.DataFrame({str(k): key for k, key in enumerate([*order, *ties, *last])}).n_unique() == keys.height
-    return _sorted(rows, [*order, *ties, *([] if distinct else values), *last])
+    return by_keys if distinct else _sorted(rows, [*order, *ties, *values, *last])
 
 
 @lean_kernel

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ from hedgerow.forecasting.methods.method import Method
 from hedgerow.forecasting.scoring import sums_kernels as kernels
 from hedgerow.forecasting.scoring.ledger import Ledger
 from hedgerow.forecasting.scoring.record import Record, as_numbers
-from hedgerow.forecasting.scoring.result import History
+from hedgerow.forecasting.scoring.result import History, Totals
 from hedgerow.forecasting.scoring.sums import Sums
 from hedgerow.forecasting.scoring.tallies import AVERAGE_LOSS, COMBINED_LOSS, EXPERT_LOSS, LOSS_BESIDE
 from hedgerow.support.checks import Floats, Integers
@@ -39,11 +41,27 @@ def rows_to_watch(to_issue: Integers, times: pl.Series) -> Integers:
     return np.asarray(by_time[_spread(len(by_time), MOST_WATCHED)])
 
 
-def add_with_history(
-    ledger: Ledger, rows: Integers, batch: Batch, method: Method, times: pl.Series, watched_rows: Integers,
-    weights: Floats, bias: Floats,
-) -> History:  # fmt: skip
-    """Count the rows into the ledger in order of time, and note the totals on the way."""
+def history_of(
+    rows: Integers, batch: Batch, method: Method, times: pl.Series, watched: Integers, weights: Floats
+) -> History:
+    """From the `rows` that are scored, and the `weights` of the `watched` ones."""
+    bias = method.bias_of(weights, batch.forecasts[watched], batch.predictions[watched])
+    order = times.gather(watched).arg_sort().to_numpy()
+    weight_times = times.gather(watched[order])
+    stops = _last_of_each(weight_times, MOST_POINTS) + 1
+    stretches = np.split(np.column_stack([weights, bias])[order], stops)[: len(stops)]
+    means = np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(len(stops), method.experts + 1)
+    return History(
+        weight_times=weight_times.gather(stops - 1),
+        weights=means[:, :-1],
+        bias=means[:, -1],
+        find_totals=functools.partial(_totals, rows, batch, method, times),
+    )
+
+
+def _totals(rows: Integers, batch: Batch, method: Method, times: pl.Series) -> Totals:
+    """Count the rows into a ledger in order of time, and note the totals on the way."""
+    ledger = Ledger(len(method.levels), method.experts)
     rows = rows[times.gather(rows).arg_sort().to_numpy()]
     ends = _last_of_each(
         times.gather(rows), min(MOST_POINTS, max(20, _MOST_CELLS_READ // max(1, ledger.sums[:, 0].size)))
@@ -56,25 +74,29 @@ def add_with_history(
         curves[:, point] = tally.regrets.sum(), tally.bounds.sum(), totals[COMBINED_LOSS], totals[AVERAGE_LOSS]
         expert_regret[point] = sums[LOSS_BESIDE] - sums[EXPERT_LOSS]
 
-    order = times.gather(watched_rows).arg_sort().to_numpy()
-    weight_times = times.gather(watched_rows[order])
-    stops = _last_of_each(weight_times, MOST_POINTS) + 1
-    stretches = np.split(np.column_stack([weights, bias])[order], stops)[: len(stops)]
-    means = np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(len(stops), method.experts + 1)
-    return History(
+    return Totals(
         times=times.gather(rows[ends]),
         regret=curves[0],
         bound=curves[1],
         combined_loss=curves[2],
         average_loss=curves[3],
         expert_regret=expert_regret,
-        weight_times=weight_times.gather(stops - 1),
-        weights=means[:, :-1],
-        bias=means[:, -1],
     )
 
 
-def with_regrets_of_the_default(history: History, record: Record) -> History:
+def as_shown(history: History, order: Integers, default_record: Record | None) -> History:
+    """With the experts in this order; and, given the record of the default method, with that method's regrets."""
+    find_totals = functools.partial(_totals_as_shown, history.find_totals, order, default_record)
+    return dataclasses.replace(history, weights=history.weights[:, order], find_totals=find_totals)
+
+
+def _totals_as_shown(find_totals: Callable[[], Totals], order: Integers, default_record: Record | None) -> Totals:
+    totals = find_totals()
+    totals = dataclasses.replace(totals, expert_regret=totals.expert_regret[:, order])
+    return totals if default_record is None else _with_regrets_of_the_default(totals, default_record)
+
+
+def _with_regrets_of_the_default(history: Totals, record: Record) -> Totals:
     """The default method's regret and bound, which are against the median and the mean too, series by series."""
     entries = record.entries
     learnt = (

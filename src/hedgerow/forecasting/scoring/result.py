@@ -93,24 +93,62 @@ class DailyCounts:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class History:
-    """The run over time, thinned to a few hundred points. Totals are over all series and levels."""
+class Totals:
+    """What `History` says of the losses."""
 
     times: pl.Series
-    """The time of each point, or the row's position if the table has no times."""
     regret: Floats
     bound: Floats
     combined_loss: Floats
-    """Total so far."""
     average_loss: Floats
-    """Total so far."""
     expert_regret: Floats
-    """Points × experts: the combination's total loss so far less the expert's, on that expert's rows."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """The run over time, thinned to a few hundred points.
+
+    Totals are over all series and levels, and are worked out when they are first read.
+    """
+
     weight_times: pl.Series
     weights: Floats
     """`weight_times` × experts: the weights in use then, averaged over a sample of the series."""
     bias: Floats
     """One for each of `weight_times`."""
+    find_totals: Callable[[], Totals] = dataclasses.field(repr=False)
+
+    @cached_property
+    def _totals(self) -> Totals:
+        return self.find_totals()
+
+    @property
+    def times(self) -> pl.Series:
+        """The time of each point, or the row's position if the table has no times."""
+        return self._totals.times
+
+    @property
+    def regret(self) -> Floats:
+        return self._totals.regret
+
+    @property
+    def bound(self) -> Floats:
+        return self._totals.bound
+
+    @property
+    def combined_loss(self) -> Floats:
+        """Total so far."""
+        return self._totals.combined_loss
+
+    @property
+    def average_loss(self) -> Floats:
+        """Total so far."""
+        return self._totals.average_loss
+
+    @property
+    def expert_regret(self) -> Floats:
+        """Points × experts: the combination's total loss so far less the expert's, on that expert's rows."""
+        return self._totals.expert_regret
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from hedgerow.forecasting.methods.losses import LOSSES
 from hedgerow.forecasting.scoring.blocks import block_width, start_of_block
@@ -38,7 +39,8 @@ from hedgerow.support.ordering import sorted_distinct
 
 MOST_TIMES = 10_000
 """Times are kept only to be counted, and more than this would change no interval."""
-_CELLS_PER_CALL = 1 << 16
+_CELLS_PER_CALL = _ROWS_PER_STEP = 1 << 16
+"""So that temporary arrays stay in the cache."""
 _OF_OUTCOMES = [POINTS, OUTCOME, OUTCOME_SIZE]
 _AXES: dict[str, tuple[str | int, ...]] = {
     "by_series": ("series", "forecaster", 3),
@@ -138,39 +140,43 @@ class Sums(Storable):
             yield sums.arrays["by_horizon"][:, 0]
 
     @classmethod
-    def _laid_out(cls, record: Record) -> tuple[Sums, Integers, Integers]:
+    def _laid_out(cls, record: Record) -> tuple[Sums, Integers, NDArray[np.int32]]:
         """Sums with no losses yet, the entries to add, and the series, block, horizon and level of each."""
         entries = record.entries
         scored = ~(np.isnan(record.issued) | np.isnan(entries.outcomes))
         rows, keys = np.flatnonzero(scored), entries.keys if scored.all() else entries.keys.filter(scored)
-        ahead = (horizons_of(entries.keys) if record.horizons is None else record.horizons)[rows]
-        places = np.zeros((4, len(rows)), np.int64)
+        ahead = horizons_of(entries.keys) if record.horizons is None else record.horizons
+        ahead = ahead if scored.all() else ahead[rows]
+        places = np.zeros((4, len(rows)), np.int32)
         series, levels = pl.Series([None] * min(1, len(rows)), dtype=pl.Null), np.array([record.level])
         if "series" in keys.columns:
             series, places[0] = numbered(keys["series"])
-        moments = as_numbers(keys["time"])
-        times, horizons = sorted_distinct(moments), sorted_distinct(ahead)
+        if "level" in keys.columns:
+            levels = sorted_distinct(keys["level"].to_numpy())
+        times, horizons = sorted_distinct(as_numbers(keys["time"])), sorted_distinct(ahead)
         width = block_width(times)
         starts = sorted_distinct(start_of_block(times, width))
-        places[1], places[2] = np.searchsorted(starts, moments, side="right") - 1, np.searchsorted(horizons, ahead)
-        if "level" in keys.columns:
-            levels = keys["level"].unique().sort().to_numpy(writable=True)
-            places[3] = np.searchsorted(levels, keys["level"].to_numpy())
 
         sums = cls(
             loss=record.loss, points=record.points, experts=entries.experts, benchmarks=tuple(entries.benchmarks),
-            series=series, horizons=horizons, levels=levels, times=times[:MOST_TIMES], block_width=width,
+            series=series, horizons=horizons, levels=levels, times=times[:MOST_TIMES].copy(), block_width=width,
             block_starts=starts, delay_steps=record.delay if isinstance(record.delay, int) else 0,
         )  # fmt: skip
-        sums.arrays["lead_times"] += np.bincount(places[2], lead_times(keys, record.delay))
+        for first in range(0, len(rows), _ROWS_PER_STEP):
+            own, step = keys.slice(first, _ROWS_PER_STEP), slice(first, first + _ROWS_PER_STEP)
+            places[1, step] = starts.searchsorted(as_numbers(own["time"]), side="right") - 1
+            places[2, step] = horizons.searchsorted(ahead[step])
+            if "level" in keys.columns:
+                places[3, step] = levels.searchsorted(own["level"].to_numpy())
+            sums.arrays["lead_times"] += np.bincount(places[2, step], lead_times(own, record.delay), len(horizons))
         return sums, rows, places
 
-    def _add_rows(self, record: Record, rows: Integers, places: Integers) -> None:
+    def _add_rows(self, record: Record, rows: Integers, places: NDArray[np.int32]) -> None:
         point_level, whole_rows = self.point_level, np.zeros(ERROR_SUMS)
         arrays = [self.arrays[name] for name in _AXES if name not in ("by_series", "lead_times")]
         size = max(64, _CELLS_PER_CALL // len(self.arrays["errors"]))
         for first in range(0, len(rows), size):
-            own, own_places = rows[first : first + size], places[:, first : first + size].copy()
+            own, own_places = rows[first : first + size], places[:, first : first + size].astype(np.int64, order="C")
             forecasts = _with_rivals(record, own)
             if record.points:
                 forecasts[own_places[3] != point_level, MEDIAN : FIRST_EXPERT + len(self.experts)] = np.nan
@@ -230,13 +236,15 @@ class Sums(Storable):
 def _with_rivals(record: Record, rows: Integers) -> Floats:
     """Rows × forecasters."""
     experts, benchmarks = record.entries.forecasts.take(rows, axis=0), record.entries.benchmarks
-    table = np.full((len(rows), FIRST_EXPERT + experts.shape[1] + len(benchmarks)), np.nan)
+    table = np.empty((len(rows), FIRST_EXPERT + experts.shape[1] + len(benchmarks)))
     table[:, COMBINED] = record.issued[rows]
     for at, values in enumerate(benchmarks.values(), FIRST_EXPERT + experts.shape[1]):
         table[:, at] = values[rows]
     if experts.size:
         table[:, FIRST_EXPERT : FIRST_EXPERT + experts.shape[1]] = experts
         table[:, MEDIAN], table[:, AVERAGE] = _median_and_mean(experts)
+    else:
+        table[:, MEDIAN:FIRST_EXPERT] = np.nan
     return table
 
 
