@@ -156,6 +156,15 @@ def test_the_best_mixture_is_optimal_with_twins_wild_experts_and_few_rows(seed):
     assert np.sum((errors @ weights) ** 2) == pytest.approx(np.sum((errors @ expected / expected.sum()) ** 2), abs=1e-9)
 
 
+@pytest.mark.parametrize("own_error", [1.0, 1e-3, 1e-6])
+def test_the_best_mixture_is_optimal_among_many_experts_that_err_alike(own_error):
+    generator = np.random.default_rng(0)
+    errors = generator.normal(size=(400, 1)) + own_error * generator.normal(size=(400, 200))
+    expected = nnls(np.vstack([errors, np.ones(200)]), np.eye(401)[-1])[0]
+    least = np.sum((errors @ expected / expected.sum()) ** 2)
+    assert np.sum((errors @ best_mixture(errors.T @ errors)) ** 2) == pytest.approx(least, rel=1e-10)
+
+
 @pytest.mark.parametrize("method", ["auto", "mlpol"])
 def test_quantiles_never_cross_and_are_scored_as_issued(method):
     frame = quantile_table()

@@ -16,6 +16,7 @@ from utilsforecast import losses
 
 from hedgerow.forecasting.inputs.entries import Entries
 from hedgerow.forecasting.scoring import blocks
+from hedgerow.forecasting.scoring.blocks import MOST_BLOCKS, block_width
 from hedgerow.forecasting.scoring.record import Record, horizons_of
 from hedgerow.forecasting.scoring.scorecard import Scorecard
 from hedgerow.forecasting.scoring.sums import Sums
@@ -297,3 +298,10 @@ def test_a_benchmark_needs_two_windows_of_its_own_for_an_interval(cutoffs, has_i
     scores = Scorecard(record_of(keys, issued[:, None] + 1, outcomes, issued, benchmarks={"ours": ours})).scores
     assert scores.median.interval is not None
     assert (scores.benchmarks[0].interval is not None) == has_interval
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_many_uneven_times_get_the_narrowest_blocks_that_are_few_enough(seed):
+    times = np.random.default_rng(seed).lognormal(0, 3, 5000).cumsum()
+    width = block_width(times)
+    assert len(np.unique(times // width)) <= MOST_BLOCKS < len(np.unique(times // (width / 2)))

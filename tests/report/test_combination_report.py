@@ -186,3 +186,18 @@ def test_no_line_is_drawn_across_a_gap_between_seasons():
     frame = pl.DataFrame({"time": times, "y": np.sin(times), "a": np.sin(times) + 0.1, "b": np.cos(times)})
     axes = hr.combination_report(hr.combine(frame, history=True)).figures["Forecast and outcome"].axes[0]
     assert [np.ptp(line.get_xdata()) for line in axes.lines] == [29] * 4
+
+
+def test_the_best_and_worst_charts_go_by_the_per_cent_in_their_titles():
+    """A series that hardly moves has large scaled errors, and so would gain or lose most in absolute terms."""
+    generator, parts = np.random.default_rng(0), []
+    for name, swing, bad in (("calm", 0.01, 2.0), ("lively", 100.0, 30.0), ("even", 50.0, 1.0)):
+        y = 1000 + swing * generator.normal(size=200)
+        models = {f"m{at}": y + size * generator.normal(size=200) for at, size in enumerate((1.0, bad, bad))}
+        parts.append(pl.DataFrame({"unique_id": name, "ds": np.arange(200), "y": y, **models}))
+    result = hr.combine(pl.concat(parts), history=True, method="mlpol")
+    gains = result.by_series.with_columns(gain=pl.col("median") - pl.col("combined"))
+    assert (gains.sort("gain")["unique_id"][-1], gains.sort("vs_median")["unique_id"][0]) == ("calm", "lively")
+    charts = section(hr.combination_report(result), "Forecast and outcome").panels
+    assert "best" in charts["lively"].axes[0].get_title("left")
+    assert "worst" in charts["even"].axes[0].get_title("left")

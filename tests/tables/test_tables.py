@@ -415,3 +415,31 @@ def test_a_workbook_loses_nothing(tmp_path):
 
     with pytest.raises(OSError, match=r"No space.*out\.xlsx"):
         write(pl.DataFrame({"a": [1]}), Full())
+
+
+def _long_column(saved, cells, separator=","):
+    """These cells as they are read, beside a column that counts them."""
+    text = f"y{separator}a\n" + "".join(f"{at}{separator}{cell}\n" for at, cell in enumerate(cells))
+    return open_table(saved(text)).frame["a"]
+
+
+@pytest.mark.parametrize("early", ["", "NA"])
+@pytest.mark.parametrize("late", ["", "NA", "n/a", "nan"])
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_measurements_take_any_empty_cell_below_the_sampled_rows(saved, early, late, separator, mark):
+    cells = [early, *(f"{at}{mark}25" for at in range(100)), late]
+    assert _long_column(saved, cells, separator).to_list() == [None, *(at + 0.25 for at in range(100)), None]
+
+
+def test_a_point_below_the_sampled_decimal_commas_parts_thousands_or_is_refused(saved):
+    cells = [f"{at},25" for at in range(100)]
+    assert _long_column(saved, [*cells, "1.234", "1.234,5"], ";").to_list()[-3:] == [99.25, 1234.0, 1234.5]
+    with pytest.raises(ValueError, match=r"line 102.*'1\.5' has a decimal point"):
+        _long_column(saved, [*cells, "1.5"], ";")
+
+
+@pytest.mark.parametrize(
+    ("last", "ending"), [("2.5", [1.1, 2.5]), (" 2.5", [1.1, 2.5]), ("1.10", ["1.1", "1.10"]), ("007", ["1.1", "007"])]
+)
+def test_the_last_cell_of_a_long_column_can_make_it_labels(saved, last, ending):
+    assert _long_column(saved, [*["1.1"] * 6000, last]).to_list()[-2:] == ending

@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,9 +21,18 @@ from hedgerow.tables.layout import HEAD_ROWS, column_names, count_values, find_h
 _HEAD_BYTES = 2**21
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
+_SWAP_MARKS = str.maketrans(",.", ".,")
 _SEPARATORS, _ENCODINGS = [",", ";", "\t", "|"], ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 
 Text = Path | bytes
+
+
+class Delimited(NamedTuple):
+    cells: pl.DataFrame
+    lines_above: int
+    separator: str
+    decimal: str | None
+    """The mark that was given, or a comma if measurements were read with one."""
 
 
 def _opened(source: Text) -> BinaryIO:
@@ -74,6 +83,10 @@ def _separator(head: str) -> str:
     lines = "\n".join(line[:500] for line in head.splitlines()[:HEAD_ROWS])
     if not any(mark in lines for mark in _SEPARATORS[1:]):  # spares the library's slow import
         return ","
+    first, *others = head.splitlines()[:HEAD_ROWS]
+    marks = [mark for mark in _SEPARATORS if mark in first]
+    if len(marks) == 1 and '"' not in lines and all(line.count(marks[0]) == first.count(marks[0]) for line in others):
+        return marks[0]
     from clevercsv import Detector
 
     dialect = Detector().detect(lines, delimiters=_SEPARATORS, method="consistency")
@@ -82,8 +95,8 @@ def _separator(head: str) -> str:
 
 def read_delimited(
     source: Text, encoding: str | None, key: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
-) -> tuple[pl.DataFrame, int, str]:
-    """The cells, how many lines stand above them, and the separator. Only plain measurements are numbers yet."""
+) -> Delimited:
+    """Only plain measurements are numbers yet."""
     source = _as_utf8(source, encoding)
     start = _head(source, _HEAD_BYTES)
     head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode("utf-8-sig")
@@ -96,13 +109,11 @@ def read_delimited(
     spare = [row[0] for row in body[:3] if any(row[len(rows[header]) :])]
     counted = spare in (["1", "2", "3"], ["0", "1", "2"])
     names = column_names([""] * counted + as_typed(pl.Series(rows[header], dtype=pl.String)).to_list())
-    # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
-    points = separator == "," or any(_NEEDS_POINT.fullmatch(cell) for row in body for cell in row)
-    commas = any("," in cell and count_values([cell]) for row in body for cell in row)
-    plain = decimal == "." or (decimal is None and points and not commas)
+    mark = decimal or _evident_mark(body, separator)
     if start.startswith(b"x^"):  # Polars takes that for zlib's mark. The first line is skipped, so it may change.
         source = b"X" + _head(source, -1)[1:]
-    measured = [name for at, name in enumerate(names) if plain and not keeps_text(name) and _are_measured(body, at)]
+    starts = {name: [row[at] for row in body if at < len(row)] for at, name in enumerate(names) if not keeps_text(name)}
+    measured = {name: cells for name, cells in starts.items() if mark and _are_measured(cells, mark)}
     scan = functools.partial(
         pl.scan_csv,
         source,
@@ -113,29 +124,48 @@ def read_delimited(
         missing_columns="insert",
         glob=False,
     )
-    has_words = any(cell and cell.lower() in MISSING for row in body for cell in row)
-    frame = _parse(scan, names, measured, has_words)
+    frame = _parse(scan, names, measured, mark == ",")
+    if frame is not None and measured and mark == ",":
+        decimal = mark
     if frame is None:
         frame = _parse_irregular(_head(source, -1).decode("utf-8-sig"), separator, header, names)
-    return frame, skipped, separator
+    return Delimited(frame, skipped, separator, decimal)
 
 
-def _are_measured(body: Sequence[list[str]], at: int) -> bool:
+def _evident_mark(body: Sequence[list[str]], separator: str) -> str | None:
+    """The decimal mark, if the first rows leave no doubt of it."""
+    cells = [cell for row in body for cell in row]
+    commas = [cell for cell in cells if "," in cell and count_values([cell])]
+    if not commas:
+        # With another separator 1.234 may be above a thousand, unless a cell such as 0.5 shows otherwise.
+        return "." if separator == "," or any(map(_NEEDS_POINT.fullmatch, cells)) else None
+    if separator == "," or any("." in cell and _PLAIN_NUMBER.fullmatch(cell) for cell in cells):
+        return None
+    respelt = [cell.translate(_SWAP_MARKS) for cell in commas]
+    return "," if all(map(_PLAIN_NUMBER.fullmatch, respelt)) and any(map(_NEEDS_POINT.fullmatch, respelt)) else None
+
+
+def _are_measured(start: list[str], mark: str) -> bool:
     """Whether a column starts with fractions that seldom repeat. Other numbers may be labels, whose spelling counts."""
-    cells = [row[at] for row in body if at < len(row) and row[at].lower() not in MISSING]
+    cells = [cell if mark == "." else cell.translate(_SWAP_MARKS) for cell in start if cell.lower() not in MISSING]
     varied = 2 * len(set(cells)) > len(cells)
     return varied and all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
 
 
 def _parse(
-    scan: Callable[..., pl.LazyFrame], names: list[str], measured: list[str], has_words: bool
+    scan: Callable[..., pl.LazyFrame], names: list[str], measured: dict[str, list[str]], decimal_comma: bool
 ) -> pl.DataFrame | None:
-    """The cells, without ever holding the measurements as text. `None` if the rows are irregular."""
+    """The cells, without ever holding the measurements as text. `None` if the rows are irregular.
+
+    `measured` has the first cells of those columns.
+    """
     texts, frame = dict.fromkeys(names, pl.String), None
-    if measured and not has_words:
-        frame = _collected(scan(schema=texts | dict.fromkeys(measured, pl.Float64)))
+    words = {cell for cells in measured.values() for cell in cells if cell and cell.lower() in MISSING}
+    if measured and len(words) < 2 and not decimal_comma:  # Polars would take points among the commas too
+        empty = dict.fromkeys(measured, words.pop()) if words else None
+        frame = _collected(scan(schema=texts | dict.fromkeys(measured, pl.Float64), null_values=empty))
     if frame is None:
-        frame = _among_words(scan(schema=texts), measured)
+        frame = _among_words(scan(schema=texts), list(measured), decimal_comma)
     if frame is None or any(_kept_quotes(column) for column in frame if column.dtype == pl.String):
         return None
     numbers = (column for column in frame if column.dtype == pl.Float64)
@@ -149,10 +179,13 @@ def _collected(cells: pl.LazyFrame) -> pl.DataFrame | None:
         return None
 
 
-def _among_words(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | None:
+def _among_words(cells: pl.LazyFrame, measured: list[str], decimal_comma: bool) -> pl.DataFrame | None:
     """The slower way, for measurements with words among them. Any word but those for an empty cell keeps them text."""
     if measured:
-        cells = cells.with_columns(pl.col(measured).cast(pl.Float64, strict=False), pl.col(measured).name.prefix("\0"))
+        text = pl.col(measured)
+        if decimal_comma:
+            text = pl.when(~text.str.contains(".", literal=True)).then(text.str.replace(",", ".", literal=True))
+        cells = cells.with_columns(text.cast(pl.Float64, strict=False), pl.col(measured).name.prefix("\0"))
         words = (pl.when(pl.col(name).is_null()).then(pl.col(f"\0{name}")).cast(pl.Categorical) for name in measured)
         cells = cells.with_columns(words)
     if (frame := _collected(cells)) is None:
@@ -161,7 +194,9 @@ def _among_words(cells: pl.LazyFrame, measured: list[str]) -> pl.DataFrame | Non
     for name in measured:
         others = columns.pop(f"\0{name}")
         if others.count() and filled_text(others.drop_nulls().unique()).count():
-            columns[name] = columns[name].cast(pl.String).fill_null(others.cast(pl.String))
+            spelt = columns[name].cast(pl.String)
+            spelt = spelt.str.replace(".", ",", literal=True) if decimal_comma else spelt
+            columns[name] = spelt.fill_null(others.cast(pl.String))
     return pl.DataFrame(columns)
 
 

@@ -12,6 +12,7 @@ from hedgerow.tables.cells import MISSING, filled_text, name_key, refuse_first, 
 
 UNNAMED = "unnamed: {}"
 MOST_COLUMNS, HEAD_ROWS = 50_000, 60
+_MANY_ROWS = 5000
 
 _VALUE = re.compile(
     r"[-+−]?(\d{1,3}([., \u00a0]\d{3})+|\d*)[.,]?\d+([eE][-+]?\d+)?|\d+([-/.])\d+\4\d+([ T][\d:.+Z-]+)?"
@@ -113,16 +114,38 @@ def _numbers_in(text: pl.Series, mark: str) -> pl.Series:
 
 
 def _plain_integers(text: pl.Series) -> pl.Series | None:
+    if text.head(HEAD_ROWS).drop_nulls().cast(pl.Int64, strict=False).has_nulls():
+        return None
     whole = text.cast(pl.Int64, strict=False)
     return whole if 0 < whole.count() == text.count() and (whole.cast(pl.String) == text).all() else None
 
 
-def _respells_labels(text: pl.Series, numbers: pl.Series) -> bool:
-    """Cells that repeat may be labels, and 1.10 is not the label 1.1."""
+def _has_codes(plain: pl.Series) -> bool:
+    """007 is a label, and so is a number too long to keep its digits."""
+    return plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any()
+
+
+def _plain_spellings(text: pl.Series, mark: str) -> pl.Series | None:
+    """The distinct cells of a long column, if they are all numbers that need no tidying."""
+    start = text.head(HEAD_ROWS).drop_nulls()
+    if len(text) < _MANY_ROWS or start.cast(pl.Float64, strict=False).has_nulls():
+        return None
     typed = text.drop_nulls().unique()
-    if 2 * len(typed) > text.count() or typed.str.contains("[eE]-").any():
+    return typed if _numbers_in(_tidied(typed), mark).equals(typed) and not _has_codes(typed) else None
+
+
+def _unless_labels(plain: pl.Series, typed: pl.Series) -> pl.Series:
+    """Plainly spelt numbers as numbers. `typed` has the distinct ones."""
+    whole = typed.head(0) if typed.str.contains(".", literal=True).any() else typed.cast(pl.Int64, strict=False)
+    dtype = pl.Int64() if 0 < whole.count() == len(typed) else pl.Float64()
+    return plain if _respells_labels(typed, dtype, plain.count()) else plain.cast(dtype)
+
+
+def _respells_labels(typed: pl.Series, dtype: pl.DataType, cells: int) -> bool:
+    """Cells that repeat may be labels, and 1.10 is not the label 1.1."""
+    if 2 * len(typed) > cells or typed.str.contains("[eE]-").any():
         return False
-    respelt = typed.cast(numbers.dtype).cast(pl.String)
+    respelt = typed.cast(dtype).cast(pl.String)
     return respelt.n_unique() < len(typed) or not ((typed == respelt) | (typed + ".0" == respelt)).all()
 
 
@@ -130,11 +153,15 @@ def with_numbers(
     cells: pl.DataFrame, mark: str | None, separator: str | None, exact: Mapping[str, pl.Series] | None = None
 ) -> list[pl.Series]:
     """Each column of text as numbers, if it holds nothing else. `exact` has cells that a workbook stores as numbers."""
-    mark = mark or _decimal_mark(cells, separator)
+    integers = {raw.name: whole for raw in cells if not exact and (whole := _plain_integers(raw)) is not None}
+    mark = mark or _decimal_mark(cells.drop(*integers), separator)
     columns = []
     for raw in cells:
-        if not exact and (whole := _plain_integers(raw)) is not None:
-            columns.append(whole)
+        if raw.name in integers:
+            columns.append(integers[raw.name])
+            continue
+        if not exact and (typed := _plain_spellings(raw, mark)) is not None:
+            columns.append(_unless_labels(raw, typed))
             continue
         text = _tidied(raw)
         plain = _numbers_in(text, mark)
@@ -145,10 +172,8 @@ def with_numbers(
                 problem = "{} may be text with a thousands point, like its neighbours; store the column as numbers"
                 refuse_first(stored.str.contains(r"^-?[1-9]\d{0,2}\.\d{1,3}$"), stored, problem)
             plain, text, raw = stored.fill_null(plain), stored.fill_null(text), stored.fill_null(raw)
-        if not misfits and not plain.str.contains(r"^0[0-9]|^-?[0-9]{19,}$").any():  # 007 is a label
-            whole = plain.head(0) if plain.str.contains(".", literal=True).any() else plain.cast(pl.Int64, strict=False)
-            numbers = whole if 0 < whole.count() == plain.count() else plain.cast(pl.Float64)
-            columns.append(plain if _respells_labels(plain, numbers) else numbers)
+        if not misfits and not _has_codes(plain):
+            columns.append(_unless_labels(plain, plain.drop_nulls().unique()))
         elif plain.count() >= misfits:
             # Respell the good cells, so that whoever wants numbers here names the bad one.
             foreign = plain.is_null() & text.cast(pl.Float64, strict=False).is_finite()

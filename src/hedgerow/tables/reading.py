@@ -75,7 +75,7 @@ def _read_text(text: Text, name: str, reading: Reading, lines_before: int = 0) -
     """`lines_before` counts the file's lines between the header and this part of it."""
     try:
         with naming_file(name):
-            frame, above, separator = read_delimited(
+            frame, above, separator, decimal = read_delimited(
                 text, reading.encoding, reading.key, _MARKS[reading.decimal], reading.keeps_text
             )
     except ValueError as error:
@@ -84,7 +84,7 @@ def _read_text(text: Text, name: str, reading: Reading, lines_before: int = 0) -
         ) from None
     frame = frame.with_columns(map(as_typed, frame.select(pl.col(pl.String))))
     table = Table(frame=frame, name=name, first=above + lines_before + 1, unit="line")
-    return _with_types(table, frame.select(pl.col(pl.String)), reading, separator)
+    return _with_types(table, frame.select(pl.col(pl.String)), replace(reading, decimal=decimal), separator)
 
 
 def _with_types(
