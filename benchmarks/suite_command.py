@@ -15,14 +15,17 @@ import polars as pl
 from harness import Row
 
 ROWS, EXPERTS, TURNS = 1_000_000, 20, 3
-COPY = "import sys, polars as pl; pl.read_{0}(sys.argv[1]).write_{0}(sys.argv[2])"
+COPY = "import sys, polars as pl; pl.read_{0}(sys.argv[1], {1}).write_{0}(sys.argv[2])"
 READ_HUB = "import sys, polars as pl; pl.scan_csv(sys.argv[1], schema_overrides={'location': pl.String}).collect()"
 # A child starts with its parent's peak memory, so a small process must start the one measured.
 WATCH = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+import os, resource, subprocess, sys, time
+if sys.argv[1]:
+    os.sched_setaffinity(0, map(int, sys.argv[1].split(",")))
+start = time.perf_counter()
+subprocess.run(sys.argv[2:], check=True, stdout=subprocess.DEVNULL)
+wall, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, wall)
 """
 
 
@@ -34,6 +37,20 @@ def table(rows: int, experts: int) -> pl.DataFrame:
     return pl.DataFrame({"time": times, "y": outcomes, **forecasts})
 
 
+def panel(series: int, cutoffs: int, horizon: int, experts: int) -> pl.DataFrame:
+    rng, first = np.random.default_rng(1), np.datetime64("2024-01-01")
+    number, cutoff, ahead = np.indices((series, cutoffs, horizon)).reshape(3, -1)
+    outcomes = rng.normal(100, 10, (series, cutoffs + horizon))[number, cutoff + ahead]
+    forecasts = {f"model_{at}": outcomes + rng.normal(at / 9, 1 + at / 5, len(outcomes)) for at in range(experts)}
+    keys = {"unique_id": "item_" + pl.Series(number).cast(pl.String), "ds": first + cutoff + ahead + 1}
+    return pl.DataFrame({**keys, "cutoff": first + cutoff, "y": outcomes, **forecasts})
+
+
+def with_intervals(frame: pl.DataFrame) -> pl.DataFrame:
+    models, ends = pl.col("^model_.*$"), {"lo-95": -4, "lo-80": -2.6, "hi-80": 2.6, "hi-95": 4}
+    return frame.with_columns((models + shift).name.suffix(f"-{end}") for end, shift in ends.items())
+
+
 def save(frame: pl.DataFrame, path: Path, **options: object) -> Path:
     if path.suffix == ".csv":
         frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S", **options)
@@ -42,12 +59,16 @@ def save(frame: pl.DataFrame, path: Path, **options: object) -> Path:
     return path
 
 
-def cost(*commands: list[object]) -> np.ndarray:
-    """Each Python command's least CPU seconds and peak megabytes, taking turns. The least leaves compiling out."""
+def cost(*commands: list[object], all_cores: bool = False) -> np.ndarray:
+    """Each Python command's least CPU seconds, peak megabytes and seconds by the clock, taking turns.
+
+    The least leaves compiling out.
+    """
+    cores = os.environ.get("HEDGEROW_ALL_CORES", "") if all_cores else ""
     installed = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # an installed program has its bytecode
 
     def once(command: list[object]) -> list[float]:
-        words = [sys.executable, "-c", WATCH, sys.executable, *map(str, command)]
+        words = [sys.executable, "-c", WATCH, cores, sys.executable, *map(str, command)]
         return [float(figure) for figure in subprocess.check_output(words, env=installed).split()]
 
     return np.min([[once(command) for command in commands] for _ in range(TURNS)], axis=0)
@@ -85,26 +106,45 @@ def hub_row() -> Row:
     return Row(f"combine --out, a hub of {size:,} rows", ours[0], "Polars, only to read it", theirs[0], 1 / 3, "s")
 
 
+def against_polars(kind: str, path: Path, *flags: object, reading: str = "") -> Iterator[Row]:
+    """`reading` has the options that Polars needs for the file."""
+    commands = combine(path, *flags), ["-c", COPY.format(path.suffix[1:], reading), path, path.with_stem("copy")]
+    work, peer = f"combine --out, {ROWS:,} × {EXPERTS}, {kind}", "Polars, read and write"
+    ours, theirs = cost(*commands)
+    yield Row(work, ours[0], peer, theirs[0], 1 / 1.5, "s")
+    ours, theirs = cost(*commands, all_cores=True)
+    yield Row("the same on all cores, by the clock", ours[2], peer, theirs[2], 1 / 1.5, "s")
+    yield Row("its peak memory", ours[1], "the numbers' size", ROWS * (EXPERTS + 1) * 8 / 1e6, 1 / 5, "MB")
+
+
+def panel_rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        text, packed, frame = Path(name, "panel.csv"), Path(name, "panel.parquet"), panel(ROWS // 200, 25, 8, EXPERTS)
+        yield from against_polars("a panel, Parquet", save(frame, packed))
+        counts = frame.with_columns(pl.col(pl.Float64).cast(pl.Int64))
+        yield from against_polars("a panel of counts, CSV", save(counts, text))
+        quantiles = with_intervals(panel(ROWS // 200, 25, 8, EXPERTS // 5))
+        yield from against_polars("4 models' 5 quantiles, Parquet", save(quantiles, packed), "--quantiles", "all")
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder, frame = Path(name), table(ROWS, EXPERTS)
-        numbers = ROWS * (EXPERTS + 1) * 8 / 1e6
+        european = save(frame, folder / "large.csv", separator=";", decimal_comma=True, float_precision=4)
+        yield from against_polars("CSV with decimal commas", european, reading="separator=';', decimal_comma=True")
         for kind, form, digits in (("CSV", "csv", None), ("CSV to 3 places", "csv", 3), ("Parquet", "parquet", None)):
             path = save(frame, folder / f"large.{form}", float_precision=digits)
-            ours, theirs = cost(combine(path), ["-c", COPY.format(form), path, path.with_stem("copy")])
-            work = f"combine --out, {ROWS:,} × {EXPERTS}, {kind}"
-            yield Row(work, ours[0], "Polars, read and write", theirs[0], 1 / 3, "s")
-            yield Row(f"{work}: peak memory", ours[1], "the numbers' size", numbers, 1 / 5, "MB")
-
-        european = save(frame, folder / "european.csv", separator=";", decimal_comma=True, float_precision=4)
-        yield Row("the same from a CSV with semicolons and decimal commas", cost(combine(european))[0, 0], unit="s")
+            yield from against_polars(kind, path)
 
         report = folder / "report.html"
         tenth = save(frame.head(ROWS // 10), folder / "tenth.parquet")
         small = save(frame.head(1000), folder / "small.csv")
-        reported, shorter, start = cost(combine(path, "--report", report), combine(tenth), combine(small))
+        ours, reported, shorter, start = cost(
+            combine(path), combine(path, "--report", report), combine(tenth), combine(small)
+        )
         yield Row("Parquet, with --report", reported[0], "without", ours[0], unit="s")
         yield Row("size of that report", report.stat().st_size / 1e6, unit="MB")
         yield Row("Parquet, all the rows", ours[0], "ten runs on a tenth of the rows", 10 * shorter[0], 1, "s")
         yield Row(f"combine --out, 1,000 × {EXPERTS}, CSV", start[0], unit="s")
+    yield from panel_rows()
     yield hub_row()

@@ -40,10 +40,25 @@ def day_of(outcomes: np.ndarray, first: int, last: int, revised: int = 0) -> pl.
     return pl.concat([forecasts, actuals.filter(pl.col("ds") <= first)], how="diagonal").fill_nan(None)
 
 
-def milliseconds(table: pl.DataFrame, state: Path) -> float:
+def milliseconds(table: pl.DataFrame, state: Path | None) -> float:
     start = time.process_time()
     hr.combine(table, state=state)
     return 1000 * (time.process_time() - start)
+
+
+def large_panel_rows(series: int = 5000, days: int = 40) -> Iterator[Row]:
+    outcomes = outcomes_of(series)
+    backtest = day_of(outcomes, 0, days - 1)
+    with tempfile.TemporaryDirectory() as folder:
+        state, copy = Path(folder, "state"), Path(folder, "copy")
+        first, plain = milliseconds(backtest, state), milliseconds(backtest, None)
+        for day in range(days, days + 9):
+            hr.combine(day_of(outcomes, day, day), state=state)
+        tables = [day_of(outcomes, days + 9, days + 9, revised) for revised in (0, 7)]
+        turns = [[milliseconds(table, shutil.copyfile(state, copy)) for table in tables] for _ in range(3)]
+        ordinary, revising = np.min(turns, axis=0)
+    yield Row(f"a first run of {backtest.height:,} rows", first, "the same with no state", plain, unit="ms")
+    yield Row(f"revising a week, {series:,} series", revising, "an ordinary day", ordinary, 1 / 3, "ms")
 
 
 def rows() -> Iterator[Row]:
@@ -72,3 +87,4 @@ def rows() -> Iterator[Row]:
         yield Row(f"day 1,000, {series} series", thousandth, "day 10", tenth, 1 / 2, "ms")
         yield Row(f"revising a week, {series} series", revising, "an ordinary day", thousandth, 1 / 3, "ms")
         yield Row(f"the file, {series} series", size, unit="bytes a forecast")
+    yield from large_panel_rows()

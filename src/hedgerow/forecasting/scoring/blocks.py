@@ -7,6 +7,7 @@ variance (Lazarus, Lewis, Stock and Watson 2018), which looks only at the slowes
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -52,6 +53,11 @@ def block_width(times: Floats, least: float = 0.0) -> float:
     return width
 
 
+@functools.cache
+def _cosines(degrees: int, blocks: int) -> Floats:
+    return np.asarray(np.cos(np.pi * np.outer(np.arange(1, degrees + 1), np.arange(blocks) + 0.5) / blocks))
+
+
 def margin_of(parts: Floats, windows: float) -> float | None:
     """Half the width of the interval for a statistic whose error is the sum of these parts, one for each block.
 
@@ -63,8 +69,7 @@ def margin_of(parts: Floats, windows: float) -> float | None:
     if blocks < 2 or windows < LEAST_WINDOWS:
         return None
     degrees = min(blocks - 1, math.floor(windows ** (2 / 3)))
-    cosines = np.cos(np.pi * np.outer(np.arange(1, degrees + 1), np.arange(blocks) + 0.5) / blocks)
-    error, given_distance = np.sqrt(2 * np.mean((parts @ cosines.T) ** 2, axis=1)).tolist()
+    error, given_distance = np.sqrt(2 * ((parts @ _cosines(degrees, blocks).T) ** 2).sum(axis=1) / degrees).tolist()
     if blocks >= LEAST_BLOCKS:
         # The second is 0 if every row went one way, which must not leave an interval of no width.
         error = ALLOWANCE * math.sqrt(error * max(given_distance, error / 25))

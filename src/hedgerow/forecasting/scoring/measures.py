@@ -50,6 +50,13 @@ def point_measures(errors: Floats, loss: str) -> dict[str, Floats]:
     }
 
 
+def _over_series(by_block: Floats, weights: Floats) -> Floats:
+    """The weighted sum over the series. NumPy is slow along a short last axis, so the last two are taken as one."""
+    series, blocks = by_block.shape[:2]
+    sums: Floats = np.einsum("sbx,sx->bx", by_block.reshape(series, blocks, -1), weights.reshape(series, -1))
+    return sums.reshape(by_block.shape[1:])
+
+
 def has_central_intervals(sums: Sums) -> bool:
     """Whether twice the mean pinball loss is the weighted interval score."""
     return sums.loss == "pinball" and len(sums.levels) > 1 and np.allclose(sums.levels + sums.levels[::-1], 1)
@@ -88,13 +95,13 @@ class Headline:
 
     def unscaled(self, totals: Floats) -> Floats:
         """From totals that are ... × (loss, combined loss, rows): ... × (own, combined)."""
-        figures: Floats = self.factor * divided(totals[..., [LOSS, COMBINED_LOSS]], totals[..., [ROWS]]) ** self.power
-        return figures
+        means = (divided(totals[..., side], totals[..., ROWS]) for side in (LOSS, COMBINED_LOSS))
+        return np.stack([self.factor * mean**self.power for mean in means], axis=-1)
 
     def each(self, totals: Floats) -> Floats:
         """As `unscaled`, for totals that have the series first, each in its own scale."""
         figures = self.unscaled(totals)
-        return figures if self.scales is None else (figures.T / self.scales).T
+        return figures if self.scales is None else figures / self.scales.reshape(-1, *[1] * (figures.ndim - 1))
 
     def overall(self, totals: Floats) -> Floats:
         """As `each`, over all the series."""
@@ -110,15 +117,15 @@ class Headline:
         median and then draws away, which is no chance. So the second takes as given how far apart the two forecasters
         were in each block, and asks only what share of that distance went the combination's way.
         """
-        losses = totals[..., [LOSS, COMBINED_LOSS]]
+        losses = totals.take([LOSS, COMBINED_LOSS], axis=-1)
         # To first order, a series' headline moves with a block's losses by `power` times their share in its own.
         figures = losses if self.scales is None else np.nan_to_num(self.each(totals))
         weights = np.nan_to_num(divided(divided(figures, figures.sum(axis=0)), losses))
-        shares = np.einsum("sbfk,sfk->bfk", by_block[..., :DISTANCE], weights)
+        shares = _over_series(by_block, np.pad(weights, ((0, 0), (0, 0), (0, 1))))
 
-        figures, losses = figures.mean(axis=-1), losses.mean(axis=-1)
+        figures, losses = ((pair[..., LOSS] + pair[..., COMBINED_LOSS]) / 2 for pair in (figures, losses))
         weights = np.nan_to_num(divided(divided(figures, figures.sum(axis=0)), losses))
-        sums = np.einsum("sbfk,sf->bfk", by_block, weights)
+        sums = _over_series(by_block, weights.repeat(by_block.shape[-1], axis=-1))
         excess, distance = sums[..., COMBINED_LOSS] - sums[..., LOSS], sums[..., DISTANCE]
         expected = distance * np.nan_to_num(divided(excess.sum(axis=0), distance.sum(axis=0)))
         parts: Floats = self.power * np.array([shares[..., COMBINED_LOSS] - shares[..., LOSS], excess - expected])

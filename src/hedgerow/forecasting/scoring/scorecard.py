@@ -73,14 +73,19 @@ class Scorecard:
         longest = max(len(sums.horizons), round(lead)) + sums.delay_steps
         return float(min(len(sums.times) / longest, rows.max() / len(sums.levels)))
 
+    @cached_property
+    def _rows(self) -> tuple[Floats, Floats]:
+        """Each forecaster's rows: in all, and at its fullest series and horizon."""
+        rows = self.sums.arrays["by_horizon"][..., ROWS]
+        return rows.sum(axis=(0, 1)), rows.max(axis=(0, 1))
+
     def _windows_of(self, forecaster: int) -> float:
         """A rival that covers part of the history has that share of the windows, at its fullest series and horizon."""
         if not self.windows:
             return 0.0
-        rows = self.sums.arrays["by_horizon"][..., ROWS]
-        errors = self.sums.arrays["errors"][forecaster]
-        is_point = errors[POINTS] == rows[..., forecaster].sum()  # and so has one row for all levels
-        share = rows[..., forecaster].max() * (len(self.sums.levels) if is_point else 1) / rows[..., COMBINED].max()
+        all_rows, most_rows = self._rows
+        is_point = self.sums.arrays["errors"][forecaster, POINTS] == all_rows[forecaster]  # one row for all levels
+        share = most_rows[forecaster] * (len(self.sums.levels) if is_point else 1) / most_rows[COMBINED]
         return self.windows * min(float(share), 1.0)
 
     @property
@@ -96,7 +101,7 @@ class Scorecard:
         totals, headlines = by_series.sum(axis=0), headline.overall(by_series)
         ratios, parts = ratio_of(headlines[:, COMBINED_LOSS], headlines[:, LOSS]), headline.parts(by_series, by_block)
         headlines[COMBINED] = headlines[self._own_rows, COMBINED_LOSS]
-        has_loss = np.einsum("sbfk->bf", by_block) > 0
+        has_loss = by_block.sum(axis=0).sum(axis=-1) > 0
         has_loss |= ~has_loss.any(axis=0)  # two perfect forecasters tie in every block
         won = by_series[..., COMBINED_LOSS] < by_series[..., LOSS] * (1 - SAME_LOSS)
         shares_won = divided(won.sum(axis=0), np.count_nonzero(by_series[..., ROWS], axis=0))

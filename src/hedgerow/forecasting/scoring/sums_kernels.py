@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.jit import compact_kernel, inline
 from hedgerow.forecasting.methods.losses import loss_of
 from hedgerow.support.checks import Floats, Integers
 
@@ -43,7 +43,7 @@ def _count(counts: Floats, forecast: float, outcome: float) -> None:
     counts[AT_OR_BELOW] += outcome <= forecast
 
 
-@lean_kernel
+@compact_kernel
 def add_rows(
     forecasts: Floats, outcomes: Floats, places: Integers, levels: Floats, loss: int, point_level: int,
     whole_rows: Floats, by_block: Floats, by_horizon: Floats, spreads: Floats, errors: Floats, combined_errors: Floats,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from hedgerow.compiled.jit import inline, lean_kernel
+from hedgerow.compiled.jit import compact_kernel, inline
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.forecasting.methods.auto.constants import FENCE
 from hedgerow.support.checks import Flags, Floats, Integers
@@ -41,7 +41,7 @@ def _oddness(x: Floats, outcome: float, previous: float) -> float:
     return greater(nearest, farthest)
 
 
-@lean_kernel
+@compact_kernel
 def mark_suspects(
     rows: Integers, groups: Integers, forecasts: Floats, outcomes: Floats, yardsticks: Floats, spans: Floats,
     widest: Floats, suspect: Flags,
