@@ -1,6 +1,6 @@
 """The perturbed leader for a user's noise, by Gauss–Legendre panels between its quantiles and its kinks.
 
-The integrand is that of `quadrature`. A call into SciPy costs far more than a node, so all nodes go in one call;
+The integrand is that of `quadrature`. A call into SciPy costs far more than a node, so many nodes go in a call;
 and nothing is assumed of the law, so each layout is tested against a finer one before it is used.
 """
 
@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from hedgerow.potentials.quadrature import NEGLIGIBLE
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats
@@ -20,7 +21,7 @@ ACCURACY = 1e-8
 _NEWER_NAMES = {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf"}  # as in scipy.stats.Normal
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _TAIL = np.array([1.25, 2.75, 4.5, 6.5, 9, 12, 15, 19, 23, 28, 33, 39])
-_ENTRIES_PER_CALL = 2**18
+_ENTRIES_PER_CALL = 2**14
 _WHY = "list the points where its density jumps or has a corner in `kinks`; a pole or a very heavy tail is out of reach"
 
 
@@ -142,16 +143,19 @@ class Panels:
         law, weights, largest = self.law, np.zeros(len(lags)), 0.0
         nodes, sizes = self._nodes(lags) if len(law.kinks) else self.plain
         step = max(1, _ENTRIES_PER_CALL // len(lags))
-        for start in range(0, len(nodes), step):
-            part = slice(start, start + step)
+        for stop in range(len(nodes), 0, -step):
+            part = slice(max(stop - step, 0), stop)
             points = lags[:, None] + nodes[part]
             cdf, density = np.maximum(law.call("cdf", points), 1e-300), law.call("pdf", points)
             if not math.isfinite((cdf + density).sum()):  # many laws overflow far beyond their mass
                 lost = (points > self.edges[-1]) & ~np.isfinite(cdf + density)
                 cdf[lost], density[lost] = 1.0, 0.0
-            shares = sizes[part] * cdf.prod(axis=0) / cdf * density
+            all_below = cdf.prod(axis=0)
+            shares = sizes[part] * all_below / cdf * density
             weights += shares.sum(axis=1)
             largest += float(shares.sum(axis=0) @ (nodes[part] - law.median))
+            if all_below[0] < NEGLIGIBLE:
+                break
         return weights, largest
 
     def disagreement(self, other: Panels, lags: Floats) -> float:

@@ -35,7 +35,7 @@ PARAMETERS = np.dtype(
     (np.record, [(name, "i8") for name in (*_ADDRESSES, "count", "kinked")] + [("baseline", "f8"), ("reach", "f8")])
 )
 _parameters_at = record_reader(PARAMETERS)
-_NEGLIGIBLE = 1e-23  # no pᵢ has more than G(m) to the left of m
+NEGLIGIBLE = 1e-23  # no pᵢ has more than G(m) to the left of m
 _GAUSS_POINTS, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
@@ -79,7 +79,7 @@ def _add_grid(parameters: int, lags: Floats, weights: Floats, work: Floats) -> t
     count, value, remaining = noise.count, noise.baseline, 1.0
     nodes, sizes = floats_at(noise.nodes, count), floats_at(noise.sizes, count)
     for start in range(0, count, BLOCK):
-        if remaining > _NEGLIGIBLE:
+        if remaining > NEGLIGIBLE:
             area, remaining = _add_block(parameters, nodes[start:], sizes[start:], lags, weights, work)
             value -= area
         else:
@@ -95,7 +95,7 @@ def _add_kinks(parameters: int, lags: Floats, weights: Floats, work: Floats, nod
     Each kink passed halves G, so at most about 75 matter however many experts there are.
     """
     depth, integral, remaining = 0.0, 0.0, 1.0
-    while remaining > _NEGLIGIBLE:
+    while remaining > NEGLIGIBLE:
         for start in range(0, BLOCK, len(_GAUSS_POINTS)):
             passed, kink = 0.0, 1e300
             for i in range(len(lags)):
@@ -123,7 +123,7 @@ def solve_noise(
     noise = _parameters_at(parameters)
     if noise.kinked:
         value -= 0.5**count / count
-        if remaining > _NEGLIGIBLE:
+        if remaining > NEGLIGIBLE:
             value += _add_kinks(parameters, lags, weights, work[2 * BLOCK :], work[:BLOCK], work[BLOCK:])
     floats_at(memo, 2)[VALUE] = min(max(value, 0.0), noise.reach)
     total = 0.0
