@@ -132,6 +132,30 @@ def test_a_long_file_is_read_in_parts_with_its_own_line_numbers(tmp_path, monkey
         hr.evaluate(written(tmp_path, content + last.replace(",", separator)))
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        '"arm": 3', '"arm": 1.5', '"arm": true', '"arm": "\\u00e9\\""', '"arm": null', '"arm": 1}{"arm": 2',
+        f'"arm": {2**63 + 1}', f'"arm": {2**70 + 1}', '"reward": true', '"reward": "2"', '"reward": NaN',
+        '"reward": null', '"reward": 0.25', '"reward": 1e999', '"probability": 2', '"pdrop": 0.5', '"arm": ',
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("arm", ["1", '"a"'])
+def test_plain_json_lines_are_read_as_any_others(tmp_path, monkeypatch, arm, odd):
+    def outcome():
+        try:
+            return hr.evaluate(path).as_dict()
+        except ValueError as error:
+            return str(error)
+
+    usual = {'"arm"': arm, '"probability"': 0.5, '"reward"': 1}
+    rows = [usual, usual | dict([odd.split(": ", 1)]), usual]
+    path = written(tmp_path, "".join("{" + ", ".join(f"{key}: {x}" for key, x in row.items()) + "}\n" for row in rows))
+    by_polars = outcome()
+    monkeypatch.setattr("hedgerow.evaluation.sources._plain_json", lambda _: None)
+    assert by_polars == outcome()
+
+
 def vowpal_estimate(options, lines):
     """Vowpal Wabbit's own IPS of a policy: the average loss that it reports."""
     workspace = vowpalwabbit.Workspace(f"{options} --quiet")

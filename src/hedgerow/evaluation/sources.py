@@ -174,18 +174,50 @@ def _json_rows(lines: vowpal.Lines) -> Iterator[dict[str, Any]]:
             raise ValueError(f"line {number}: it is not a JSON object") from None
 
 
-def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
-    records: Iterator[Any] = (_json_rows if format == "jsonl" else _READERS[format])(_numbered_lines(text))
-    blanks: dict[str, None] = {}
+def _plain_json(lines: list[tuple[int, str]]) -> pl.DataFrame | None:
+    """The lines, if each is an object of plain values. Polars reads those as `_json_rows` does, and far faster."""
+    content = "".join([line for _, line in lines]).encode("utf-8", "surrogateescape")
+    if b"[" in content or content.count(b"{") != len(lines):
+        return None
     try:
-        while rows := list(itertools.islice(records, PART_ROWS // 16)):
-            if format == "jsonl":
-                rows[0] = blanks | rows[0]  # a field stays a column through a stretch of lines that lack it
-                frame = pl.DataFrame(rows, infer_schema_length=None)
-                blanks = dict.fromkeys(frame.columns[:_MOST_REMEMBERED])
-            else:
-                columns = vowpal.RECORD | ({vowpal.EVALUATED: pl.String} if format == "vw-eval" else {})
-                frame = pl.DataFrame(rows, columns, orient="row")
+        frame = pl.read_ndjson(content, infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        return None
+    is_rounded = any(column.dtype.is_numeric() and (column.cast(pl.Float64).abs() >= 2.0**63).any() for column in frame)
+    if len(frame) != len(lines) or is_rounded:
+        return None
+    return frame.with_columns(pl.int_range(lines[0][0], lines[-1][0] + 1, eager=True).alias(vowpal.LINE))
+
+
+def _json_frames(lines: vowpal.Lines) -> Iterator[pl.DataFrame]:
+    fields: list[str] = []
+    for part in _in_parts(lines):
+        frame = _plain_json(part)
+        if frame is None:
+            frame = pl.DataFrame(list(_json_rows(iter(part))), infer_schema_length=None)
+        if len(frame):
+            # A field stays a column through a stretch of lines that lack it.
+            frame = pl.concat([pl.DataFrame(schema=dict.fromkeys(fields, pl.Null)), frame], how="diagonal_relaxed")
+            fields = frame.columns[:_MOST_REMEMBERED]
+            yield frame
+
+
+def _vowpal_frames(lines: vowpal.Lines, format: str) -> Iterator[pl.DataFrame]:
+    columns = vowpal.RECORD | ({vowpal.EVALUATED: pl.String} if format == "vw-eval" else {})
+    for rows in _in_parts(_READERS[format](lines)):
+        yield pl.DataFrame(rows, columns, orient="row")
+
+
+def _in_parts(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while part := list(itertools.islice(remaining, PART_ROWS // 16)):
+        yield part
+
+
+def _read_records(text: TextIO, title: str, format: str) -> Iterator[Table]:
+    lines = _numbered_lines(text)
+    try:
+        for frame in _json_frames(lines) if format == "jsonl" else _vowpal_frames(lines, format):
             yield Records(frame=frame, name=title, unit="line")
     except ValueError as error:
         raise ValueError(f"{title}, {error}") from None
