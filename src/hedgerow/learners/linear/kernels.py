@@ -261,15 +261,15 @@ def sparse_rows(
             entry += column == stored
             extra += extra < len(centred) and column == centred[extra]
             count += 1
-        for field in range(FIELDS if len(targets) else SLOPES):
-            for place in range(count):
-                packed[field, place] = state[field, columns[place]]
+        for place in range(count):
+            for field in range(FIELDS):
+                packed[field, place] = state[field, np.uint64(columns[place])]
         if len(targets) == 0:
             scores[row] = predict(logistic, packed, totals, entries[:count])
             continue
         scores[row] = learn(logistic, packed, totals, entries[:count], targets[row])
-        for field in range(FIELDS):
-            for place in range(count):
-                state[field, columns[place]] = packed[field, place]
+        for place in range(count):
+            for field in range(FIELDS):
+                state[field, np.uint64(columns[place])] = packed[field, place]
         if totals[ROUNDS] <= WARM_UP:
             tally(state, totals, tallies, seen, columns[:count], entries[:count])

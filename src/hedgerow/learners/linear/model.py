@@ -210,8 +210,12 @@ class LinearModel(Saveable):
             ):
                 return row
             return SparseRows.of_dicts([rows], self.features, names)
+        if _is_records(rows):
+            if names is not None and len(rows) > 1 and all(list(record) == names.names for record in rows):
+                return as_array([list(record.values()) for record in rows], name)
+            return SparseRows.of_dicts(rows, self.features, names)
         if isinstance(rows, _UNLABELLED):
-            return SparseRows.of_dicts(rows, self.features, names) if _is_records(rows) else as_array(rows, name)
+            return as_array(rows, name)
         if is_sparse(rows):
             return SparseRows.of_matrix(rows, self.features, name)
         return as_array(rows if not names or _labels(rows) == names.names else names.in_order(rows, name), name)
