@@ -33,6 +33,21 @@ def _overlaps_checked_by_row() -> Iterator[None]:
         llvm.set_option("hedgerow", "-hoist-runtime-checks=true")
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects, and searching them for cycles would take a tenth of its time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            if not gc.get_freeze_count():  # this pair leaves them all to the next full collection
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
+
+
 class _Library(JITCodeLibrary):  # type: ignore[misc]
     """The LLVM code of a kernel, with that of all the pieces that it reaches."""
 
@@ -120,14 +135,8 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
         return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
-        # Compiling makes millions of objects, and searching them for cycles took a tenth of its time.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with _collector_paused():
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
 
 class LeanCompiler(KernelCompiler):
