@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
@@ -46,6 +46,17 @@ def _collector_paused() -> Iterator[None]:
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
+
+
+def _with_room_for_frames(work: Callable[[Any], Any], argument: Any) -> Any:
+    """Call `work` from a frame so large that CPython gives it a block with room for all the frames below.
+
+    Its usual blocks are small, and each call across a block's end maps and unmaps memory. Compiling makes very many.
+    """
+    return work(argument)
+
+
+_with_room_for_frames.__code__ = _with_room_for_frames.__code__.replace(co_stacksize=1 << 14)
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
@@ -136,7 +147,7 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 
     def compile_extra(self, function: Any) -> Any:
         with _collector_paused():
-            return super().compile_extra(function)
+            return _with_room_for_frames(super().compile_extra, function)
 
 
 class LeanCompiler(KernelCompiler):
