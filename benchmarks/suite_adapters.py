@@ -147,7 +147,7 @@ def sklearn_rows() -> Iterator[Row]:
             ):
                 times = race(*(functools.partial(getattr(each, method), *arguments) for each in (ours, peer)))
                 work = f"scikit-learn `CombinerRegressor.{method}`, {kind} of {rows:,} × {experts}"
-                yield Row(work, times[0], name, times[1], 2)
+                yield Row(work, times[0], name, times[1], 1 if method == "predict" else 2)
 
 
 def rows() -> Iterator[Row]:

@@ -64,6 +64,14 @@ def steps(forecasts, outcomes):
         combiner.update(row, outcome)
 
 
+def late_steps(forecasts, outcomes, delay=10):
+    combiner = hr.Combiner(forecasts.shape[1])
+    for number, row in enumerate(forecasts):
+        combiner.predict(row)
+        if number >= delay:
+            combiner.update(forecasts[number - delay], outcomes[number - delay])
+
+
 def peak_megabytes(work):
     tracemalloc.start()
     work()
@@ -73,18 +81,19 @@ def peak_megabytes(work):
 
 
 def combiner_rows() -> Iterator[Row]:
-    for experts in (10, 100):
+    for experts, target in ((10, 3), (100, 2)):
         data = table(50_000, experts)
         ours, theirs = race(run("mlpol", *data), jax_scan(*data), rounds=50_000)
-        yield Row(f"Combiner.run, mlpol, {experts} experts", ours, "JAX scan", theirs, 2)
+        yield Row(f"Combiner.run, mlpol, {experts} experts", ours, "JAX scan", theirs, target)
     data = table(20_000, 10)
     loop = functools.partial(numpy_loop, *data)
-    auto, shannon, stepped, theirs = race(
-        run("auto", *data), run("shannon", *data), lambda: steps(*data), loop, rounds=20_000
+    auto, shannon, stepped, late, theirs = race(
+        run("auto", *data), run("shannon", *data), lambda: steps(*data), lambda: late_steps(*data), loop, rounds=20_000
     )
     yield Row("Combiner.run, auto, 10 experts", auto, "NumPy MLpol loop", theirs, 10)
     yield Row("Combiner.run, shannon, 10 experts", shannon, "NumPy MLpol loop", theirs)
     yield Row("predict + update, auto, 10 experts", stepped, "NumPy MLpol loop", theirs, 1)
+    yield Row("the same, each outcome 10 rows late", late, "NumPy MLpol loop", theirs)
     many, few = race(run("auto", *table(2000, 1000)), run("auto", *table(2000, 100)), rounds=2000)
     yield Row("Combiner.run, auto, 1,000 experts", many, "10 × the time at 100 experts", 10 * few, 1 / 1.2)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import Row
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "el_nino.csv"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "economy.csv"
 JOBS = {
     "`hedgerow --help`": ["-m", "hedgerow", "--help"],
     "`hedgerow combine` on the example": ["-m", "hedgerow", "combine", str(EXAMPLE)],

@@ -87,8 +87,8 @@ class Awaited(Storable):
                 method.notes_from(one.note, 1)
 
     def add(self, row: bytes, prediction: float, note: Any) -> None:
-        row = _key(row)
-        self._issued[self._next] = _Issued(row, prediction, note.copy())
+        row, kept = _key(row), np.frombuffer(bytearray(note.tobytes()), note.dtype)  # `copy` goes field by field
+        self._issued[self._next] = _Issued(row, prediction, kept)
         self._by_row.setdefault(row, []).append(self._next)
         self._next += 1
         if len(self._issued) > MOST_AWAITED:

@@ -59,7 +59,8 @@ class Combiner(Saveable):
         "awaited": "_awaited",
     }
     _transient = (
-        "_row", "_forecasts", "_bytes", "_pack", "_first_refused", "_issue", "_learn", "_count", "_latest",
+        "_row", "_forecasts", "_bytes", "_note_bytes", "_pack", "_first_refused", "_issue", "_learn", "_count",
+        "_latest",
     )  # fmt: skip
 
     def __init__(self, experts: Members, loss: str = "square", method: Any = "auto") -> None:
@@ -82,6 +83,7 @@ class Combiner(Saveable):
         self._row = batch_of(np.zeros(1, np.int64), forecasts, np.zeros(1), np.zeros(1, self._method.note))
         self._forecasts, self._first_refused = forecasts[0], refusal_finder()
         self._bytes, self._pack = self._forecasts.data.cast("B"), struct.Struct(f"{forecasts.size}d").pack
+        self._note_bytes = self._row.notes.view(np.uint8).data
         self._issue, self._learn = (self._method.stepper(events, self._row) for events in (_ISSUE, _LEARN))
         self._count = self._ledger.stepper(_FIRST_ROW, self._row, self._method)
         self._latest: bytes | None = None
@@ -185,12 +187,15 @@ class Combiner(Saveable):
         """Put a row in `_row` as it was issued. Return whether it has any forecasts."""
         row, issued = self._row, None if prediction is None else float(self._checked(prediction, "prediction", ()))
         self._load(packed)
-        if np.isnan(self._forecasts).all():
+        if math.isnan(self._forecasts.item(0)) and np.isnan(self._forecasts).all():
             return False
         if issued is not None and math.isnan(issued):
             raise ValueError("prediction is NaN; pass the forecast that was issued for this row, or None")
         if found := self._awaited.pop(packed, issued):
-            row.predictions[0], row.notes[:] = found[0], self._method.notes_from(found[1], 1)
+            row.predictions[0], note = found
+            if note is None or note.dtype is not row.notes.dtype:  # it was loaded from a file
+                note = self._method.notes_from(note, 1)
+            self._note_bytes[:] = note.tobytes()
             self._method.adopt(row, _FIRST_ROW)
             return True
         self._issue()
