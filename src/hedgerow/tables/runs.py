@@ -31,3 +31,9 @@ def numbered_rows(rows: pl.DataFrame, earlier: pl.DataFrame | None = None) -> tu
     found = leading.join(distinct.with_row_index(_PLACE), rows.columns, "left", nulls_equal=True, maintain_order="left")
     places = found[_PLACE].to_numpy().astype(np.int64)
     return distinct, places.repeat(run_lengths(starts)) if in_runs else places
+
+
+def count_blocks(labels: pl.Series) -> int:
+    """How many runs the labels come in, if those are all equally long; or else 1."""
+    lengths = run_lengths(starts_of_row_runs(labels.to_frame()))
+    return len(lengths) if len(lengths) and (lengths == lengths[0]).all() else 1

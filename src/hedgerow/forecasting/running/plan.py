@@ -13,6 +13,7 @@ from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN
 from hedgerow.forecasting.running.schedule import NEVER
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.ordering import sorted_distinct
+from hedgerow.tables.runs import count_blocks
 
 _MOST_HORIZON = 255
 _WHOLE, _BYTES, _FLAGS = np.empty(0, np.int64), np.empty(0, np.uint8), np.empty(0, np.bool_)
@@ -59,6 +60,9 @@ def in_issuing_order(
     Ties go by series, cutoff and then `values`, never by position. With `places`, a learner has only one series.
     """
     rows, last = np.flatnonzero(chosen), [] if places is None else [places]
+    if last and "level" in keys.columns and (levels := count_blocks(keys["level"])) > 1:
+        rows = np.arange(keys.height).reshape(levels, -1).T.ravel()  # levels from columns, back in the table's order
+        rows = rows[chosen[rows]]
     order = [timing.learners, timing.known, timing.times]
     if not _rising(rows, order[:1], strictly=False):
         narrow = timing.learners[rows].astype(np.min_scalar_type(timing.learners.max()))  # NumPy sorts these by radix

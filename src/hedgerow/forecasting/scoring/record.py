@@ -12,7 +12,7 @@ from hedgerow.forecasting.inputs.entries import Entries
 from hedgerow.forecasting.inputs.roles import Roles
 from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.ordering import run_lengths, starts_of_runs
-from hedgerow.tables.runs import numbered_rows, starts_of_row_runs
+from hedgerow.tables.runs import count_blocks, numbered_rows, starts_of_row_runs
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +48,10 @@ def horizons_of(keys: pl.DataFrame) -> Integers:
     made = next((name for name in ("cutoff", "known") if name in keys.columns), None)
     if made is None or keys.is_empty():
         return np.ones(keys.height, np.int64)
+    if "level" in keys.columns and (levels := count_blocks(keys["level"])) > 1:
+        keys, size = keys.drop("level"), keys.height // levels
+        if keys.slice(size).equals(keys.head(-size)):  # each level has the same rows, as those from columns do
+            return np.tile(horizons_of(keys.head(size)), levels)
     # One sort, where rows are not in order already, is ten times as quick as a rank over many small groups.
     windows = keys.select(made, *(["series"] if "series" in keys.columns else []))
     opens, times = starts_of_row_runs(windows), keys["time"].to_physical().to_numpy()
