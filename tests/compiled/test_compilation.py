@@ -178,7 +178,7 @@ def sorted_awake(x, order):
     return sort_awake(x, order)
 
 
-@pytest.mark.parametrize("size", [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5, 400])
+@pytest.mark.parametrize("size", [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5, 1000])
 def test_ranking_in_blocks_is_a_stable_sort(size):
     generator = np.random.default_rng(size)
     for x in (generator.normal(size=size), generator.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], size)):

@@ -9,7 +9,7 @@ from hedgerow.compiled.ranks import BLOCK, ranks_from
 from hedgerow.compiled.vector_math import greater, lesser
 from hedgerow.support.checks import Floats, Integers
 
-_MOST_RANKED = 400
+_MOST_RANKED = 1000
 """Up to here, comparing all pairs is quicker than sorting."""
 
 
