@@ -443,3 +443,15 @@ def test_a_point_below_the_sampled_decimal_commas_parts_thousands_or_is_refused(
 )
 def test_the_last_cell_of_a_long_column_can_make_it_labels(saved, last, ending):
     assert _long_column(saved, [*["1.1"] * 6000, last]).to_list()[-2:] == ending
+
+
+@pytest.mark.parametrize(
+    ("last", "ending"), [("7", [99, 7]), ("NA", [99, None]), ("0.5", [99.0, 0.5]), ("007", ["99", "007"])]
+)
+def test_whole_numbers_heed_a_cell_below_the_sampled_rows(saved, last, ending):
+    assert _long_column(saved, [*range(100), last]).to_list()[-2:] == ending
+
+
+def test_a_number_that_stands_for_no_value_is_empty_in_every_column(saved):
+    table = open_table(saved("y,a\n1,0.25\n2,1.5\n3,2.5\n-999,-999\n"), na=["-999"])
+    assert table.frame.row(3) == (None, None)

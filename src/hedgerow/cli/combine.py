@@ -91,6 +91,8 @@ def combine(
     """
     # Nothing here multiplies large matrices, and BLAS's idle threads would spin on the other cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Polars keeps freed memory for over a second, by when the next step has asked for its own.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     from hedgerow.cli.combine_reading import reading_ahead
 
     reading = reading_options(decimal, sheet, encoding) | {"na": na or ()}

@@ -20,6 +20,7 @@ from hedgerow.tables.layout import HEAD_ROWS, column_names, count_values, find_h
 
 _HEAD_BYTES = 2**21
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_WHOLE_OR_EMPTY = re.compile(r"0|-?[1-9][0-9]{0,17}|")
 _NEEDS_POINT = re.compile(r"-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+)")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _SEPARATORS, _ENCODINGS = [",", ";", "\t", "|"], ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
@@ -96,7 +97,7 @@ def _separator(head: str) -> str:
 def read_delimited(
     source: Text, encoding: str | None, key: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
 ) -> Delimited:
-    """Only plain measurements are numbers yet."""
+    """Only plain measurements and plain whole numbers are numbers yet."""
     source = _as_utf8(source, encoding)
     start = _head(source, _HEAD_BYTES)
     head = (start if len(start) < _HEAD_BYTES else start[: start.rfind(b"\n") + 1] or start).decode("utf-8-sig")
@@ -114,6 +115,7 @@ def read_delimited(
         source = b"X" + _head(source, -1)[1:]
     starts = {name: [row[at] for row in body if at < len(row)] for at, name in enumerate(names) if not keeps_text(name)}
     measured = {name: cells for name, cells in starts.items() if mark and _are_measured(cells, mark)}
+    whole = [name for name, cells in starts.items() if any(cells) and all(map(_WHOLE_OR_EMPTY.fullmatch, cells))]
     scan = functools.partial(
         pl.scan_csv,
         source,
@@ -124,7 +126,7 @@ def read_delimited(
         missing_columns="insert",
         glob=False,
     )
-    frame = _parse(scan, names, measured, mark == ",")
+    frame = _parse(scan, names, measured, whole, mark == ",")
     if frame is not None and measured and mark == ",":
         decimal = mark
     if frame is None:
@@ -153,33 +155,48 @@ def _are_measured(start: list[str], mark: str) -> bool:
 
 
 def _parse(
-    scan: Callable[..., pl.LazyFrame], names: list[str], measured: dict[str, list[str]], decimal_comma: bool
+    scan: Callable[..., pl.LazyFrame],
+    names: list[str],
+    measured: dict[str, list[str]],
+    whole: list[str],
+    decimal_comma: bool,
 ) -> pl.DataFrame | None:
     """The cells, without ever holding the measurements as text. `None` if the rows are irregular.
 
-    `measured` has the first cells of those columns.
+    `measured` has the first cells of those columns, and `whole` names those that start with whole numbers.
     """
     texts, frame = dict.fromkeys(names, pl.String), None
     words = {cell for cells in measured.values() for cell in cells if cell and cell.lower() in MISSING}
     if measured and len(words) < 2 and not decimal_comma:  # Polars would take points among the commas too
         empty = dict.fromkeys(measured, words.pop()) if words else None
-        frame = _collected(scan(schema=texts | dict.fromkeys(measured, pl.Float64), null_values=empty))
+        frame = _collected(scan(schema=texts | dict.fromkeys(measured, pl.Float64), null_values=empty), whole)
     if frame is None:
-        frame = _among_words(scan(schema=texts), list(measured), decimal_comma)
+        frame = _among_words(scan(schema=texts), list(measured), whole, decimal_comma)
     if frame is None or any(_kept_quotes(column) for column in frame if column.dtype == pl.String):
         return None
     numbers = (column for column in frame if column.dtype == pl.Float64)
     return frame.with_columns(column.fill_nan(None) for column in numbers if column.is_nan().any())
 
 
-def _collected(cells: pl.LazyFrame) -> pl.DataFrame | None:
+def _collected(cells: pl.LazyFrame, whole: list[str]) -> pl.DataFrame | None:
+    """The `whole` columns become Int64 on the way. One in which that would respell a cell gets its text back."""
+    if whole:
+        text, numbers = pl.col(whole), pl.col(whole).cast(pl.Int64, strict=False)
+        others = pl.when(numbers.cast(pl.String).ne_missing(text)).then(text).cast(pl.Categorical)
+        cells = cells.with_columns(numbers, others.name.prefix("\0"))
     try:
-        return cells.collect(engine="streaming")
+        columns = cells.collect(engine="streaming").to_dict()
     except pl.exceptions.PolarsError:  # Polars takes no stray quotes or spare cells, and does not say where they are
         return None
+    for name in whole:
+        if (respelt := columns.pop(f"\0{name}")).count():
+            columns[name] = respelt.cast(pl.String).fill_null(columns[name].cast(pl.String)).alias(name)
+    return pl.DataFrame(columns)
 
 
-def _among_words(cells: pl.LazyFrame, measured: list[str], decimal_comma: bool) -> pl.DataFrame | None:
+def _among_words(
+    cells: pl.LazyFrame, measured: list[str], whole: list[str], decimal_comma: bool
+) -> pl.DataFrame | None:
     """The slower way, for measurements with words among them. Any word but those for an empty cell keeps them text."""
     if measured:
         text = pl.col(measured)
@@ -188,7 +205,7 @@ def _among_words(cells: pl.LazyFrame, measured: list[str], decimal_comma: bool) 
         cells = cells.with_columns(text.cast(pl.Float64, strict=False), pl.col(measured).name.prefix("\0"))
         words = (pl.when(pl.col(name).is_null()).then(pl.col(f"\0{name}")).cast(pl.Categorical) for name in measured)
         cells = cells.with_columns(words)
-    if (frame := _collected(cells)) is None:
+    if (frame := _collected(cells, whole)) is None:
         return None
     columns = frame.to_dict()
     for name in measured:

@@ -83,6 +83,7 @@ def _read_text(text: Text, name: str, reading: Reading, lines_before: int = 0) -
             re.sub(r"(?<=: line )\d+", lambda line: str(int(line[0]) + lines_before), str(error))
         ) from None
     frame = frame.with_columns(map(as_typed, frame.select(pl.col(pl.String))))
+    frame = frame.with_columns(without_words(frame.select(pl.selectors.numeric()), reading.na))
     table = Table(frame=frame, name=name, first=above + lines_before + 1, unit="line")
     return _with_types(table, frame.select(pl.col(pl.String)), replace(reading, decimal=decimal), separator)
 
