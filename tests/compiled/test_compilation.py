@@ -185,3 +185,10 @@ def test_ranking_in_blocks_is_a_stable_sort(size):
         order = np.full(2 * size, 99)
         count = sorted_awake(x, order)
         assert order[:count].tolist() == [i for i in np.argsort(x, kind="stable") if not np.isnan(x[i])]
+
+
+def test_a_row_too_long_to_rank_is_sorted():
+    x, order = np.random.default_rng(0).choice([np.nan, *range(300)], 2500), np.empty(5000, np.int64)
+    count = sorted_awake(x, order)
+    assert sorted(order[:count]) == np.flatnonzero(~np.isnan(x)).tolist()
+    assert np.all(np.diff(x[order[:count]]) >= 0)

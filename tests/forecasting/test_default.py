@@ -96,7 +96,7 @@ class SlowDefault:
 
 
 @pytest.mark.parametrize("delay", [0, 3])
-@pytest.mark.parametrize("experts", [7, 1020])
+@pytest.mark.parametrize("experts", [7, 420])
 def test_it_matches_its_formula(delay, experts):
     forecasts, outcomes = stream(experts=experts, gaps=0.05, seed=3)
     outcomes = outcomes + 1.5
