@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 1 if numba.config.DISABLE_JIT else 4
@@ -95,6 +96,21 @@ def store(typing: Any, vector: Any, index: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(vector, numba.intp, value), lower
+
+
+@_or_plain(lambda vector, index: None)
+def prefetch(typing: Any, vector: Any, index: Any) -> Any:
+    """Start to bring an entry into the cache. It is only a hint, so the index may lie past the end."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
+        hint = [address, _INDEX(0), _INDEX(2), _INDEX(1)]  # to be read, kept for a while, and data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in hint])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), hint)
+        return context.get_dummy_value()
+
+    return numba.void(vector, numba.intp), lower
 
 
 def _limiter(comparison: str, plain: Callable[[float, float], float]) -> Callable[..., Any]:

@@ -167,6 +167,7 @@ def _learn(logistic: bool, state: Floats, totals: Floats, row: Floats, target: f
     whole = len(row) - len(row) % simd.WIDTH
     for i in range(0, whole, simd.WIDTH):
         _step_at(state, row, i, simd.spread(0.0), step, slope, growth)
+        simd.prefetch(row, i + len(row))  # a table's next row, which would otherwise be waited for
     for extra in range(simd.WIDTH - 1):
         if whole + extra < len(row):
             _step_at(state, row, whole + extra, 0.0, step, slope, growth)
