@@ -156,6 +156,26 @@ def test_plain_json_lines_are_read_as_any_others(tmp_path, monkeypatch, arm, odd
     assert by_polars == outcome()
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "odd", ["", "a,0.5,NA,7", "a,0.5,nan,7", "a,0.5,,7", 'a,0.5,"1,5",7', ' b ,0.5,1.25,7', "a,0.5,2", "'=x,0.5,1,7",
+            '"b, c",0.5,1,7', 'a,0.5, "3",7', "a,0.5,true,7", "é,0.5,1,7", ",,,"],
+)  # fmt: skip
+def test_an_odd_row_in_a_later_part_is_read_as_in_a_short_file(tmp_path, monkeypatch, separator, odd):
+    def outcome():
+        try:
+            result = hr.evaluate(path)
+        except ValueError as error:
+            return str(error)
+        return result.rows, result.skipped, {arm: round(it.snips.value, 9) for arm, it in result.items()}
+
+    rows = "".join(f"{'ab'[t % 2]},0.5,{t % 3},7\n" for t in range(60))
+    path = written(tmp_path, f"arm,probability,reward,more\n{rows}{odd}\n{rows}".replace(",", separator))
+    whole = outcome()
+    monkeypatch.setattr("hedgerow.tables.reading.PART_BYTES", 800)
+    assert outcome() == whole
+
+
 def vowpal_estimate(options, lines):
     """Vowpal Wabbit's own IPS of a policy: the average loss that it reports."""
     workspace = vowpalwabbit.Workspace(f"{options} --quiet")

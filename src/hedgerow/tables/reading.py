@@ -16,6 +16,7 @@ from hedgerow.tables.columnar import collected, scan_parquet
 from hedgerow.tables.delimited import Text, read_delimited
 from hedgerow.tables.formulas import as_typed
 from hedgerow.tables.layout import UNNAMED, with_numbers
+from hedgerow.tables.plain import plain_form, read_plain
 from hedgerow.tables.sources import MOST_BYTES, Source, naming_file, opened
 from hedgerow.tables.table import Table
 from hedgerow.tables.workbook import read_workbook
@@ -116,7 +117,10 @@ def open_text(source: Source, encoding: str | None) -> TextIO:
 
 
 def read_parts(source: Source, **options: Any) -> Iterator[Table]:
-    """As `open_table`, a part at a time, so that memory does not grow with the length of text or Parquet."""
+    """As `open_table`, a part at a time, so that memory does not grow with the length of text or Parquet.
+
+    A column that starts with numbers alone is taken for a quantity, so name any labels such as 007 in `text`.
+    """
     reading = Reading(**options)
     if source.kind == "text":
         with open_text(source, reading.encoding) as text:
@@ -130,24 +134,29 @@ def read_parts(source: Source, **options: Any) -> Iterator[Table]:
         yield _read_whole(source, reading)
 
 
-def _next_rows(text: TextIO, name: str) -> bytes:
-    """About `PART_BYTES`, cut at the end of a row."""
+def _next_rows(text: TextIO, name: str, size: int) -> bytes:
+    """About `size` characters, cut at the end of a row."""
     with naming_file(name):
-        pieces = [text.read(PART_BYTES) + text.readline(LONGEST_LINE)]
-        quotes = pieces[0].count('"')
+        pieces = [text.read(size), text.readline(LONGEST_LINE)]
+        quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
         while quotes % 2 and len(pieces) < 1000 and (line := text.readline(2**16)):
             pieces.append(line)
             quotes += line.count('"')
-    return "".join(pieces).encode("utf-8", "surrogateescape")
+    return b"".join(piece.encode("utf-8", "surrogateescape") for piece in pieces)
 
 
 def _parts_of_text(text: TextIO, name: str, reading: Reading) -> Iterator[Table]:
-    """Each later part is put under the file's own header, and read like any small table."""
-    rows = _next_rows(text, name)
+    """A later part is parsed as the first one turned out. If that fails, it is read like any small table."""
+    rows = _next_rows(text, name, PART_BYTES // 8)
     yield (table := _read_text(rows, name, reading))
     above = table.first - 1
     header, lines_before = b"\n".join(rows.split(b"\n", above)[:above]) + b"\n", rows.count(b"\n") - above
-    while rows := _next_rows(text, name):
-        if not rows.isspace():
+    has_points = _MARKS[reading.decimal] != "," and not reading.na
+    form = plain_form(header, rows, table.frame, reading.keeps_text) if has_points else None
+    while rows := _next_rows(text, name, PART_BYTES // 4):
+        if form and (frame := read_plain(rows, form)) is not None:
+            frame = frame.with_columns(_trimmed(as_typed(column)) for column in frame.select(pl.col(pl.String)))
+            yield replace(table, frame=frame, first=table.first + lines_before)
+        elif not rows.isspace():
             yield _read_text(header + rows, name, reading, lines_before)
         lines_before += rows.count(b"\n")
