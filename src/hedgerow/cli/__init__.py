@@ -17,6 +17,7 @@ from hedgerow.cli import state, store
 from hedgerow.cli.audit import audit
 from hedgerow.cli.combine import combine
 from hedgerow.cli.evaluate import evaluate
+from hedgerow.cli.examples import examples
 from hedgerow.cli.reproduce import reproduce
 from hedgerow.cli.serve import serve
 from hedgerow.cli.simulate import simulate
@@ -70,6 +71,7 @@ app.command()(reproduce)
 app.command()(serve)
 app.add_typer(store.app, name="store")
 app.command()(evaluate)
+app.command()(examples)
 
 
 def _print_version(asked: bool) -> None:
@@ -86,7 +88,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Online decisions with a regret guarantee that holds on any data."""
+    """Combine forecasts, route traffic and study online learners, with bounds on regret."""
 
 
 def _spare_the_collector() -> None:

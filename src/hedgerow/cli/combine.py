@@ -87,7 +87,7 @@ def combine(
 ) -> None:
     """Combine several models' forecasts into one, with no look-ahead and a certificate of its regret.
 
-    Try: hedgerow combine examples/economy.csv --report report.html
+    Try: hedgerow examples && hedgerow combine examples/economy.csv --report report.html
     """
     # Nothing here multiplies large matrices, and BLAS's idle threads would spin on the other cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
