@@ -1,4 +1,4 @@
-"""Online decisions with a regret guarantee that holds on any data.
+"""Combine forecasts, route traffic and study online learners, with bounds on regret.
 
 Names load on first use, so importing the package costs nothing. They are listed in `__init__.pyi`.
 """
