@@ -42,10 +42,15 @@ def tsallis_weights(estimates, level, t):
     return t / (estimates - level) ** 2, level
 
 
-def jax_regrets(weigh: Callable) -> Callable[[], object]:
+def reduced_tsallis_weights(estimates, level, t):
+    """Zimmert and Seldin's rate for reduced-variance estimates is 4 / √t, twice that for plain ones."""
+    return tsallis_weights(estimates, level, t / 4)
+
+
+def jax_regrets(weigh: Callable, reduces_variance: bool = False) -> Callable[[], object]:
     """One scan over the rounds, mapped over the seeds. All the uniforms are drawn at once, and one loss a round.
 
-    It does less than hedgerow: a fixed schedule of scales, plain importance weighting, and only the final regret.
+    It does less than hedgerow: a fixed schedule of scales, a fixed baseline if any, and only the final regret.
     """
     means = jnp.asarray(MEANS)
 
@@ -54,8 +59,13 @@ def jax_regrets(weigh: Callable) -> Callable[[], object]:
         weights, level = weigh(estimates, level, t)
         sums = jnp.cumsum(weights)
         arm = jnp.sum(sums[:-1] <= for_arm * sums[-1])
-        estimate = (for_loss < means[arm]) * sums[-1] / weights[arm]
-        return (estimates + jnp.where(jnp.arange(ARMS) == arm, estimate, 0.0), level, regret + means[arm] - 0.4), None
+        loss, played = for_loss < means[arm], jnp.arange(ARMS) == arm
+        if reduces_variance:
+            baselines = jnp.where(weights >= 16 / t, 0.5, 0.0)
+            estimates += baselines + jnp.where(played, (loss - baselines[arm]) * sums[-1] / weights[arm], 0.0)
+        else:
+            estimates += jnp.where(played, loss * sums[-1] / weights[arm], 0.0)
+        return (estimates, level, regret + means[arm] - 0.4), None
 
     return over_seeds(play_round, (jnp.zeros(ARMS), 0.0, 0.0), draws=2)
 
@@ -125,10 +135,12 @@ class Uniform:
 
 
 def against_peers(one: ThreadPoolExecutor) -> Iterator[Row]:
+    # Plain `tsallis-inf` reduces variance and its peer does not. The two rows after it compare like with like.
     peers = [
         ("exp3", jax_regrets(exp3_weights)),
         ("tsallis-inf", jax_regrets(tsallis_weights)),
         ("tsallis-inf:estimator=importance", jax_regrets(tsallis_weights)),
+        ("tsallis-inf:estimator=reduced-variance", jax_regrets(reduced_tsallis_weights, reduces_variance=True)),
         ("ucb", jax_ucb()),
         ("fixed-share", jax_fixed_share()),
     ]

@@ -88,21 +88,19 @@ def normaliser(c: float, losses: Floats, least: float, rate: float, nu: float) -
 
 
 @inline
-def write_weights(c: float, losses: Floats, least: float, rate: float, nu: float, weights: Floats) -> None:
-    """The pᵢ."""
-    for i in range(len(losses)):
-        weights[i] = _power(c * (lag_of(losses[i], least, rate) + nu), c)[0]
-
-
-@inline
 def conclude(
     c: float, reach: float, losses: Floats, least: float, rate: float, nu: float, weights: Floats, memo: Floats
 ) -> float:
-    """Fill the memo, and return the total. Tsallis' value is the dual's, where an error in ν is of second order."""
+    """Write the pᵢ and the memo, and return their total.
+
+    Tsallis' value is the dual's, where an error in ν is of second order.
+    """
     total = powers = 0.0
     for i in range(len(losses)):
-        total += weights[i]
-        powers += weights[i] * (1.0 + c * (lag_of(losses[i], least, rate) + nu))
+        excess = c * (lag_of(losses[i], least, rate) + nu)
+        weights[i] = p = _power(excess, c)[0]
+        total += p
+        powers += p * (1.0 + excess)
     memo[LEVEL] = least - nu / rate
     memo[VALUE] = reach - nu if c == 1.0 else reach - (1.0 - c) * nu + (1.0 - powers)
     return total
@@ -114,7 +112,6 @@ def _solve_power(
 ) -> float:
     rate, nu = first_guess(c, reach, least, rate, memo[LEVEL])
     nu = normaliser(c, losses, least, rate, nu)
-    write_weights(c, losses, least, rate, nu, weights)
     return conclude(c, reach, losses, least, rate, nu, weights, memo)
 
 

@@ -130,9 +130,6 @@ def _close_square_root(steps: Any, states: Any, tables: Floats, taught: Any) -> 
         nu, final = power.improve(0.5, step.nu, step.m0, step.m1, step.m2, step.m3)
         step.nu = nu if final else power.normaliser(0.5, tables[at, LOSSES], step.least, step.rate, nu)
     for at in taught:
-        step = steps[at]
-        power.write_weights(0.5, tables[at, LOSSES], step.least, step.rate, step.nu, tables[at, WEIGHTS])
-    for at in taught:
         step, state = steps[at], states[at]
         solved = (tables[at, LOSSES], step.least, step.rate, step.nu, tables[at, WEIGHTS])
         state.total_weight = power.conclude(0.5, reach, *solved, floats_at(address_of(state), 2))
@@ -207,7 +204,8 @@ def learn_each(copies: Arrays) -> None:
         else:
             for at in taught:
                 finish_round(states[at], tables[at], steps[at].least, steps[at].own)
-        for at in taught:
-            rebuild(trees[at], tables[at, WEIGHTS])
+        if trees.size:
+            for at in taught:
+                rebuild(trees[at], tables[at, WEIGHTS])
     for at in range(len(steps)):
         count_loss(scalars[at], steps[at].loss, states[at].discount)
