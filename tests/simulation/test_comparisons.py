@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from scipy import optimize, stats
 
 import hedgerow as hr
 from hedgerow.learners.recipes import RECIPES
+from hedgerow.report.verdicts import simulation_verdict
 from hedgerow.simulation.timing import Timing
 
 GENERATOR = np.random.default_rng(0)
@@ -174,6 +176,37 @@ def test_square_losses_and_a_users_gradient_descent():
         hr.simulate(Descent(), hr.ConvexLosses(hr.Simplex(3), TABLE))
 
 
+def test_logistic_losses_are_measured_against_the_best_fit():
+    rows = np.random.default_rng(1).normal(size=(80, 2))
+    labels = rows[:, 0] > np.random.default_rng(2).logistic(size=80)
+
+    def total(point):
+        return np.logaddexp(0, (1 - 2 * labels) * (rows @ point)).sum()
+
+    class Still:
+        def choose(self):
+            return np.array([0.5, -0.5])
+
+        def update(self, gradient):
+            gradients.append(gradient)
+
+    gradients, losses = [], hr.ConvexLosses(hr.Ball(2, radius=5), rows, labels, loss="logistic")
+    best = optimize.minimize(total, [0, 0]).fun
+    assert final(Still(), losses, seeds=1)["regret"] == pytest.approx(total([0.5, -0.5]) - best)
+    assert sum(gradients) == pytest.approx(optimize.approx_fprime([0.5, -0.5], total), rel=1e-4)
+    summary = hr.simulate(["ogd", "objective-perturbation"], "classification", rounds=60, arms=2, seeds=2).summary
+    assert (summary["regret"] < summary["guarantee"]).to_list() == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("targets", "loss", "problem"),
+    [([0, 2], "logistic", "0 or 1"), (None, "logistic", "need targets"), ([0, 1], "linear", "no targets")],
+)
+def test_targets_must_suit_the_loss(targets, loss, problem):
+    with pytest.raises(ValueError, match=problem):
+        hr.ConvexLosses(hr.Ball(2), np.eye(2), targets, loss=loss)
+
+
 def test_runs_of_a_seeded_perturbed_learner_differ():
     assert (
         hr.simulate(hr.Combinatorial(hr.Subsets(6, 2), seed=0), "subsets:2", rounds=200).runs["regret"].n_unique() > 5
@@ -217,6 +250,109 @@ def test_a_policy_scores_the_same_however_it_is_written(chances):
     assert result.runs.filter(learner="object")["regret"].n_unique() > 1
 
 
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_slight_preference_is_found_though_the_learner_counts_its_rounds(is_global):
+    class Counting:
+        def __init__(self, arms, seed):
+            self.generator, self.rounds = random.Random(seed), 0
+
+        def choose(self):
+            return int((random if is_global else self.generator).random() < 0.55)
+
+        def update(self, arm, loss):
+            self.rounds += 1
+
+    seen = []
+    hr.simulate(Counting, hr.Adversary(2, lambda round, chances: seen.append(chances[1]) or [0, 0]), rounds=80, seeds=1)
+    assert seen[-20:] == pytest.approx([0.55] * 20, abs=0.02)
+
+
+class KeepsItsSeed:
+    """Uniform, and keyed as JAX is: it holds no generator."""
+
+    def __init__(self, arms, seed):
+        self.seed, self.turn = seed, 0
+
+    def choose(self):
+        self.turn += 1
+        return hash((self.seed, self.turn)) // 1024 % 4
+
+    def update(self, arm, loss): ...
+
+
+class DrawsAtBirth(KeepsItsSeed):
+    def __init__(self, arms):
+        self.draws = np.random.randint(arms, size=60).tolist()  # noqa: NPY002
+
+    def choose(self):
+        return self.draws.pop()
+
+
+class DrawsAsItLearns:
+    def __init__(self, arms, seed):
+        self.generator, self.arm = np.random.default_rng(seed), 0
+
+    def probabilities(self):
+        return np.eye(4)[self.arm]
+
+    def update(self, losses):
+        self.arm = self.generator.integers(4)
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+@pytest.mark.parametrize("learner", [KeepsItsSeed, DrawsAtBirth, DrawsAsItLearns])
+def test_a_draw_that_copies_would_repeat_is_hidden_too(learner, delay):
+    # A uniform learner loses 15 of 60 rounds, and one whose draw is seen loses them all.
+    row = final(learner, hr.Adversary(4), rounds=60, seeds=2, delay=delay)
+    assert row["regret"] + row["best_loss"] == pytest.approx(15, abs=9)
+
+
+def test_what_follows_from_an_earlier_choice_is_seen():
+    class Stays:
+        def __init__(self, arms, seed):
+            self.seed, self.generator, self.arm = seed, np.random.default_rng(seed), None
+
+        def choose(self):
+            if self.arm is None:
+                self.arm = self.generator.integers(4)
+            return self.arm
+
+        def update(self, arm, loss):
+            assert arm == self.arm
+
+    row = final(Stays, hr.Adversary(4), rounds=30, seeds=1)
+    assert row["regret"] + row["best_loss"] >= 29
+
+
+def test_a_draw_that_cannot_be_hidden_is_refused():
+    class Strict(KeepsItsSeed):
+        def choose(self):
+            self.arm = super().choose()
+            return self.arm
+
+        def update(self, arm, loss):
+            assert arm == self.arm
+
+    with pytest.raises(ValueError, match=r"cannot hide the draws.*sample"):
+        hr.simulate(Strict, hr.Adversary(4), rounds=5, seeds=1)
+
+
+def test_the_global_generators_follow_the_seed_and_are_put_back():
+    class Global(KeepsItsSeed):
+        def choose(self):
+            return (np.random.randint(4) + random.randrange(4)) % 4  # noqa: NPY002
+
+    def regrets(workers, seed):
+        noisy = hr.Adversary(4, lambda round, chances: np.random.rand(4))  # noqa: NPY002
+        with ThreadPoolExecutor(workers) as pool:
+            result = hr.simulate([Global, "hedge"], noisy, rounds=12, seeds=4, seed=seed, executor=pool)
+        return result.runs["regret"].to_list()
+
+    before = random.getstate()
+    assert regrets(1, seed=0) == regrets(3, seed=0) != regrets(1, seed=1)
+    assert random.getstate() == before
+
+
 def test_a_predictable_choice_is_seen_and_a_wrapped_bandits_draw_is_not():
     class Rotating:
         turn = 0
@@ -250,6 +386,14 @@ def test_a_choice_that_is_no_arm_is_refused(choice):
 
     with pytest.raises(ValueError, match=r"in round 0.*no arm from 0 to 2"):
         hr.simulate(Lost(), TABLE)
+
+
+def test_a_guarantee_that_nothing_could_break_is_not_counted_as_kept():
+    def verdict(*learners):
+        return simulation_verdict(hr.simulate(learners, "switch", rounds=50, seeds=2))[0]
+
+    assert verdict("exp3:scale=1e6").startswith("The run is too short")
+    assert verdict("exp3:scale=1e6", "hedge").endswith("1 of 1 pairings. The run is too short to test 1 other.")
 
 
 def test_differences_are_paired():

@@ -11,7 +11,7 @@ _GAME, _RUNS, _OUTPUT = "What to play", "Runs", "Output"
 _LEARNERS = f"{LEARNER_NAMES} Differences are from the first. Default: exp3,tsallis-inf."
 _ENVIRONMENTS = (
     "stochastic, small-loss, drifting, switch (the default four), alternating, adaptive, best-loss:N or advice:N. "
-    "For the convex learners also linear, regression and subsets:N."
+    "For the convex learners also linear, regression, classification and subsets:N."
 )
 _SWITCHES = "Measure regret against a best arm that may change this often. Default: 0."
 

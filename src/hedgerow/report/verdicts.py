@@ -59,4 +59,9 @@ def simulation_verdict(result: Simulation) -> tuple[str, bool]:
         return "No guarantee is known for these learners in this setting.", True
     rest = len(result.curves) - len(promised)
     unknown = f" None is known for {counted(rest, 'other')}." if rest else ""
-    return f"The mean regret ends within its guarantee in {len(promised)} of {len(promised)} pairings.{unknown}", True
+    tested = sum(curve.guarantee[-1] < curve.worst_regret for curve in promised)
+    if not tested:
+        return f"The run is too short to test a guarantee: no learner could exceed its own.{unknown}", True
+    if vacuous := len(promised) - tested:
+        unknown = f" The run is too short to test {counted(vacuous, 'other')}.{unknown}"
+    return f"The mean regret ends within its guarantee in {tested} of {tested} pairings.{unknown}", True

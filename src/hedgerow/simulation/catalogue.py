@@ -9,6 +9,7 @@ import numpy as np
 
 from hedgerow.domains.actions import Subsets
 from hedgerow.domains.convex import Ball
+from hedgerow.learners.core.examples import probabilities
 from hedgerow.simulation.environments import Adversary, Alternating, Bernoulli, Environment, Turns
 from hedgerow.simulation.structured import Advised, ConvexLosses
 from hedgerow.support.checks import Floats, as_count
@@ -82,6 +83,14 @@ def _regression(dim: int, rounds: int) -> ConvexLosses:
     )
 
 
+def _classification(dim: int, rounds: int) -> ConvexLosses:
+    """Logistic regression on the unit ball, with features of length 4 and a true point of length 1/2."""
+    generator = _generator_for(rounds, dim)
+    features = 4 * _directions(generator, rounds, dim)
+    labels = generator.random(rounds) < probabilities(features.sum(axis=1) / (2 * dim**0.5))
+    return ConvexLosses(Ball(dim), features, labels, loss="logistic")
+
+
 def _subsets(items: int, rounds: int, size: int | None = None) -> ConvexLosses:
     """Choose some of the items, whose losses are 0 or 1 with means from 0.7 down to 0.3."""
     losses = _generator_for(rounds, items).random((rounds, items)) < np.linspace(0.7, 0.3, items)
@@ -99,6 +108,7 @@ _NAMED: dict[str, Callable[..., Environment]] = {
     "advice": _advice,
     "linear": _linear,
     "regression": _regression,
+    "classification": _classification,
     "subsets": _subsets,
 }
 _SIZED = ("best-loss", "advice", "subsets")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -174,7 +175,8 @@ def _require_arm_learner(learner: Any, environment: Environment) -> None:
         is_among_arms = isinstance(domain, Simplex) or (isinstance(domain, Subsets) and domain.size == 1)
         if not is_among_arms or getattr(learner, "loss", "linear") != "linear":
             raise ValueError(
-                f"{learner!r} does not choose among arms; play it in linear, regression, subsets or a ConvexLosses"
+                f"{learner!r} does not choose among arms; "
+                "play it in linear, regression, classification, subsets or a ConvexLosses"
             )
     if isinstance(learner, BUILT_IN) and size_of(learner) != arms:
         raise ValueError(f"{learner!r} does not fit an environment of {arms} arms")
@@ -203,18 +205,23 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 
 def _without_seed(given: Any, arms: int) -> Any:
-    """A learner from a class that takes only the arms, or from a function of the cumulative losses."""
+    """A factory from a class that takes only the arms, or a learner from a function of the cumulative losses."""
     problem = f"a function is called as make(arms, seed), or with the cumulative losses, unlike {given!r}"
     if not accepts(given, arms):
         raise ValueError(problem)
     if inspect.isclass(given):
-        return given(arms)  # type: ignore[call-arg]
+        return functools.partial(_made_afresh, given)
     rule = Rule(given, np.zeros(arms))
     try:
         as_floats(rule.probabilities(), "its probabilities", (arms,))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{problem}: {error}") from error
     return rule
+
+
+def _made_afresh(kind: Any, arms: int, seed: int) -> Any:
+    """Not a copy of one example, whose runs would share any draws that it made at birth."""
+    return Snapshot(kind(arms)).copy(Randomness(seed))
 
 
 def _design(learner: Any) -> Any:

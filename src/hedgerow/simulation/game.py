@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ class Game:
             size=self._size(), rival=self._rival(), rounds=marks, regret=regret, margin=margin,
             regrets=np.broadcast_to(regrets, (seeds, len(regret))), guarantee=unit * guarantee,
             best_loss=unit * best + environment.least * marks,
+            worst_regret=math.inf if isinstance(environment, ConvexLosses) else unit * self.rounds,
         )  # fmt: skip
 
     def _size(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 import itertools
 from collections import deque
@@ -23,6 +24,7 @@ from hedgerow.simulation import kernels
 from hedgerow.simulation.contestants import CONVEX, Contestant
 from hedgerow.simulation.environments import Adversary, Environment, Oblivious, Phases, pieces, within
 from hedgerow.simulation.seats import Feedback, advice_for, seat_for
+from hedgerow.simulation.snapshots import GlobalGenerators
 from hedgerow.simulation.structured import Advised, ConvexLosses
 from hedgerow.simulation.timing import Timing
 from hedgerow.support.checks import Floats, Integers
@@ -167,7 +169,9 @@ class Stepping(OneRun):
     """Any learner in any environment, a round at a time."""
 
     def __init__(self, contestant: Contestant, environment: Environment, timing: Timing, keys: Keys) -> None:
-        super().__init__(contestant, environment, timing, keys)
+        self._globals = GlobalGenerators(keys[0, 0]) if _runs_users_code(contestant, environment) else None
+        with self._own_globals():
+            super().__init__(contestant, environment, timing, keys)
         self._seat = seat_for(self._learner, contestant, environment, keys[0].tolist())
         # An adversary may remember the run, so each run has its own.
         self._adversary = copy.deepcopy(environment) if isinstance(environment, Adversary) else None
@@ -176,6 +180,13 @@ class Stepping(OneRun):
     @staticmethod
     def effort(contestant: Contestant) -> float:
         return 1e6 + 100 * contestant.arms
+
+    def _own_globals(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._globals is None else self._globals.installed()
+
+    def play(self, environment: Environment, start: int, stop: int, marks: Integers) -> Totals:
+        with self._own_globals():
+            return super().play(environment, start, stop, marks)
 
     def _rounds(self, environment: Any, start: int, stop: int) -> Floats:
         seat, waiting, rows = self._seat, self._waiting, np.empty((stop - start, 1 + self._watched))
@@ -227,10 +238,14 @@ class Running(OneRun):
         return np.asarray(np.einsum("ti,ti->t", played, means)[:, None])
 
 
+def _runs_users_code(contestant: Contestant, environment: Environment) -> bool:
+    return not contestant.is_built_in or (isinstance(environment, Adversary) and environment.rule is not None)
+
+
 def player_for(contestant: Contestant, environment: Environment, timing: Timing) -> type[Player]:
     """The quickest player that can do the job."""
     learner = contestant.example
-    if not contestant.is_built_in or getattr(environment, "rule", None) is not None:
+    if _runs_users_code(contestant, environment):
         return Stepping
     if isinstance(learner, Experts | Bandit) and learner.potential is not None:
         return SideBySide
@@ -238,12 +253,11 @@ def player_for(contestant: Contestant, environment: Environment, timing: Timing)
         return SideBySide
     if isinstance(environment, Adversary) or (timing.longest_wait and not isinstance(learner, FixedShare)):
         return Stepping
-    needs_gradients = getattr(environment, "loss", "") == "square" and not isinstance(learner, ObjectivePerturbation)
-    return Stepping if needs_gradients else Running
+    is_curved = isinstance(environment, ConvexLosses) and environment.loss != "linear"
+    return Stepping if is_curved and not isinstance(learner, ObjectivePerturbation) else Running
 
 
 def is_repeatable(contestant: Contestant, environment: Environment) -> bool:
     """Whether every seed gives the same run."""
-    chance = environment.is_random or getattr(environment, "rule", None) is not None
     is_deterministic = isinstance(contestant.example, Experts | FixedShare | UCB | RegularizedLeader)
-    return contestant.is_built_in and is_deterministic and not chance
+    return is_deterministic and not environment.is_random and not _runs_users_code(contestant, environment)

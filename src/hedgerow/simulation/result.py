@@ -53,6 +53,8 @@ class Curve:
     guarantee: Floats
     """NaN where none is known."""
     best_loss: Floats
+    worst_regret: float
+    """What no learner's final regret can exceed. A guarantee that is no lower says nothing."""
 
     def columns(self) -> dict[str, Any]:
         """Its rows of `Simulation.frame`, less the names."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.simulation.contestants import Contestant
 from hedgerow.simulation.environments import Environment
-from hedgerow.simulation.onlooker import Onlooker
+from hedgerow.simulation.onlooker import Onlooker, offers_sample
 from hedgerow.simulation.snapshots import NotCopyable
 from hedgerow.simulation.structured import ConvexLosses
 from hedgerow.support.checks import Floats, as_floats
@@ -68,7 +67,7 @@ class ArmSeat(Seat):
     def __init__(self, learner: Any, contestant: Contestant, seed: Any) -> None:
         super().__init__(learner)
         self._method, self._arms = contestant.method, contestant.arms
-        self._is_bandit, self._is_users = contestant.feedback == "bandit", not contestant.is_built_in
+        self._contestant, self._is_bandit, self._has_played = contestant, contestant.feedback == "bandit", False
         self._draws, self._seed = np.random.default_rng(seed), [*seed, 1]
         self._onlooker: Onlooker | None = None
         self._answer: int | Floats | None = None
@@ -89,17 +88,30 @@ class ArmSeat(Seat):
         return chances.copy()
 
     def chances(self, advice: Any) -> Floats:
+        is_first, self._has_played = not self._has_played, True
         if self._method == "choose" and type(self.learner) is not RegularizedLeader:
-            return self._estimated_chances(advice)
+            return self._estimated_chances(advice, is_first)
         self._answer = stated = np.asarray(self._ask(self.learner, advice))
-        if self._is_users and stated.max() == 1:  # certainty may be a draw that is already made
-            with contextlib.suppress(NotCopyable):
-                return self._estimated_chances(advice)
+        may_be_a_draw = not self._contestant.is_built_in and stated.max() == 1
+        if may_be_a_draw or self._onlooker is not None:
+            try:
+                return self._estimated_chances(advice, is_first)
+            except NotCopyable:
+                self._onlooker = None
         return stated
 
-    def _estimated_chances(self, advice: Any) -> Floats:
-        self._onlooker = self._onlooker or Onlooker(self._arms, self._seed)
-        return self._onlooker.chances(self.learner, lambda twin: self._ask(twin, advice))
+    def _estimated_chances(self, advice: Any, is_first: bool) -> Floats:
+        if self._onlooker is None:
+            self._onlooker = Onlooker(self._arms, self._ask, self._seed)
+            if is_first and not offers_sample(self.learner):
+                self._onlooker.meet(self._contestant.new)
+        return self._onlooker.chances(self.learner, advice)
+
+    def learn(self, *feedback: Any) -> None:
+        if self._onlooker is None:
+            self.learner.update(*feedback)
+        else:
+            self._onlooker.teach(self.learner, feedback)
 
     def play(self, advice: Any, means: Floats, losses: Floats) -> tuple[float, Feedback]:
         answer = self._ask(self.learner, advice) if self._answer is None else self._answer
@@ -124,10 +136,9 @@ class PointSeat(Seat):
         if self._is_users and not self._rules.contains(point):
             raise ValueError(f"{self.learner!r} chose {point}, which is not in {self._rules.domain!r}")
         product = float(row @ point)
-        if self._rules.loss == "linear":
-            return product, (row.copy(),)
-        error = product - target
-        return error**2, (row, target) if isinstance(self.learner, ObjectivePerturbation) else (2 * error * row,)
+        loss, slope = self._rules.losses_and_slopes(product, target)
+        hears_example = isinstance(self.learner, ObjectivePerturbation) and self._rules.loss != "linear"
+        return float(loss), (row, target) if hears_example else (slope * row,)
 
 
 def seat_for(learner: Any, contestant: Contestant, environment: Environment, seed: Any) -> Seat:

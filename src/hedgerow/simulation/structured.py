@@ -13,8 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from hedgerow.domains.actions import ActionSet
 from hedgerow.domains.convex import Domain, Region, as_region
 from hedgerow.domains.solver import minimise
+from hedgerow.learners.convex.objectives import LogisticSum
+from hedgerow.learners.core.examples import logistic_losses, probabilities
 from hedgerow.simulation.environments import Environment, LossTable
-from hedgerow.support.checks import Floats, Integers, as_count, as_floats, require_finite, require_unit
+from hedgerow.support.checks import LARGEST, Floats, Integers, as_count, as_floats, one_of, require_finite, require_unit
+
+_MOST_FITTED = 10**10
 
 
 class Advised(LossTable):
@@ -66,26 +70,40 @@ class Advised(LossTable):
 class ConvexLosses(Environment):
     """Losses of a point w of a domain, or of an action: ⟨x, w⟩ for each row x, or (⟨x, w⟩ − y)² given `targets`.
 
-    Regret is against the best fixed point or action.
+    With `loss="logistic"`, they are the log losses of labels of 0 or 1. Regret is against the best fixed point or
+    action.
 
     >>> roads = hr.ConvexLosses(hr.Subsets(3, 2), [[1, 2, 9], [2, 1, 9]])
     >>> hr.simulate("combinatorial", roads).summary["best_loss"].item()
     6.0
     """
 
-    def __init__(self, domain: Domain | ActionSet, rows: ArrayLike, targets: ArrayLike | None = None) -> None:
+    def __init__(
+        self, domain: Domain | ActionSet, rows: ArrayLike, targets: ArrayLike | None = None, *, loss: str | None = None
+    ) -> None:
         self.domain: Region | ActionSet = domain if isinstance(domain, ActionSet) else as_region(domain)
         self.arms = self.domain.items if isinstance(self.domain, ActionSet) else self.domain.dim
         self._rows, self._first = require_finite(as_floats(rows, "rows", (None, self.arms)), "rows"), 0
         self.length = as_count(len(self._rows), "the number of rows")
-        self.loss, self._targets = "linear", np.zeros(self.length)
+        if loss is None:
+            loss = "linear" if targets is None else "square"
+        self.loss, self._targets = one_of(loss, "loss", ("linear", "square", "logistic")), np.zeros(self.length)
+        if (targets is None) != (loss == "linear"):
+            raise ValueError(f"{loss} losses {'need' if targets is None else 'take no'} targets")
         if targets is not None:
             if isinstance(domain, ActionSet):
                 raise ValueError("a set of actions takes linear losses only; leave the targets out")
-            self.loss, self._targets = (
-                "square",
-                require_finite(as_floats(targets, "targets", (self.length,)), "targets"),
-            )
+            self._targets = require_finite(as_floats(targets, "targets", (self.length,)), "targets")
+        if loss == "logistic" and not np.isin(self._targets, (0, 1)).all():
+            raise ValueError("logistic losses take targets of 0 or 1")
+
+    def losses_and_slopes(self, products: Any, targets: Any) -> tuple[Any, Any]:
+        """The losses where ⟨x, w⟩ has these values, and their derivatives in it."""
+        if self.loss == "logistic":
+            return logistic_losses(products, targets), probabilities(products) - targets
+        if self.loss == "square":
+            return (products - targets) ** 2, 2 * (products - targets)
+        return products, 1.0
 
     def examples(self, start: int, stop: int) -> tuple[Floats, Floats]:
         """The rows of these rounds, and their targets."""
@@ -101,8 +119,9 @@ class ConvexLosses(Environment):
     def lipschitz(self) -> float:
         """The largest norm of any loss's gradient on the domain."""
         norms = np.linalg.norm(self._rows, axis=1)
-        if self.loss == "square" and isinstance(self.domain, Region):
-            norms *= 2 * np.abs(self.domain.extremes(self._rows) - self._targets[:, None]).max(axis=1)
+        if self.loss != "linear" and isinstance(self.domain, Region):
+            _, slopes = self.losses_and_slopes(self.domain.extremes(self._rows), self._targets[:, None])
+            norms *= np.abs(slopes).max(axis=1)
         return float(norms.max())
 
     def contains(self, point: Floats) -> bool:
@@ -115,6 +134,8 @@ class ConvexLosses(Environment):
 
     def best_losses(self, marks: Integers) -> Floats:
         """The least total of any fixed point, after each of these increasing numbers of rounds."""
+        if self.loss == "logistic" and isinstance(self.domain, Region):
+            return _least_logistic(self.domain, *self.examples(0, marks[-1]), marks)
         is_square, best = self.loss == "square", np.empty(len(marks))
         matrix, vector, constant = np.zeros((self.arms,) * 2 if is_square else 0), np.zeros(self.arms), 0.0
         for at, (start, stop) in enumerate(zip([0, *marks[:-1]], marks, strict=True)):
@@ -127,6 +148,18 @@ class ConvexLosses(Environment):
                 vector = vector + rows.sum(axis=0)
                 best[at] = vector @ self.domain.minimise(vector)
         return best
+
+
+def _least_logistic(region: Region, rows: Floats, labels: Floats, marks: Integers) -> Floats:
+    """The least total log loss at each mark. It has no sufficient statistics, so each is a fit of its own."""
+    if marks.sum() * region.dim > _MOST_FITTED:
+        raise ValueError("the best point would be fitted to too many rows in all; ask for fewer points")
+    losses, point, best = LogisticSum(region, LARGEST, None), region.centre(), []
+    losses.kept = [rows, labels]
+    for mark in marks.tolist():
+        point = losses.leader(mark, np.zeros(region.dim), 0.0, 0.0, point)
+        best.append(losses.total(mark, point)[0])
+    return np.array(best)
 
 
 def _least_quadratic(region: Region, matrix: Floats, vector: Floats) -> float:
