@@ -71,7 +71,10 @@ def test_the_verdict_sets_the_exit_status(run, arguments, verdict):
 
 @pytest.mark.parametrize("name", ["Experts:Gamma:scale=4", "ftl", "exp4:clip=0.1", "adahedge"])
 def test_a_name_means_the_same_in_python(run, name):
-    assert json.loads(run(f"{name} {QUICK} --json")[1]) == hr.audit(name, rounds=12, search=24, samples=500).as_dict()
+    printed = json.loads(run(f"{name} {QUICK} --json")[1])
+    expected = hr.audit(name, rounds=12, search=24, samples=500).as_dict()
+    assert printed["verdict"] == expected["verdict"]
+    assert printed["levels"] == pytest.approx(expected["levels"])  # the order of sums depends on where arrays lie
 
 
 def test_a_table_and_a_saved_learner_give_the_librarys_result(run):
