@@ -102,6 +102,12 @@ def shifted_sums(total, shift, addend):
     return shifted_sum(total, shift, addend), shifted_sum(addend, -total, -total)
 
 
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="a piece is then a plain function")
+def test_python_cannot_call_a_piece():
+    with pytest.raises(TypeError, match="fast_exp is an @inline piece"):
+        fast_exp(1.0)
+
+
 def test_a_piece_keeps_its_order_inside_a_kernel_that_may_reorder():
     assert shifted_sums(1e20, 1e20, 1.0) == (1.0, 0.0)
 

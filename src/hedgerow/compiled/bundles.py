@@ -10,6 +10,7 @@ import numpy as np
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
+from hedgerow.compiled.instructions import borrowed_array
 from hedgerow.compiled.pointers import python_address_of
 
 Kind = tuple[DTypeLike, int]
@@ -35,14 +36,7 @@ def bundle_reader(kinds: tuple[Kind, ...]) -> Callable[[Any], Any]:
         for row, kind in enumerate(types):
             places = (context.get_constant(numba.intp, 3 * row + column) for column in range(3))
             address, *shape = (builder.load(builder.gep(cells, [place])) for place in places)
-            size = context.get_constant(numba.intp, np.dtype(kinds[row][0]).itemsize)
-            strides = [builder.mul(shape[1], size), size][-kind.ndim :]
-            array = context.make_array(kind)(context, builder)
-            start = builder.inttoptr(address, array.data.type)
-            context.populate_array(
-                array, data=start, shape=shape[: kind.ndim], strides=strides, itemsize=size, meminfo=None
-            )
-            arrays.append(array._getvalue())
+            arrays.append(borrowed_array(context, builder, kind, address, shape[: kind.ndim]))
         return context.make_tuple(builder, signature.return_type, arrays)
 
     def read(typing: Any, rows: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import llvmlite.binding as llvm
 import numba
@@ -187,7 +187,12 @@ class UnrolledPieceCompiler(PieceCompiler):
 
 
 class Piece(CPUDispatcher):  # type: ignore[misc]
-    """Numba would compile a function again for each constant argument, which inlining makes use of anyway."""
+    """A function that exists only inside the kernels that call it."""
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        # Numba would compile it again for each constant argument, which inlining makes use of anyway.
         return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        # Numba would jump to the address 0.
+        raise TypeError(f"{self.py_func.__name__} is an @inline piece, which only a kernel can call")

@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from hedgerow.compiled.instructions import borrowed_array, hint_read
 from hedgerow.compiled.jit import compile_callback
 from hedgerow.support.checks import Floats
 
@@ -86,10 +87,8 @@ def _floats_at(typing: Any, address: Any, count: Any) -> Any:
     kind = numba.float64[::1]
 
     def codegen(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        array, size = context.make_array(kind)(context, builder), context.get_constant(numba.intp, 8)
-        start = builder.inttoptr(given[0], array.data.type)
-        context.populate_array(array, data=start, shape=[given[1]], strides=[size], itemsize=size, meminfo=None)
-        return array._getvalue()
+        address, length = given
+        return borrowed_array(context, builder, kind, address, [length])
 
     return kind(numba.int64, numba.intp), codegen
 
@@ -105,11 +104,7 @@ def _address_of(typing: Any, data: Any) -> Any:
 
 def _prefetch(typing: Any, address: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        hint = builder.module.declare_intrinsic(
-            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        )
-        builder.call(hint, [builder.inttoptr(given[0], pointer), word(0), word(3), word(1)])  # data, to read and keep
+        hint_read(builder, builder.inttoptr(given[0], ir.IntType(8).as_pointer()), locality=3)
         return context.get_dummy_value()
 
     return numba.none(numba.int64), codegen

@@ -11,10 +11,11 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from hedgerow.compiled.instructions import INT32, borrowed_array, broadcast
 from hedgerow.support.checks import Floats, Integers
 
 BLOCK = 32
-_WHOLE, _LANE = ir.IntType(64), ir.IntType(32)
+_WHOLE = ir.IntType(64)
 _FLOATS, _WHOLES = ir.VectorType(ir.DoubleType(), BLOCK), ir.VectorType(_WHOLE, BLOCK)
 
 
@@ -22,15 +23,10 @@ def _python_ranks_from(values: Floats, first: int) -> Integers:
     return np.asarray(np.count_nonzero(values < values[first : first + BLOCK, None], axis=1))
 
 
-def _in_every_lane(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, BLOCK)(None), value, _LANE(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, BLOCK)(None))
-
-
 def _load_block(builder: Any, start: Any, count: Any) -> Any:
     """The lanes past `count` are 0, and their memory is not touched."""
-    is_read = builder.icmp_signed("<", _WHOLES(list(range(BLOCK))), _in_every_lane(builder, count))
-    arguments = [start, _LANE(1), is_read, _FLOATS(None)]
+    is_read = builder.icmp_signed("<", _WHOLES(list(range(BLOCK))), broadcast(builder, count, BLOCK))
+    arguments = [start, INT32(1), is_read, _FLOATS(None)]
     shape = ir.FunctionType(_FLOATS, [argument.type for argument in arguments])
     return builder.call(
         cgutils.get_or_insert_function(builder.module, shape, f"llvm.masked.load.v{BLOCK}f64.p0"), arguments
@@ -47,17 +43,15 @@ def _ranks_from(typing: Any, values: Any, first: Any) -> Any:
         block = _load_block(builder, builder.gep(array.data, [given[1]]), count)
         counts = cgutils.alloca_once(builder, _FLOATS, zfill=True)
         with cgutils.for_range(builder, array.nitems) as loop:
-            other = _in_every_lane(builder, builder.load(builder.gep(array.data, [loop.index])))
+            other = broadcast(builder, builder.load(builder.gep(array.data, [loop.index])), BLOCK)
             before = builder.load(counts)
             after = builder.fadd(before, _FLOATS([1.0] * BLOCK))
             builder.store(builder.select(builder.fcmp_ordered("<", other, block), after, before), counts)
 
-        room, ranks = cgutils.alloca_once(builder, _WHOLES), context.make_array(kind)(context, builder)
-        narrow = builder.fptosi(builder.load(counts), ir.VectorType(_LANE, BLOCK))  # which every processor can do
+        room = cgutils.alloca_once(builder, _WHOLES)
+        narrow = builder.fptosi(builder.load(counts), ir.VectorType(INT32, BLOCK))  # which every processor can do
         builder.store(builder.sext(narrow, _WHOLES), room)
-        data = builder.bitcast(room, ranks.data.type)
-        context.populate_array(ranks, data=data, shape=[count], strides=[_WHOLE(8)], itemsize=_WHOLE(8), meminfo=None)
-        return ranks._getvalue()
+        return borrowed_array(context, builder, kind, room, [count])
 
     return (kind(values, numba.int64), codegen) if values.layout == "C" and values.dtype == numba.float64 else None
 

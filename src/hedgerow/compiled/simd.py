@@ -13,11 +13,12 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from hedgerow.compiled.instructions import INT32, broadcast, hint_read
+
 WIDTH = 1 if numba.config.DISABLE_JIT else 4
-_VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(32)
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
 class _LanesType(numba.types.Type):  # type: ignore[misc]
@@ -29,10 +30,7 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _widen(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
-        return value
-    first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+    return value if value.type == _VECTOR else broadcast(builder, value, WIDTH)
 
 
 def _define(operation: Any, instruction: str) -> None:
@@ -71,7 +69,7 @@ def total(typing: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        a, b, c, d = (builder.extract_element(arguments[0], _INDEX(lane)) for lane in range(WIDTH))
+        a, b, c, d = (builder.extract_element(arguments[0], INT32(lane)) for lane in range(WIDTH))
         return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
     return numba.float64(_LANES), lower
@@ -104,10 +102,7 @@ def prefetch(typing: Any, vector: Any, index: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
-        hint = [address, _INDEX(0), _INDEX(2), _INDEX(1)]  # to be read, kept for a while, and data
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in hint])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), hint)
+        hint_read(builder, builder.gep(start, [arguments[1]]), locality=2)
         return context.get_dummy_value()
 
     return numba.void(vector, numba.intp), lower
