@@ -207,6 +207,14 @@ def test_a_file_for_eval_gives_what_vowpal_wabbit_reports(tmp_path):
     assert hr.evaluate(path, format="vw")[1].coverage < 0.6
 
 
+@pytest.mark.parametrize("part_bytes", [800, 2**23])
+@pytest.mark.parametrize("half", [0.5, "0.5", "0.50", "0,5"])
+def test_a_quantity_is_picked_by_its_value_however_long_the_file(tmp_path, monkeypatch, part_bytes, half):
+    monkeypatch.setattr("hedgerow.tables.reading.PART_BYTES", part_bytes)
+    path = written(tmp_path, "arm,probability,reward\n" + "a,0.50,1\nb,0.25,0\n" * 100)
+    assert hr.evaluate(path, where={"probability": half}).rows == 100
+
+
 def test_labels_stay_as_typed(tmp_path):
     rows = ["a,1,0,1.1,007,2.0", "a,1,1,1.10,007,2", "a,1,1,1.10,7,3"]
     path = written(tmp_path, "\n".join(["arm,probability,reward,version,shop,slot", *rows]))

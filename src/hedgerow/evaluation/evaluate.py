@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from hedgerow.evaluation.estimators import Estimate, Interval
-from hedgerow.evaluation.labels import as_text, listing, without_point
+from hedgerow.evaluation.labels import Condition, as_text, listing, without_point
 from hedgerow.evaluation.logs import ALIASES, Log
 from hedgerow.evaluation.policies import Pass
 from hedgerow.evaluation.sources import open_source
@@ -138,11 +138,12 @@ def evaluate(
     bounds = None if bounds is None else as_bounds(bounds)
     labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
     numbers = {name_key(name) for name in (*_NUMBERS, probability, reward, loss) if name}
-    labels += [name for name in where or () if name_key(name) not in numbers]
+    conditions = {name: Condition(x, is_quantity=name_key(name) in numbers) for name, x in (where or {}).items()}
+    labels += [name for name in conditions if name_key(name) not in numbers]
     reading = {"text": list(filter(None, labels)), "sheet": sheet, "decimal": decimal, "encoding": encoding}
     roles = {"arm": arm, "probability": probability, "reward": reward, "loss": loss}
     with open_source(log, name, format, reading) as source:
-        rows = Log(source, roles, where or {}, bounds)
+        rows = Log(source, roles, conditions, bounds)
         rows.context_columns = [context] if isinstance(context, str) else context
         if is_learner or replay is not None:
             from hedgerow.evaluation import replay as replaying

@@ -45,11 +45,15 @@ def unpadded(label: str) -> str:
 
 
 class Condition:
-    """One entry of `where`. Text picks the cells typed so, and a number picks the cells of that value."""
+    """One entry of `where`. Text picks the cells typed so, and a number picks the cells of that value.
 
-    def __init__(self, value: Any) -> None:
+    In a column of quantities, such as the probabilities, only the value counts. Reading may have respelt some cells.
+    """
+
+    def __init__(self, value: Any, *, is_quantity: bool) -> None:
         self._text = without_point(as_text(value))
         self._number = value if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) else None
+        self._quantity = _as_number(self._text.replace(",", ".")) if is_quantity else None
         self._spelling: str | None = None
 
     def matches(self, column: pl.Series) -> pl.Series:
@@ -62,6 +66,8 @@ class Condition:
         if self._text.lower() in ("true", "false"):
             return label.lower() == self._text.lower()
         pointed = label.replace(",", ".") if _DECIMAL_COMMA.fullmatch(label) else label
+        if self._quantity is not None:
+            return _as_number(pointed) == self._quantity
         if self._number is None and unpadded(self._text) not in (unpadded(label), pointed):
             return False
         if self._number is not None and label != self._text and _as_number(pointed) != self._number:

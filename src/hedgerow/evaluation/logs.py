@@ -63,11 +63,10 @@ class Log:
     """An iterable of `Rows`. Each pass reads the source again."""
 
     def __init__(
-        self, source: Source, roles: Mapping[str, str | None], where: Mapping[str, Any],
+        self, source: Source, roles: Mapping[str, str | None], where: Mapping[str, Condition],
         bounds: tuple[float, float] | None,
     ) -> None:  # fmt: skip
-        self._source, self._roles = source, roles
-        self._where = {name: Condition(value) for name, value in where.items()}
+        self._source, self._roles, self._where = source, roles, where
         self.bounds, self.name, self.outcome = bounds, "the log", "reward"
         self.slots: dict[str, int] = {"\0": OTHER}
         self.number_columns: Sequence[str] = ()
