@@ -59,7 +59,9 @@ def simulation_report(result: Simulation, title: str = "Simulation") -> Page:
         for name, curves in environments.items():
             drawn = len(sections) < MOST_FIGURES
             header, rows = curve_table(curves, result.confidence)
-            notes = [f"The figure shows the first {len(PALETTE)} learners."] * (drawn and len(curves) > len(PALETTE))
+            notes = (
+                [f"The figure shows the first {len(PALETTE)} learners."] if drawn and len(curves) > len(PALETTE) else []
+            )
             text = f"{game_of(curves)}."
             figure = _figure(curves, result.confidence) if drawn else None
             sections.append(Section(name, text, figure=figure, table=Table(header, rows, labels=2), notes=notes))

@@ -16,6 +16,7 @@ from hedgerow.learners.experts import copies as experts
 from hedgerow.support.checks import Floats, Integers
 
 EXACT, RANDOM, ADAPTIVE = range(3)
+_ARM, _LOSS = range(2)  # of a play whose feedback waits
 RUN = np.dtype((np.record, [("key", "u8"), ("total", "f8")]))
 """The seed of the environment's draws, and the total of the learner's mean losses."""
 
@@ -146,14 +147,14 @@ def play_index_policies(
             loss = _draw_loss(run.key, played - 1, arms, arm, mean) if kind == RANDOM else mean
             run.total += mean
             if len(waiting):
-                waiting[slot, at, 0], waiting[slot, at, 1] = arm, loss
+                waiting[slot, at, _ARM], waiting[slot, at, _LOSS] = arm, loss
             else:
                 index_policies.learn(copies, at, arms, arm, loss)
         if len(waiting):
             for heard in _arriving(played, delay, batch):
                 rows = waiting[heard % len(waiting)]
                 for at in range(len(runs)):
-                    index_policies.learn(copies, at, arms, int(rows[at, 0]), rows[at, 1])
+                    index_policies.learn(copies, at, arms, int(rows[at, _ARM]), rows[at, _LOSS])
         if mark < len(marks) and played == marks[mark]:
             _record(runs, arm_totals, mark, losses, arm_losses)
             mark += 1

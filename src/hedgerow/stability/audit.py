@@ -79,6 +79,10 @@ def audit(
             request = dataclasses.replace(request, losses=losses)
     if advice is not None and not isinstance(learner, BanditWithExperts):
         raise ValueError("only a BanditWithExperts takes advice")
+    return _audit_by_kind(learner, request)
+
+
+def _audit_by_kind(learner: Any, request: Request) -> Audit:
     if isinstance(learner, LeaderBandit):
         return audit_bandit(learner, request)
     if isinstance(learner, RegularizedLeader) and isinstance(learner.follower, PotentialFollower):
@@ -95,7 +99,7 @@ def audit(
         if hasattr(learner, "choose"):
             return audit_deterministic(copy.deepcopy(learner), request)
     elif callable(learner):
-        if losses is None:
+        if request.losses is None:
             raise ValueError("a function does not show how many losses it takes; give a table of losses")
         return audit_full_information(Rule(learner, np.zeros(request.table(Arena(size=0)).shape[1])), request, learner)
     raise ValueError(

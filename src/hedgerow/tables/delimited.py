@@ -109,7 +109,8 @@ def read_delimited(
     # R leaves out the name of its column of row numbers.
     spare = [row[0] for row in body[:3] if any(row[len(rows[header]) :])]
     counted = spare in (["1", "2", "3"], ["0", "1", "2"])
-    names = column_names([""] * counted + as_typed(pl.Series(rows[header], dtype=pl.String)).to_list())
+    typed = as_typed(pl.Series(rows[header], dtype=pl.String)).to_list()
+    names = column_names(["", *typed] if counted else typed)
     mark = decimal or _evident_mark(body, separator)
     if start.startswith(b"x^"):  # Polars takes that for zlib's mark. The first line is skipped, so it may change.
         source = b"X" + _head(source, -1)[1:]

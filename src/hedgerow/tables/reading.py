@@ -1,4 +1,4 @@
-"""Reading a table as people save it: CSV, TSV, Parquet, Arrow or a workbook, whole or in parts."""
+"""ReadOptions a table as people save it: CSV, TSV, Parquet, Arrow or a workbook, whole or in parts."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """How to read a file, where it does not settle that itself."""
 
     text: Iterable[str] = ()
@@ -48,20 +48,20 @@ class Reading:
 
 
 def open_table(path: PathLike, **reading: Any) -> Table:
-    """Read a file, a folder of Parquet files, or standard input ("-"), with the options of `Reading`.
+    """Read a file, a folder of Parquet files, or standard input ("-"), with the options of `ReadOptions`.
 
     The content decides the format. A column of nothing but numbers and empty cells becomes Int64 or Float64, unless
     that would respell a label such as 007 or 1.10. Any other column stays text, dates included: `to_numbers` and
     `to_times` convert it or name its bad cell.
     """
-    options = Reading(**reading)
+    options = ReadOptions(**reading)
     with opened(path) as source:
         if source.path.stat().st_size > MOST_BYTES:
             raise ValueError(f"{source.name}: it is larger than the limit of {MOST_BYTES // 2**30} GiB")
         return _read_whole(source, options)
 
 
-def _read_whole(source: Source, reading: Reading) -> Table:
+def _read_whole(source: Source, reading: ReadOptions) -> Table:
     if source.kind == "text":
         return _read_text(source.path, source.name, reading)
     with naming_file(source.name):
@@ -72,7 +72,7 @@ def _read_whole(source: Source, reading: Reading) -> Table:
     return _with_types(table, cells, reading, None, exact)
 
 
-def _read_text(text: Text, name: str, reading: Reading, lines_before: int = 0) -> Table:
+def _read_text(text: Text, name: str, reading: ReadOptions, lines_before: int = 0) -> Table:
     """`lines_before` counts the file's lines between the header and this part of it."""
     try:
         with naming_file(name):
@@ -92,7 +92,7 @@ def _read_text(text: Text, name: str, reading: Reading, lines_before: int = 0) -
 def _with_types(
     table: Table,
     cells: pl.DataFrame,
-    reading: Reading,
+    reading: ReadOptions,
     separator: str | None,
     exact: dict[str, pl.Series] | None = None,
 ) -> Table:
@@ -121,7 +121,7 @@ def read_parts(source: Source, **options: Any) -> Iterator[Table]:
 
     A column that starts with numbers alone is taken for a quantity, so name any labels such as 007 in `text`.
     """
-    reading = Reading(**options)
+    reading = ReadOptions(**options)
     if source.kind == "text":
         with open_text(source, reading.encoding) as text:
             yield from _parts_of_text(text, source.name, replace(reading, encoding=None))
@@ -145,7 +145,7 @@ def _next_rows(text: TextIO, name: str, size: int) -> bytes:
     return b"".join(piece.encode("utf-8", "surrogateescape") for piece in pieces)
 
 
-def _parts_of_text(text: TextIO, name: str, reading: Reading) -> Iterator[Table]:
+def _parts_of_text(text: TextIO, name: str, reading: ReadOptions) -> Iterator[Table]:
     """A later part is parsed as the first one turned out. If that fails, it is read like any small table."""
     rows = _next_rows(text, name, PART_BYTES // 8)
     yield (table := _read_text(rows, name, reading))

@@ -17,6 +17,7 @@ from hedgerow.support.checks import Floats, as_number
 from hedgerow.tables.cells import CellError, is_text
 
 CALENDAR, INTERVAL_END, COUNTER = "part of the calendar or schedule", "an end of an interval", "a row number or id"
+TEXT, NOT_NUMBERS = "text", "not numbers"
 COVARIATE = "a covariate, on another scale than the outcome"
 _BY_NAME = {"outcome": "named like an outcome", "result": "an earlier result"}
 _IF_WHOLE = {"counter": COUNTER, "calendar": CALENDAR, "horizon": CALENDAR, "fold": CALENDAR, "label": "a label"}
@@ -128,7 +129,7 @@ def left_out(
         if holds_dates(column):
             found[column.name] = "dates"
         elif not holds_numbers(column):
-            found[column.name] = "text" if is_text(column) else "not numbers"
+            found[column.name] = TEXT if is_text(column) else NOT_NUMBERS
         elif reason := next((reason for kind, reason in _BY_NAME.items() if is_called(column.name, kind)), None):
             found[column.name] = reason
     if not (free := free.drop(*found)).width:

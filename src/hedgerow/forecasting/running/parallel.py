@@ -9,10 +9,9 @@ from __future__ import annotations
 import bisect
 import copy
 import functools
-import itertools
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,14 +85,11 @@ def _ranges(whole: Part, count: int) -> list[tuple[Integers, Integers]]:
     """The rows to issue and to learn, cut between learners into at most `count` parts of about equal work."""
     learners, rows = whole.timing.learners, max(whole.to_issue, whole.to_learn, key=len)
     firsts = np.unique(learners[rows[np.arange(1, count) * len(rows) // count]])
-    cuts = [
-        [0, *(_first_at_least(own, learners, first) for first in firsts), len(own)]
-        for own in (whole.to_issue, whole.to_learn)
-    ]
-    issues, learns = (
-        [own[start:stop] for start, stop in itertools.pairwise(own_cuts)]
-        for own, own_cuts in zip((whole.to_issue, whole.to_learn), cuts, strict=True)
-    )
+
+    def cut(rows: Integers) -> list[Integers]:
+        return np.split(rows, [_first_at_least(rows, learners, first) for first in firsts])
+
+    issues, learns = cut(whole.to_issue), cut(whole.to_learn)
     return [(issue, learn) for issue, learn in zip(issues, learns, strict=True) if len(issue) + len(learn)]
 
 
@@ -121,11 +117,20 @@ def _sent(whole: Part, rows: Integers, to_issue: Integers, to_learn: Integers) -
     return Part(copy.copy(whole.method), own, timing, rows.searchsorted(to_issue), rows.searchsorted(to_learn))
 
 
-def _results(part: Part, with_notes: bool) -> tuple[Method, Floats, Any, Floats]:
-    return part.method, part.batch.predictions, part.batch.notes if with_notes else None, part.batch.weights
+class _Played(NamedTuple):
+    """What comes back from a part that was sent away."""
+
+    method: Method
+    predictions: Floats
+    notes: Any
+    weights: Floats
 
 
-def _play_sent(part: Part, with_notes: bool) -> tuple[Method, Floats, Any, Floats]:
+def _results(part: Part, with_notes: bool) -> _Played:
+    return _Played(part.method, part.batch.predictions, part.batch.notes if with_notes else None, part.batch.weights)
+
+
+def _play_sent(part: Part, with_notes: bool) -> _Played:
     part.play_alone(None)
     return _results(part, with_notes)
 

@@ -148,7 +148,7 @@ class Sums(Storable):
         ahead = horizons_of(entries.keys) if record.horizons is None else record.horizons
         ahead = ahead if scored.all() else ahead[rows]
         places = np.zeros((4, len(rows)), np.int32)
-        series, levels = pl.Series([None] * min(1, len(rows)), dtype=pl.Null), np.array([record.level])
+        series, levels = pl.Series([None] if len(rows) else [], dtype=pl.Null), np.array([record.level])
         if "series" in keys.columns:
             series, places[0] = numbered(keys["series"])
         if "level" in keys.columns:
