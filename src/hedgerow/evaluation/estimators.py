@@ -19,33 +19,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
+from hedgerow.evaluation.intervals import Interval, Range, Spread, Tail, Weights
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.strict_json import plain
-from hedgerow.support.text import number
 
-# Sums over the rows that count, where v is the model's value of the policy; then over the rows that it could have made.
-_BASE = ("f", "ff", "fv", "ffv", "ffvv")
-_HITS = ("hits", "wr", "e", "ef", "wf", "wwr", "wwrr", "wrf", "ee", "efv")
-_SUMS = (*_BASE, *_HITS)
-_IMAGINED = 0.75
-"""How much of a row each end imagines. With equal weights, 1 is about Clopper and Pearson's, and 1/2 Jeffreys'."""
 _OCTAVES = 32  # weights are tallied by their power of two
-
-
-class Interval(NamedTuple):
-    """An estimate and the ends of its confidence interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        # Enough figures to tell the ends apart, when they are large and close.
-        width = 10 * (self.high - self.low)
-        digits = 3 + int(math.log10(abs(self.value) / width)) if abs(self.value) > width > 0 else 3
-        return "{} ({} to {})".format(*(number(end, min(digits, 15)) for end in self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,72 +49,83 @@ class Estimate:
         return dict(plain(self))
 
 
-class _Weights(NamedTuple):
-    """How a policy's weight is spread over the rows."""
+class _Ratio(NamedTuple):
+    """The estimate Σ x / Σ d + `shift`. A field's name spells the product that it sums."""
 
-    typical: float
-    """Σ w² / Σ w."""
-    tails: list[tuple[float, float]]
-    """From the heaviest rows down: their weight, and the share of all the weight that rows at least so heavy have."""
-    unseen: float
-    """The most that the share of the policy's decisions for which no row stands may be, if the log shows any."""
+    x: float
+    xx: float
+    xd: float
+    d: float
+    dd: float
+    shift: float
+
+    def interval(self, confidence: float, weights: Weights | None, outcomes: Range, limits: Range) -> Interval:
+        if not self.d:
+            return Interval(math.nan, *limits)
+        mean = self.x / self.d
+        value = min(max(mean + self.shift, outcomes.low), outcomes.high)
+        if weights is None or outcomes.low == outcomes.high:
+            return Interval(value, *limits)
+        scatter = max(self.xx - 2 * mean * self.xd + mean * mean * self.dd, 0.0)
+        return Spread(value, scatter, self.d, self.dd, outcomes, limits).interval(confidence, weights)
 
 
-class _Spread(NamedTuple):
-    """An estimate Σ x / Σ d, and what its interval depends on."""
+class _Sums(NamedTuple):
+    """One policy's sums. A field's name spells the product that it sums.
 
-    value: float
-    scatter: float
-    """Σ (x − value · d)²."""
-    weight: float
-    """Σ d."""
-    squared_weight: float
-    outcomes: tuple[float, float]
-    limits: tuple[float, float]
+    Here w includes the factor f, r is less the centre, v is Σₐ π(a) q(a), and e is w (r − q(arm)).
+    """
 
-    def end(self, level: float, weights: _Weights) -> float:
-        """One end of the interval.
+    # Over the rows that count:
+    f: float
+    ff: float
+    fv: float
+    ffv: float
+    ffvv: float
+    # Over the rows that the policy could have made:
+    hits: float
+    wr: float
+    e: float
+    ef: float
+    wf: float
+    wwr: float
+    wwrr: float
+    wrf: float
+    ee: float
+    efv: float
+    # These two are tallied by octave:
+    w: float
+    ww: float
 
-        The scatter is too small just when the few heavy rows happen to have no extreme outcome. So one is imagined,
-        at whichever weight moves the end most, but no further than if all rows that heavy had that outcome.
-        """
-        is_upper = level > 0.5
-        plain, leeway = self._quantile(level, weights.typical), abs(self.outcomes[is_upper] - self.value)
-        move = 0.0
-        for heavy, share in weights.tails:
-            if heavy <= weights.typical:
-                break
-            move = max(move, min(abs(self._quantile(level, heavy) - plain), share * leeway))
-        move += weights.unseen * leeway
-        return min(plain + move, self.limits[1]) if is_upper else max(plain - move, self.limits[0])
+    def ips(self, centre: float) -> _Ratio:
+        """The centre goes back into each row, since the weights need not average 1."""
+        squares = self.wwrr + 2 * centre * self.wwr + centre * centre * self.ww
+        x, xd = self.wr + centre * self.w, self.wrf + centre * self.wf
+        return _Ratio(x=x, xx=squares, xd=xd, d=self.f, dd=self.ff, shift=0.0)
 
-    def _quantile(self, level: float, heavy: float) -> float:
-        """Of the beta law with the estimate's mean and variance, after one more extreme row of this weight.
+    def self_normalised(self, centre: float) -> _Ratio:
+        return _Ratio(x=self.wr, xx=self.wwrr, xd=self.wwr, d=self.w, dd=self.ww, shift=centre)
 
-        That law has the skew of a mean of rare clicks, and tends to the normal.
-        """
-        is_upper, span = level > 0.5, self.outcomes[1] - self.outcomes[0]
-        extreme, weight = self.outcomes[is_upper] - self.value, self.weight + _IMAGINED * heavy
-        move = _IMAGINED * heavy * extreme / weight
-        scatter = self.scatter + self.squared_weight * move**2 + _IMAGINED * (heavy * (extreme - move)) ** 2
-        # Outcomes with no known limit may lie well beyond the few that were seen.
-        low, high = max(self.limits[0], self.outcomes[0] - 3 * span), min(self.limits[1], self.outcomes[1] + 3 * span)
-        mean = (self.value - low + move) / (high - low)
-        variance = scatter / (high - low) ** 2 / weight / (weight + heavy)
-        size = mean * (1 - mean) / variance - 1 if variance else math.inf
-        if size <= 0:
-            return self.limits[is_upper]
-        is_normal = not size * min(mean, 1 - mean) < 1e8
-        share = mean + ndtri(level) * variance**0.5 if is_normal else betaincinv(mean * size, (1 - mean) * size, level)
-        end = low + (high - low) * float(share)
-        return max(end, self.value) if is_upper else min(end, self.value)
+    def doubly_robust(self, centre: float) -> _Ratio:
+        squares = self.ffvv + 2 * self.efv + self.ee
+        return _Ratio(x=self.fv + self.e, xx=squares, xd=self.ffv + self.ef, d=self.f, dd=self.ff, shift=centre)
+
+    def unseen(self, confidence: float) -> float:
+        """A weight has mean 1, so a shortfall of over three standard errors is made of rows too rare to come up."""
+        shortfall, error = self.f - self.w, math.sqrt(max(self.ww - 2 * self.wf + self.ff, 0.0))
+        if shortfall <= 3 * error:
+            return 0.0
+        return min((shortfall + float(ndtri((1 + confidence) / 2)) * error) / self.f, 1.0)
+
+
+_BASE_SUMS, _PLAIN_SUMS = _Sums._fields.index("hits"), _Sums._fields.index("w")
 
 
 class Tally:
     """The sums of several policies. Outcomes and models come less a `centre`, so that squares keep their precision."""
 
     def __init__(self) -> None:
-        self._sums = np.zeros((len(_SUMS), 1))
+        self._sums = np.zeros((_PLAIN_SUMS, 1))
         self._unmodelled = self._sums.copy()
         self._by_octave = np.zeros((2, 1, _OCTAVES))  # Σ w and Σ w², for each policy
 
@@ -152,7 +143,7 @@ class Tally:
 
     def add_base(self, sums: Any) -> None:
         """Add the sums of f, f², f v, f² v and f² v², with a column per policy."""
-        self._sums[: len(_BASE)] += sums
+        self._sums[:_BASE_SUMS] += sums
 
     def add_hits(self, policy: Integers | None, f: Floats, w: Floats, r: Floats, model: Floats, value: Floats) -> None:
         """Add rows with w > 0, each to its policy or to the only one. `model` is q(arm), `value` is Σₐ π(a) q(a)."""
@@ -162,7 +153,7 @@ class Tally:
         pairs = ((w, f), (w, wr), (wr, wr), (wr, f), (e, e), (ef, value))
         # One product at a time, so that each reuses the memory of the last.
         terms = itertools.chain((np.ones(len(w)), wr, e, ef), itertools.starmap(np.multiply, pairs))
-        for sums, term in zip(self._sums[len(_BASE) :], terms, strict=True):
+        for sums, term in zip(self._sums[_BASE_SUMS:], terms, strict=True):
             if policy is None:
                 sums += term.sum()
             else:
@@ -172,56 +163,41 @@ class Tally:
         for sums, term in zip(self._by_octave, (w, w * w), strict=True):
             np.add.at(sums.reshape(-1), places, term)
 
-    def _weights(self, policy: int, s: dict[str, float], confidence: float) -> _Weights:
+    def _weights(self, policy: int, sums: _Sums, confidence: float) -> Weights:
         tails, share = [], 0.0
         for weight, squares in self._by_octave[:, policy, ::-1].T.tolist():
             if weight:
-                share += weight / s["w"]
-                tails.append((squares / weight, share))
-        # A weight has mean 1, so a shortfall of over three standard errors is made of rows too rare to have come up.
-        shortfall, error = s["f"] - s["w"], math.sqrt(max(s["ww"] - 2 * s["wf"] + s["ff"], 0.0))
-        unseen = shortfall + float(ndtri((1 + confidence) / 2)) * error if shortfall > 3 * error else 0.0
-        return _Weights(s["ww"] / s["w"], tails, min(unseen / s["f"], 1.0))
+                share += weight / sums.w
+                tails.append(Tail(squares / weight, share))
+        return Weights(sums.ww / sums.w, tails, sums.unseen(confidence))
 
     def estimate(
-        self, policy: int, *, total: float, centre: float, outcomes: tuple[float, float], limits: tuple[float, float],
-        confidence: float, fitted: bool,
+        self, policy: int, *, total: float, centre: float, outcomes: Range, limits: Range, confidence: float,
+        fitted: bool,
     ) -> Estimate:  # fmt: skip
         """`total` is Σ f over the log, `outcomes` is their range, and no interval reaches beyond `limits`.
 
         If the model was `fitted` on this log, the doubly robust estimate starts at `begin_model`.
         """
-        s = dict(zip(_SUMS, self._sums[:, policy].tolist(), strict=True))
-        s["w"], s["ww"] = self._by_octave[:, policy].sum(axis=1).tolist()
-        weights = self._weights(policy, s, confidence) if s["w"] else None
-
-        def ratio(x: float, xx: float, xd: float, d: float, dd: float, shift: float) -> Interval:
-            if not d:
-                return Interval(math.nan, *limits)
-            mean = x / d
-            value = min(max(mean + shift, outcomes[0]), outcomes[1])
-            if weights is None or outcomes[0] == outcomes[1]:
-                return Interval(value, *limits)
-            scatter = max(xx - 2 * mean * xd + mean * mean * dd, 0.0)
-            spread = _Spread(value, scatter, d, dd, outcomes, limits)
-            return Interval(value, spread.end((1 - confidence) / 2, weights), spread.end((1 + confidence) / 2, weights))
-
-        snips = ratio(s["wr"], s["wwrr"], s["wwr"], s["w"], s["ww"], centre)
-        raw_squares = s["wwrr"] + 2 * centre * s["wwr"] + centre * centre * s["ww"]
-        ips = ratio(s["wr"] + centre * s["w"], raw_squares, s["wrf"] + centre * s["wf"], s["f"], s["ff"], 0.0)
+        of_weights = self._by_octave[:, policy].sum(axis=1).tolist()
+        sums = modelled = _Sums._make(self._sums[:, policy].tolist() + of_weights)
+        if fitted:
+            modelled = _Sums._make((self._sums[:, policy] - self._unmodelled[:, policy]).tolist() + of_weights)
+        weights = self._weights(policy, sums, confidence) if sums.w else None
+        ips, snips, robust = (
+            ratio.interval(confidence, weights, outcomes, limits)
+            for ratio in (sums.ips(centre), sums.self_normalised(centre), modelled.doubly_robust(centre))
+        )
         # IPS counts what the log failed to explore as 0, and its own spread cannot show that.
         ips = Interval(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
-        m = dict(zip(_SUMS, (self._sums[:, policy] - fitted * self._unmodelled[:, policy]).tolist(), strict=True))
-        squares = m["ffvv"] + 2 * m["efv"] + m["ee"]
-        robust = ratio(m["fv"] + m["e"], squares, m["ffv"] + m["ef"], m["f"], m["ff"], centre)
-        mean_weight = s["w"] / s["f"] if s["f"] else math.nan
-        if mean_weight < 1:  # this share of the estimate rests on the model alone
+        mean_weight = sums.w / sums.f if sums.f else math.nan
+        if mean_weight < 1:  # the rest of the estimate stands on the model alone
             robust = Interval(
                 robust.value,
                 min(robust.low, mean_weight * robust.low + (1 - mean_weight) * snips.low),
                 max(robust.high, mean_weight * robust.high + (1 - mean_weight) * snips.high),
             )
         return Estimate(
-            ips=ips, snips=snips, doubly_robust=robust, matches=int(s["hits"]), mean_weight=mean_weight,
-            effective_sample_size=s["w"] ** 2 / s["ww"] if s["ww"] else 0.0, coverage=s["f"] / total,
+            ips=ips, snips=snips, doubly_robust=robust, matches=int(sums.hits), mean_weight=mean_weight,
+            effective_sample_size=sums.w**2 / sums.ww if sums.ww else 0.0, coverage=sums.f / total,
         )  # fmt: skip

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerow.evaluation.estimators import Estimate, Interval
+from hedgerow.evaluation.columns import ALIASES
+from hedgerow.evaluation.estimators import Estimate
+from hedgerow.evaluation.intervals import Interval
 from hedgerow.evaluation.labels import Condition, as_text, listing, without_point
-from hedgerow.evaluation.logs import ALIASES, Log
+from hedgerow.evaluation.logs import Log
 from hedgerow.evaluation.policies import Pass
 from hedgerow.evaluation.sources import open_source
 from hedgerow.support.checks import Seed, as_bounds, as_number
@@ -136,9 +138,9 @@ def evaluate(
     if predictions is not None and (is_learner or replay):
         raise ValueError("a replay uses no predictions")
     bounds = None if bounds is None else as_bounds(bounds)
-    labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
     numbers = {name_key(name) for name in (*_NUMBERS, probability, reward, loss) if name}
     conditions = {name: Condition(x, is_quantity=name_key(name) in numbers) for name, x in (where or {}).items()}
+    labels = [*_NOT_NUMBERS, arm, policy_column, *map(str, getattr(policy, "experts", None) or ())]
     labels += [name for name in conditions if name_key(name) not in numbers]
     reading = {"text": list(filter(None, labels)), "sheet": sheet, "decimal": decimal, "encoding": encoding}
     roles = {"arm": arm, "probability": probability, "reward": reward, "loss": loss}
@@ -151,19 +153,25 @@ def evaluate(
             return replaying.replay(rows, policy if is_learner else replaying.new_bandit(rows, replay, seed), seed)
         if context is None and predictions is not None:
             rows.context_columns = []
-        models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
-        if isinstance(policy, str) and policy == "uniform":
-            title: str | None = policy
-            done = _uniform_pass(rows, models)
-        else:
-            title, shares = (policy_column, None) if policy is None else _shares(policy)
-            done = Pass(rows, shares, policy_column, models)
-    rows.require()
-    slots = {arm: rows.slots[arm] for arm in rows.arms} if title is None else {title: 0}
+        return _evaluation(rows, policy, policy_column, predictions, confidence)
+
+
+def _evaluation(
+    log: Log, policy: Any, policy_column: str | None, predictions: Mapping[Any, str] | None, confidence: float
+) -> Evaluation:
+    models = None if predictions is None else {as_text(arm): column for arm, column in predictions.items()}
+    if isinstance(policy, str) and policy == "uniform":
+        title: str | None = policy
+        done = _uniform_pass(log, models)
+    else:
+        title, shares = (policy_column, None) if policy is None else _shares(policy)
+        done = Pass(log, shares, policy_column, models)
+    log.require()
+    slots = {arm: log.slots[arm] for arm in log.arms} if title is None else {title: 0}
     estimates = {name: done.estimate(slot, confidence) for name, slot in slots.items()}
     return Evaluation(
-        outcome=rows.outcome, rows=rows.rows, skipped=rows.skipped.total(), logged=done.logged, confidence=confidence,
-        estimates=estimates, notes=(*rows.notes(), *done.notes, *_doubts(estimates)),
+        outcome=log.outcome, rows=log.rows, skipped=log.skipped.total(), logged=done.logged, confidence=confidence,
+        estimates=estimates, notes=(*log.notes(), *done.notes, *_doubts(estimates)),
     )  # fmt: skip
 
 

@@ -12,21 +12,16 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from hedgerow.evaluation.columns import ALIASES, Columns
 from hedgerow.evaluation.contexts import CONTEXT, as_feature, doubt_about, holds_contexts, parse_literal
 from hedgerow.evaluation.labels import Condition, as_text, listing, names_of, unpadded, without_point
 from hedgerow.evaluation.sources import Page, Records, Source
 from hedgerow.evaluation.vowpal import EVALUATED, LINE
-from hedgerow.support.checks import Floats, Integers
+from hedgerow.support.checks import Flags, Floats, Integers
 from hedgerow.support.text import counted
-from hedgerow.tables.cells import CellError, is_text, name_key, refuse_first, to_numbers
+from hedgerow.tables.cells import CellError, is_text, refuse_first, to_numbers
 from hedgerow.tables.table import Table
 
-ALIASES = {
-    "arm": ("arm", "action", "item_id"),
-    "probability": ("probability", "propensity_score", "pscore", "action_prob", "propensity", "prob"),
-    "reward": ("reward", "click"),
-    "loss": ("loss", "cost"),
-}
 MOST_ARMS, LEAST_PROBABILITY, LARGEST_OUTCOME = 100_000, 1e-30, 1e50
 _TELLING_ROWS = 10_000  # so many usually show every arm
 _LISTS = (pl.List, pl.Array)
@@ -155,99 +150,89 @@ class Log:
         return notes
 
     def _read(self, table: Table) -> Rows | None:
-        frame = table.frame
-        titles = {name_key(title): title for title in reversed(frame.columns)}
-        self.columns = frame.columns
-        self._is_exact = "provisional" in titles  # a store wrote these names
-
-        def column(*names: str, hint: str = "") -> pl.Series:
-            for name in names:
-                if name in frame.columns or name_key(name) in titles:
-                    return frame[name if name in frame.columns else titles[name_key(name)]]
-            listed = ", ".join(map(repr, [title for title in frame.columns[:12] if title != LINE]))
-            raise CellError(f"it has no column {' or '.join(map(repr, names))}{hint}; its columns are {listed}")
-
-        def role(name: str, *others: str) -> pl.Series:
-            given = self._roles[name]
-            return column(given) if given else column(*ALIASES[name], *others, hint=f" (name one as the {name})")
-
-        has_loss = not titles.keys().isdisjoint(ALIASES["loss"]) and titles.keys().isdisjoint(ALIASES["reward"])
-        self.outcome = "loss" if self._roles["loss"] or (has_loss and not self._roles["reward"]) else "reward"
-        arms, chances = role("arm"), to_numbers(role("probability"))
-        outcomes = role(self.outcome, *ALIASES["loss"])
+        columns = Columns(table.frame, self._roles)
+        self.columns, self.outcome = table.frame.columns, columns.outcome
+        self._is_exact = "provisional" in columns  # a store wrote these names
+        arms, chances = columns.in_role("arm"), _probabilities(columns)
+        outcomes = columns.in_role(self.outcome, *ALIASES["loss"])
         if isinstance(table, Records) and outcomes.dtype.is_float():  # here NaN does not stand for an empty cell
             refuse_first(outcomes.is_nan(), outcomes, "{} is not a number")
         outcomes = to_numbers(outcomes)
-        refuse_first((chances <= 0) | (chances > 1), chances, "a probability must be above 0 and at most 1, not {}")
-        refuse_first(chances < LEAST_PROBABILITY, chances, f"the probability {{}} is below {LEAST_PROBABILITY:g}")
-
-        used = arms.is_not_null()
-        if arms.has_nulls():  # a blank row is passed over
-            used = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        tests = {}
-        if "provisional" in titles:
-            tests["from the oldest that may still get feedback onwards"] = ~_flags(column("provisional"))
-        for name, condition in self._where.items():
-            tests[f"with another {name}"] = condition.matches(column(name))
-        tests["with no outcome"] = outcomes.is_not_null()
-        for cause, passed in tests.items():
-            self.skipped[cause] += int((used & ~passed).sum())
-            used &= passed
+        used = self._used_rows(columns, arms, outcomes)
         if not used.any():
             return None
-        kept = np.arange(len(frame)) if used.all() else used.arg_true().to_numpy()
-
-        def filled(values: pl.Series) -> pl.Series:
-            refuse_first(values.is_null() & used, values, "it is empty")
-            return values.filter(used)
-
         low, high = self.bounds or (-LARGEST_OUTCOME, LARGEST_OUTCOME)
         refuse_first(
             used & ~outcomes.is_between(low, high), outcomes, f"{{}} is outside the bounds ({low:g}, {high:g})"
         )
-        counts = np.ones(len(kept))
-        if "pdrop" in titles:
-            dropped = to_numbers(column("pdrop")).fill_null(0.0)
-            refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
-            counts = 1 / (1 - dropped.to_numpy()[kept])
+        counts = _counts(columns, used)
+
         slots = self._slots_of(arms, used, self._meet)
-        if isinstance(table, Page) and frame["available"].filter(used).has_nulls():
+        if isinstance(table, Page) and table.frame["available"].filter(used).has_nulls():
             for arm in table.arms:
                 self._meet(as_text(arm))
-        choices = {name: self._slots_of(column(name), used, self._chosen) for name in self.choice_columns}
-        # Only a list of arms is meant: other logs may use the word for something else.
-        listed = column("available") if "available" in titles else None
-        if listed is not None and not _holds_lists(listed):
-            self._ignored_available |= bool(listed.count())
-            listed = None
-        menus, menu = self._menus(listed, used)
+        choices = {name: self._slots_of(columns.named(name), used, self._chosen) for name in self.choice_columns}
+        menus, menu = self._menus(self._available(columns), used)
         if menus.shape[0] > 1:
-            absent = np.zeros(len(frame), dtype=np.bool_)
-            absent[kept] = np.asarray(menus[menu, slots]).ravel() == 0
-            refuse_first(pl.Series(absent), arms, "the arm {} is not among those available")
-        names = self.context_columns
-        if names is None:
-            names = [CONTEXT] if CONTEXT in titles and holds_contexts(column(CONTEXT)) else self.feature_columns
-        features = [as_feature(column(name).filter(used), table.unit == "line").alias(name) for name in names]
-        for feature in features:
-            if doubt := doubt_about(feature):
-                self._doubts.setdefault(feature.name, doubt)
+            is_absent = np.asarray(menus[menu, slots]).ravel() == 0
+            refuse_first(_in_all_rows(is_absent, used), arms, "the arm {} is not among those available")
+
+        contexts = self._contexts(columns, used, was_typed=table.unit == "line")
         rows = Rows(
-            arms=slots, probabilities=filled(chances).to_numpy(), outcomes=outcomes.filter(used).to_numpy(),
-            counts=counts, menus=menus, menu=menu, choices=choices,
-            contexts=pl.DataFrame(features) if features else None,
-            numbers={name: filled(to_numbers(column(name))).to_numpy() for name in self.number_columns},
+            arms=slots, probabilities=_filled(chances, used), outcomes=outcomes.filter(used).to_numpy(),
+            counts=counts, menus=menus, menu=menu, choices=choices, contexts=contexts,
+            numbers={name: _filled(to_numbers(columns.named(name)), used) for name in self.number_columns},
         )  # fmt: skip
-        self._check_distribution(rows, kept)
+        self._check_distribution(rows, used)
         self.low, self.high = min(self.low, rows.outcomes.min()), max(self.high, rows.outcomes.max())
         self.least_probability = min(self.least_probability, (rows.probabilities / counts).min())
         return rows
 
-    def _check_distribution(self, rows: Rows, places: Integers) -> None:
-        if self.distribution:
-            shares = np.column_stack([rows.numbers[name] for name in self.distribution])
-            for row in np.flatnonzero((shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3))[:1]:
-                raise CellError(f"the policy's probabilities {shares[row].tolist()} are no distribution", places[row])
+    def _used_rows(self, columns: Columns, arms: pl.Series, outcomes: pl.Series) -> pl.Series:
+        """Which rows count. The others are tallied by their cause, but a blank row is passed over."""
+        used = arms.is_not_null()
+        if arms.has_nulls():
+            used = columns.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        tests = {}
+        if "provisional" in columns:
+            tests["from the oldest that may still get feedback onwards"] = ~_flags(columns.named("provisional"))
+        for name, condition in self._where.items():
+            tests[f"with another {name}"] = condition.matches(columns.named(name))
+        tests["with no outcome"] = outcomes.is_not_null()
+        for cause, passed in tests.items():
+            self.skipped[cause] += int((used & ~passed).sum())
+            used &= passed
+        return used
+
+    def _available(self, columns: Columns) -> pl.Series | None:
+        """Only lists of arms are meant: other logs may use the word for something else."""
+        if "available" not in columns:
+            return None
+        listed = columns.named("available")
+        if _holds_lists(listed):
+            return listed
+        self._ignored_available |= bool(listed.count())
+        return None
+
+    def _contexts(self, columns: Columns, used: pl.Series, *, was_typed: bool) -> pl.DataFrame | None:
+        names = self.context_columns
+        if names is None:
+            names = [CONTEXT] if CONTEXT in columns and holds_contexts(columns.named(CONTEXT)) else self.feature_columns
+        features = [as_feature(columns.named(name).filter(used), was_typed).alias(name) for name in names]
+        for feature in features:
+            if doubt := doubt_about(feature):
+                self._doubts.setdefault(feature.name, doubt)
+        return pl.DataFrame(features) if features else None
+
+    def _check_distribution(self, rows: Rows, used: pl.Series) -> None:
+        if not self.distribution:
+            return
+        shares = np.column_stack([rows.numbers[name] for name in self.distribution])
+        is_wrong = (shares.min(axis=1) < 0) | (np.abs(shares.sum(axis=1) - 1) > 1e-3)
+        if is_wrong.any():
+            first = int(is_wrong.argmax())
+            problem = f"the policy's probabilities {shares[first].tolist()} are no distribution"
+            raise CellError(problem, used.arg_true()[first])
 
     def _slots_of(self, column: pl.Series, used: pl.Series, slot: Callable[[str], int]) -> Integers:
         """Each distinct cell is tidied only once."""
@@ -281,6 +266,34 @@ class Log:
         ends = np.cumsum([0, *map(len, members)])
         columns = np.concatenate(members).astype(np.int64)
         return sparse.csr_array((np.ones(len(columns)), columns, ends), shape=(len(members), len(self.slots))), menu
+
+
+def _probabilities(columns: Columns) -> pl.Series:
+    chances = to_numbers(columns.in_role("probability"))
+    refuse_first((chances <= 0) | (chances > 1), chances, "a probability must be above 0 and at most 1, not {}")
+    refuse_first(chances < LEAST_PROBABILITY, chances, f"the probability {{}} is below {LEAST_PROBABILITY:g}")
+    return chances
+
+
+def _counts(columns: Columns, used: pl.Series) -> Floats:
+    """How many decisions each row stands for."""
+    if "pdrop" not in columns:
+        return np.ones(int(used.sum()))
+    dropped = to_numbers(columns.named("pdrop")).fill_null(0.0)
+    refuse_first((dropped < 0) | (dropped >= 1), dropped, "it must be at least 0 and below 1, not {}")
+    return (1 / (1 - dropped.filter(used))).to_numpy()
+
+
+def _filled(values: pl.Series, used: pl.Series) -> Floats:
+    refuse_first(values.is_null() & used, values, "it is empty")
+    return values.filter(used).to_numpy()
+
+
+def _in_all_rows(flags: Flags, used: pl.Series) -> pl.Series:
+    """From a flag for each row that is used, one for each row of the table."""
+    spread = np.zeros(len(used), dtype=np.bool_)
+    spread[used.to_numpy()] = flags
+    return pl.Series(spread)
 
 
 def _factorised(cells: pl.Series) -> tuple[pl.Series, Integers]:

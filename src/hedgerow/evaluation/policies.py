@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hedgerow.evaluation.estimators import Estimate, Tally
+from hedgerow.evaluation.intervals import Range
 from hedgerow.evaluation.logs import OTHER, Log, Rows
 from hedgerow.support.checks import Floats
 from hedgerow.support.text import counted
@@ -162,8 +163,8 @@ class Pass:
         signs = (0.0 if log.low >= 0 < log.high else -math.inf, 0.0 if log.high <= 0 > log.low else math.inf)
         limits = log.bounds or (outcomes if outcomes in ((0, 1), (-1, 0)) else signs)
         return self._tally.estimate(
-            policy, total=self._total, centre=self._centre, outcomes=outcomes, limits=limits, confidence=confidence,
-            fitted=self._fitted,
+            policy, total=self._total, centre=self._centre, outcomes=Range(*outcomes), limits=Range(*limits),
+            confidence=confidence, fitted=self._fitted,
         )  # fmt: skip
 
 

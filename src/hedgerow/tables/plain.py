@@ -24,8 +24,8 @@ def plain_form(header: bytes, rows: bytes, first: pl.DataFrame, keeps_text: Call
         names = [name.strip(' "') for name in line.split(separator)]
         names = [name or UNNAMED.format(at) for at, name in enumerate(names)]
         if names == first.columns and (separator == "," or b"," not in rows):
-            types = {it.name: pl.Float64 if not keeps_text(it.name) and _are_numbers(it) else pl.String for it in first}
-            return Form(separator, types)
+            numeric = {column.name for column in first if not keeps_text(column.name) and _are_numbers(column)}
+            return Form(separator, {name: pl.Float64 if name in numeric else pl.String for name in names})
     return None
 
 
