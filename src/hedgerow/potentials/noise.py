@@ -13,7 +13,7 @@ from hedgerow.compiled.pointers import python_address_of, raise_failure
 from hedgerow.potentials import quadrature
 from hedgerow.potentials.base import Constants, Potential, Solver, solver_for
 from hedgerow.potentials.contract import SOLVER
-from hedgerow.potentials.quadrature import BLOCK, LAW
+from hedgerow.potentials.quadrature import BLOCK, DENSITY, LAW
 from hedgerow.support.checks import Floats, Integers, Seed, own_generator
 
 LOG_2 = math.log(2)
@@ -71,16 +71,17 @@ class IntegratedNoise(Perturbation):
         In that variable every noise has exponential tails and no singular edge, so the trapezoid rule converges
         geometrically. For a kinked noise the logits are those of its upper half.
         """
-        variable = np.logaddexp(0, logits) + self._kinked * LOG_2
+        variable = np.logaddexp(0, logits) + (LOG_2 if self._kinked else 0.0)
         points = np.ascontiguousarray(self._from_exponential(variable, experts), dtype=np.float64)
         routine, parameters = self._law(experts)
         shape, law = np.array(parameters), np.empty((3, len(points)))
         arguments = (python_address_of(shape), python_address_of(points), len(points), python_address_of(law))
         if math.isnan(LAW.call_from_python(routine.address, arguments)):
             raise_failure(f"{self!r} has no finite law")
-        usable = np.isfinite(points) & (law[2] > 1e-300)
+        density = law[DENSITY]
+        usable = np.isfinite(points) & (density > 1e-300)
         sizes = np.divide(
-            scipy.special.expit(logits) * np.exp(-variable), law[2], where=usable, out=np.zeros(len(points))
+            scipy.special.expit(logits) * np.exp(-variable), density, where=usable, out=np.zeros(len(points))
         )
         return np.where(usable, points, np.median(points[usable])), sizes, log_cdf_of(variable)
 
