@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hedgerow.compiled.jit import inline
-from hedgerow.compiled.pointers import Routine
+from hedgerow.compiled.pointers import Routine, python_callback_address
 from hedgerow.compiled.vector_math import fast_exp, fast_log, greater, lesser
 
 Scalars: TypeAlias = Any
@@ -38,6 +38,12 @@ MARTINGALE = np.dtype((np.record, [("products", "f8", RATES.shape), ("logs", "f8
 """For an expert: Π (1 + λ y) for each λ, the logarithms moved out of those, and the learner's loss in its absence."""
 
 _next_uniform = Routine(int).call
+
+
+def attach_generator(bandit: Scalars, generator: np.random.Generator) -> None:
+    """Have `uniform` draw from this generator, which must outlive the record."""
+    interface = generator.bit_generator.ctypes
+    bandit.next_uniform, bandit.generator = python_callback_address(interface.next_double), interface.state_address
 
 
 @inline

@@ -9,11 +9,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from hedgerow.compiled.pointers import python_callback_address
 from hedgerow.learners.bandits import bounds as theory
 from hedgerow.learners.bandits.base import BanditBase
 from hedgerow.learners.bandits.bounds import BanditCertificate, Setting
-from hedgerow.learners.bandits.estimators import ESTIMATORS, MARTINGALE, SCALARS, new_martingales
+from hedgerow.learners.bandits.estimators import ESTIMATORS, MARTINGALE, SCALARS, attach_generator, new_martingales
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.leader import Leader, Measured
 from hedgerow.learners.core.roster import Roster
@@ -80,8 +79,8 @@ class LeaderBandit(BanditBase):
         if not len(self._martingales) == len(self._serials) == len(self._leader):
             raise ValueError("its arrays do not fit together")
         super()._restore()
-        interface, bandit = self._generator.bit_generator.ctypes, self._scalars[0]
-        bandit.next_uniform, bandit.generator = python_callback_address(interface.next_double), interface.state_address
+        bandit = self._scalars[0]
+        attach_generator(bandit, self._generator)
         bandit.estimator = ESTIMATORS.index(self._estimator)
 
     @property

@@ -39,6 +39,14 @@ class UnknownDecision(ValueError):
     """Feedback for a decision that was never made, has expired, or has had its feedback."""
 
 
+def as_decision_id(decision: Any, made: int) -> int:
+    """From an id or a `Decision`, the id of one of the decisions made so far."""
+    number = decision.id if isinstance(decision, Decision) else decision
+    if isinstance(number, bool) or not isinstance(number, int | np.integer) or not 0 <= number < made:
+        raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
+    return int(number)
+
+
 @lean_kernel
 def locate(serials: Integers, arm: int, members_added: int, allowed: Floats, flags: Flags) -> tuple[int, bool]:
     """Find a ticket's arm among today's (−1 if removed), and flag those it was drawn from. Are all flagged?
@@ -147,14 +155,12 @@ class Pending(Storable):
 
     def id_of(self, decision: Any) -> int:
         """The id of a pending decision, from the id or the `Decision`."""
-        number = decision.id if isinstance(decision, Decision) else decision
-        if isinstance(number, bool) or not isinstance(number, int | np.integer) or not 0 <= number < self.next_id:
-            raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
-        if number not in self.tickets or (self.made_at is not None and self._is_overdue(int(number))):
+        number = as_decision_id(decision, self.next_id)
+        if number not in self.tickets or (self.made_at is not None and self._is_overdue(number)):
             unit = "later decisions" if self.made_at is None else "seconds"
             late = "" if self.wait is None else f", or it expired after wait={self.wait:g} {unit}"
             raise UnknownDecision(f"decision {number} is not pending: it has already had its feedback{late}")
-        return int(number)
+        return number
 
     def _is_overdue(self, number: int) -> bool:
         if self.made_at is None:

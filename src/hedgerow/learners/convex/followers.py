@@ -139,7 +139,7 @@ class RegularizerFollower(_Follower, Storable):
 
     def update(self, gradient: Floats, largest: float) -> float:
         loss: float = _step.call(*self._compiled, largest, gradient) if self._compiled else math.nan
-        return loss if loss == loss else super().update(gradient, largest)
+        return super().update(gradient, largest) if math.isnan(loss) else loss
 
     def play(self, gradients: Any, largest: float, points: Floats, losses: Floats) -> None:
         regularizer, state = self.regularizer, (self.cumulative, self.point, self.totals)

@@ -223,7 +223,7 @@ class ObjectivePerturbation(Saveable):
         if self._compiled:
             row, target = self._sum.read(example)
             loss: float = _learn.call(*self._compiled, *self._sum.limits, row, target, self._current())
-            if loss == loss:  # otherwise vetting names the cause
+            if not math.isnan(loss):  # otherwise vetting names the cause
                 self._choice = None
                 return loss
         return self._step(*self._sum.vet_one(self.rounds, example))
@@ -248,7 +248,13 @@ class ObjectivePerturbation(Saveable):
     def _in_order(self, given: tuple[Any, ...], named: dict[str, Any], gradient: str, features: str) -> tuple[Any, ...]:
         if not named:
             return given
-        names = (() if callable(self.loss) else (gradient,) if self.loss == "linear" else (features, "y"))[len(given) :]
+        if callable(self.loss):
+            parameters = []
+        elif self.loss == "linear":
+            parameters = [gradient]
+        else:
+            parameters = [features, "y"]
+        names = parameters[len(given) :]
         if named.keys() != set(names):
             raise ValueError(f"expected {' and '.join(names) or 'nothing'} by name, not {' and '.join(named)}")
         return *given, *(named[name] for name in names)
@@ -262,9 +268,12 @@ class ObjectivePerturbation(Saveable):
     def _current(self) -> Floats:
         if self._choice is None:
             noise = self._noise.at(self.rounds)
-            point = np.empty(len(noise)) if self._compiled else self._leader(noise)
-            if self._compiled and not _advance.call(*self._compiled, noise, point):
-                raise ConvergenceError
+            if self._compiled:
+                point = np.empty(len(noise))
+                if not _advance.call(*self._compiled, noise, point):
+                    raise ConvergenceError
+            else:
+                point = self._leader(noise)
             self._choice = point
         return self._choice
 

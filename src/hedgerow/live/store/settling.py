@@ -6,10 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hedgerow.learners.bandits.base import BanditBase
-from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, expiry_cutoff
+from hedgerow.learners.bandits.pending import Decision, Ticket, UnknownDecision, as_decision_id, expiry_cutoff
 from hedgerow.live.store.backend.records import Logged
 from hedgerow.live.store.encoding import Entry, decode_ticket
 from hedgerow.live.store.errors import Conflict
@@ -109,10 +107,7 @@ def _check(replica: Replica, feedback: Feedback) -> _Checked | ValueError:
             raise ValueError("give exactly one of a decision's id and its request_id")
         if request_id is not None:
             return _Checked(as_own_id(request_id, "request_id"), outcome, reward is not None)
-        number = decision.id if isinstance(decision, Decision) else decision
-        if isinstance(number, bool) or not isinstance(number, int | np.integer) or not 0 <= number < replica.made:
-            raise UnknownDecision(f"unknown decision id {number!r}; give the id of a decision from choose")
-        return _Checked(int(number), outcome, reward is not None)
+        return _Checked(as_decision_id(decision, replica.made), outcome, reward is not None)
     except ValueError as error:
         return error
 

@@ -34,6 +34,13 @@ SHARE, ARM_BASELINE, OWN_BASELINE, HEADER = range(4)
 
 
 @inline
+def _rows_of(notes: Floats, experts: int) -> tuple[Floats, Floats, Floats]:
+    """A decision's notes on the experts: `BACKED`, `ASLEEP` and `BASELINE`. A row that it did not need is empty."""
+    rows = notes[HEADER:]
+    return rows[BACKED * experts :][:experts], rows[ASLEEP * experts :][:experts], rows[BASELINE * experts :]
+
+
+@inline
 def _expect(advice: Floats, per_arm: Floats, out: Floats) -> None:
     """Each expert's mean of a value per arm."""
     for i in range(len(out)):
@@ -98,42 +105,6 @@ def _spread(
 
 
 @inline
-def _draw(
-    state: State,
-    table: Floats,
-    bandit: Scalars,
-    arms: Floats,
-    advice: Floats,
-    allowed: Flags,
-    awake: Flags,
-    notes: Floats,
-) -> int:
-    experts, count = table.shape[1], arms.shape[1]
-    backed, asleep = notes[HEADER + BACKED * experts :][:experts], notes[HEADER + ASLEEP * experts :][:experts]
-    for i in range(len(notes)):
-        notes[i] = 0.0
-    _spread(state, table, bandit, arms, advice, allowed, awake, asleep)
-    played = arms[PLAYED]
-    arm = scan(played, uniform(bandit))[0]
-    count_decision(bandit)
-    notes[SHARE] = arms[ADVISED, arm]
-    for i in range(experts):
-        backed[i] = advice[i, arm] if advice.shape[1] == count else advice[i, 0] == arm
-    if bandit.estimator == REDUCED_VARIANCE:
-        limit, baselines = baseline_limit(bandit, state.scale, count), notes[HEADER + BASELINE * experts :]
-        for j in range(count):
-            arms[PER_ARM, j] = (
-                lesser(bandit.baseline, limit * raised(played[j], 1 - bandit.power)) if played[j] else 0.0
-            )
-        _expect(advice, arms[PER_ARM], baselines)
-        notes[ARM_BASELINE] = arms[PER_ARM, arm]
-        for i in range(experts):
-            estimate = baselines[i] - backed[i] * arms[PER_ARM, arm] / played[arm]
-            notes[OWN_BASELINE] += estimate * table[WEIGHTS, i] / state.total_weight
-    return arm
-
-
-@inline
 def own_loss_rule(bandit: Scalars, discount: float, arms: int) -> tuple[float, float]:
     """The clip and the scale, from as much of the learner's total loss as the discount remembers."""
     remembered = bandit.total_loss if discount == 1 else lesser(bandit.total_loss, bandit.baseline / (1 - discount))
@@ -146,38 +117,6 @@ def own_loss_rule(bandit: Scalars, discount: float, arms: int) -> tuple[float, f
 def own_loss_tuning(scalars: Any, discount: float, arms: int) -> tuple[float, float]:
     """`own_loss_rule`, for Python."""
     return own_loss_rule(scalars[0], discount, arms)
-
-
-@inline
-def _learn(
-    state: State,
-    table: Floats,
-    bandit: Scalars,
-    martingales: Any,
-    notes: Floats,
-    arms: int,
-    probability: float,
-    loss: float,
-) -> None:
-    experts, estimates = table.shape[1], table[SCRATCH]
-    backed, asleep = notes[HEADER + BACKED * experts :], notes[HEADER + ASLEEP * experts :]
-    baselines = notes[HEADER + BASELINE * experts :]  # like `asleep`, empty where the decision had none
-    inverse, own = weigh(state, bandit, probability, notes[SHARE], loss)
-    excess = (loss - notes[ARM_BASELINE]) * inverse
-    for i in range(experts):
-        estimates[i] = backed[i] * excess
-        if backed[i] * loss > 0:
-            update_lower_bound(martingales[i], backed[i] * loss / probability)
-    for i in range(min(experts, len(asleep))):
-        estimates[i] += asleep[i] * own
-        martingales[i].excused += asleep[i] * loss
-    for i in range(len(baselines)):
-        estimates[i] += baselines[i]
-    count_loss(bandit, loss, state.discount)
-    if bandit.clip_size > 0:
-        bandit.threshold, state.scale = own_loss_rule(bandit, state.discount, arms)
-    if teaches(state, bandit, loss):
-        charge(state, table, estimates, own + notes[OWN_BASELINE])
 
 
 @lean_kernel
@@ -210,8 +149,30 @@ def draw(
     states: Any, table: Floats, scalars: Any, arms: Floats, advice: Floats, allowed: Flags, awake: Flags, notes: Floats
 ) -> tuple[int, float]:
     """Draw an arm and fill in the decision's notes. Return the arm and its probability."""
-    arm = _draw(states[0], table, scalars[0], arms, advice, allowed, awake, notes)
-    return arm, arms[PLAYED, arm]
+    state, bandit = states[0], scalars[0]
+    experts, count = table.shape[1], arms.shape[1]
+    backed, asleep, baselines = _rows_of(notes, experts)
+    for i in range(len(notes)):
+        notes[i] = 0.0
+    _spread(state, table, bandit, arms, advice, allowed, awake, asleep)
+    played = arms[PLAYED]
+    arm = scan(played, uniform(bandit))[0]
+    count_decision(bandit)
+    notes[SHARE] = arms[ADVISED, arm]
+    for i in range(experts):
+        backed[i] = advice[i, arm] if advice.shape[1] == count else advice[i, 0] == arm
+    if bandit.estimator == REDUCED_VARIANCE:
+        limit = baseline_limit(bandit, state.scale, count)
+        for j in range(count):
+            arms[PER_ARM, j] = (
+                lesser(bandit.baseline, limit * raised(played[j], 1 - bandit.power)) if played[j] else 0.0
+            )
+        _expect(advice, arms[PER_ARM], baselines)
+        notes[ARM_BASELINE] = arms[PER_ARM, arm]
+        for i in range(experts):
+            estimate = baselines[i] - backed[i] * arms[PER_ARM, arm] / played[arm]
+            notes[OWN_BASELINE] += estimate * table[WEIGHTS, i] / state.total_weight
+    return arm, played[arm]
 
 
 @lean_kernel
@@ -226,7 +187,25 @@ def learn(
     loss: float,
 ) -> None:
     """Learn the loss, in [0, 1], of a decision."""
-    _learn(states[0], table, scalars[0], martingales, notes, arms, probability, loss)
+    state, bandit = states[0], scalars[0]
+    experts, estimates = table.shape[1], table[SCRATCH]
+    backed, asleep, baselines = _rows_of(notes, experts)
+    inverse, own = weigh(state, bandit, probability, notes[SHARE], loss)
+    excess = (loss - notes[ARM_BASELINE]) * inverse
+    for i in range(experts):
+        estimates[i] = backed[i] * excess
+        if backed[i] * loss > 0:
+            update_lower_bound(martingales[i], backed[i] * loss / probability)
+    for i in range(len(asleep)):
+        estimates[i] += asleep[i] * own
+        martingales[i].excused += asleep[i] * loss
+    for i in range(len(baselines)):
+        estimates[i] += baselines[i]
+    count_loss(bandit, loss, state.discount)
+    if bandit.clip_size > 0:
+        bandit.threshold, state.scale = own_loss_rule(bandit, state.discount, arms)
+    if teaches(state, bandit, loss):
+        charge(state, table, estimates, own + notes[OWN_BASELINE])
 
 
 @lean_kernel

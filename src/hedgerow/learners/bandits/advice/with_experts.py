@@ -162,7 +162,8 @@ class BanditWithExperts(LeaderBandit):
         arm, probability = self._draw(
             leader.states, leader.table, self._scalars, self._per_arm, advice, flags, self._awake, notes
         )
-        return self._arms.names[arm], (len(self._departed), probability, 0.0, self._members_added, notes)
+        removals, unused = len(self._departed), 0.0  # saved tickets have these five fields
+        return self._arms.names[arm], (removals, probability, unused, self._members_added, notes)
 
     def settle(self, ticket: Ticket, unit_loss: float) -> None:
         """Learn from a ticket. Experts added since are charged the learner's loss."""

@@ -35,6 +35,10 @@ from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Flags, Floats, Integers, Seed, as_number, one_of
 
+# A ticket is (the arm's serial number, its probability, its share before the floor, the count of arms ever added,
+# the decision's number, the serial numbers allowed or `None`). It is a plain tuple, which is quicker to make.
+_UNNUMBERED_FIELDS = 5
+
 
 class Bandit(LeaderBandit):
     """Choose among arms, hearing only the loss of the arm chosen. It is safe to share between threads.
@@ -225,7 +229,7 @@ class Bandit(LeaderBandit):
         """Learn from a ticket. It says nothing of the arms that were not allowed then, or did not exist."""
         if not 0.0 <= unit_loss <= 1.0:
             refuse_unit_loss(unit_loss)
-        if len(ticket) == 5:
+        if len(ticket) == _UNNUMBERED_FIELDS:
             ticket = _numbered(ticket)
         arm, probability, share, added, number, serials = ticket
         if serials is None and 0 <= arm < added == self._intact and (share == SAMPLED or self._sampler is None):
@@ -235,7 +239,7 @@ class Bandit(LeaderBandit):
 
     def drop(self, ticket: Ticket) -> None:
         """Give a ticket back that will have no feedback."""
-        self._settle_any(_numbered(ticket) if len(ticket) == 5 else ticket, DROPPED)
+        self._settle_any(_numbered(ticket) if len(ticket) == _UNNUMBERED_FIELDS else ticket, DROPPED)
 
     def _settle_any(self, ticket: Ticket, loss: float) -> None:
         serial, probability, share, added, number, serials = ticket
@@ -337,4 +341,5 @@ class Bandit(LeaderBandit):
 
 def _numbered(ticket: Ticket) -> Ticket:
     """A ticket of format version 1, which did not number its decisions, in today's form."""
-    return *ticket[:4], NO_NUMBER, ticket[4]
+    serial, probability, share, added, serials = ticket
+    return serial, probability, share, added, NO_NUMBER, serials

@@ -115,7 +115,9 @@ class Standings:
         rows: list[tuple[str, ...]] = [("arm", "plays", f"mean {self.outcome}", "low", "high", "")]
         for row in shown:
             verdict = "winner" if row.arm == self.winner else "ruled out" if row.ruled_out else ""
-            rows.append((printable(row.arm, 40), f"{row.plays:,}", *map(number, row[2:5]), verdict))
+            rows.append(
+                (printable(row.arm, 40), f"{row.plays:,}", *map(number, (row.mean, row.low, row.high)), verdict)
+            )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), verdict]).rstrip()
@@ -130,15 +132,22 @@ def _called(arm: Name) -> str:
     return printable(arm, 60) if isinstance(arm, str) else f"arm {arm}"
 
 
-def _sums(tallies: Any) -> tuple[Any, Any, Any, Any]:
-    """Each arm's count, total and squares, and its overdue decisions, which count at their worst.
+class _Sums(NamedTuple):
+    """Of each arm's rewards."""
 
-    Where those would widen the intervals more, go back to the last time that none was overdue.
-    """
+    plays: Floats
+    total: Floats
+    squares: Floats
+    overdue: Floats
+    """How many more decisions count at their worst."""
+
+
+def _sums(tallies: Any) -> _Sums:
+    """Where overdue decisions would widen the intervals more, go back to the last time that there was none."""
     overdue, earlier = tallies["overdue"], tallies["complete_count"]
     if overdue.sum() * 2 * math.sqrt(earlier.sum() + 1) > overdue.sum() + tallies["count"].sum():
-        return earlier, tallies["complete_total"], tallies["complete_squares"], np.zeros(len(tallies))
-    return tallies["count"], tallies["total"], tallies["squares"], overdue
+        return _Sums(earlier, tallies["complete_total"], tallies["complete_squares"], np.zeros(len(tallies)))
+    return _Sums(tallies["count"], tallies["total"], tallies["squares"], overdue)
 
 
 def _verdicts(leader: int, rewards: Floats, shortfalls: Floats, arms_ever: int, risk: float) -> tuple[Flags, float]:

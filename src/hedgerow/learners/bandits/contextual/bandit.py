@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerow.compiled.jit import bind, read_only
-from hedgerow.compiled.pointers import python_address_of, python_callback_address, raise_failure
+from hedgerow.compiled.pointers import python_address_of, raise_failure
 from hedgerow.learners.bandits.base import EVERY_ARM, MOST_PENDING, BanditBase, refuse_unit_loss
 from hedgerow.learners.bandits.contextual import kernels
 from hedgerow.learners.bandits.contextual import model as models
@@ -21,6 +21,7 @@ from hedgerow.learners.bandits.contextual.certificate import ContextualCertifica
 from hedgerow.learners.bandits.contextual.changes import WATCH
 from hedgerow.learners.bandits.contextual.features import Features, Value
 from hedgerow.learners.bandits.contextual.regression import NOTED_ROW
+from hedgerow.learners.bandits.estimators import attach_generator
 from hedgerow.learners.bandits.pending import Decision, Ticket, pack, unpack
 from hedgerow.learners.core.certificate import Trace
 from hedgerow.learners.core.roster import Members, Name, Roster
@@ -29,8 +30,11 @@ from hedgerow.potentials.catalogue import as_potential
 from hedgerow.saving.fields import Fields, Packed, Record, Records
 from hedgerow.support.checks import Flags, Floats, Seed, as_number
 
-_PROMPT = -1  # the place in the queue of a ticket that is not queued
-_UNHEARD = -1.0  # in a queued ticket, in place of its loss
+# A ticket is (the arm's serial number, its probability, the place in the queue, the arm's count of plays, notes).
+# The queue holds the same, with the loss where the place was. They are plain tuples, which are quicker to make.
+_PLACE = _LOSS = 2
+_PROMPT = -1  # the place of a ticket that is not queued
+_UNHEARD = -1.0  # the loss of a queued ticket that has none yet
 
 
 class ContextualBandit(BanditBase):
@@ -64,8 +68,8 @@ class ContextualBandit(BanditBase):
         "features": "_features",
         "potential": "_potential",
         "serials": "_serials",
-        "era": "_era",
-        "book": Record("_book", kernels.BOOK, skip=("next_uniform", "generator")),
+        "era": "_arms_added",
+        "book": Record("_scalars", kernels.SCALARS, skip=("next_uniform", "generator")),
         "watches": Records("_watches", WATCH),
         "model": Packed("_model", models.pack_model, models.unpack_model),
         "queue": Packed("_queue", pack, lambda saved: collections.OrderedDict(unpack(saved))),
@@ -86,13 +90,13 @@ class ContextualBandit(BanditBase):
         self._features, self._potential = Features(features), as_potential(potential)
         self._model = models.new_model(len(roster), self._features.width)
         self._watches: Any = np.zeros(len(roster), WATCH)
-        self._book: Any = np.zeros(1, kernels.BOOK)
-        book = self._book[0]
-        book.floor, book.discount = self._as_floor(floor), as_number(discount, "discount", above=0, most=1)
-        book.unfaded, book.least_scale = 1.0, math.inf
-        book.fixed_scale = 0.0 if scale is None else as_number(scale, "scale", above=0, least=1e-100)
+        self._scalars: Any = np.zeros(1, kernels.SCALARS)
+        scalars = self._scalars[0]
+        scalars.floor, scalars.discount = self._as_floor(floor), as_number(discount, "discount", above=0, most=1)
+        scalars.unfaded, scalars.least_scale = 1.0, math.inf
+        scalars.fixed_scale = 0.0 if scale is None else as_number(scale, "scale", above=0, least=1e-100)
         # An arm's serial number is never reused, so a ticket outlives changes to the arms.
-        self._serials, self._era = list(range(len(roster))), len(roster)
+        self._serials, self._arms_added = list(range(len(roster))), len(roster)
         self._queue: collections.OrderedDict[int, Ticket] = collections.OrderedDict()
         self._queued = 0
         self._restore()
@@ -108,12 +112,11 @@ class ContextualBandit(BanditBase):
     def _bind(self) -> None:
         arms = len(self._arms)
         model = self._model = models.aligned(self._model)
-        interface, book = self._generator.bit_generator.ctypes, self._book[0]
-        book.next_uniform, book.generator = python_callback_address(interface.next_double), interface.state_address
+        attach_generator(self._scalars[0], self._generator)
         self._positions = {serial: position for position, serial in enumerate(self._serials)}
         self._width, self._widest = self._features.width, models.most_columns(arms)
         self._scratch = models.new_scratch(model)
-        self._policy = kernels.new_policy(self._book, self._watches)
+        self._policy = kernels.new_policy(self._scalars, self._watches)
         self._solvers: dict[int, Solver] = {}
         self._prepare_solver(arms)
         (self._state, self._pinned), floats = kernels.STATE.pin((self._policy, model, self._scratch)), np.zeros(2)
@@ -152,11 +155,11 @@ class ContextualBandit(BanditBase):
 
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as they now stand, apart from the seed."""
-        book = self._book[0]
+        scalars = self._scalars[0]
         return {
             "arms": self.arms, "features": self.features, "potential": self._potential,
-            "scale": float(book.fixed_scale) or None, "bounds": self.bounds, "floor": float(book.floor),
-            "discount": float(book.discount), "wait": self.wait, "missing": self.missing,
+            "scale": float(scalars.fixed_scale) or None, "bounds": self.bounds, "floor": float(scalars.floor),
+            "discount": float(scalars.discount), "wait": self.wait, "missing": self.missing,
         }  # fmt: skip
 
     def configure(self, **options: Any) -> None:
@@ -164,14 +167,15 @@ class ContextualBandit(BanditBase):
         with self._lock:
             super().configure(**options)
             if not self._keeps_order():
-                self._queue = collections.OrderedDict(item for item in self._queue.items() if item[1][2] != _UNHEARD)
+                heard = {place: queued for place, queued in self._queue.items() if queued[_LOSS] != _UNHEARD}
+                self._queue = collections.OrderedDict(heard)
                 self._learn_in_order()
 
     def _keeps_order(self) -> bool:
         return self._pending.wait is not None and self._pending.missing != "drop"
 
     def _set_floor(self, floor: float) -> None:
-        self._book[0].floor = floor
+        self._scalars[0].floor = floor
 
     def plain_context(self, context: Any) -> list[Value] | dict[str, Value]:
         """Check a context, and give it as JSON can hold it. The bandit treats the two alike."""
@@ -258,11 +262,11 @@ class ContextualBandit(BanditBase):
 
     def drop(self, ticket: Ticket) -> None:
         """Give up on a ticket's feedback."""
-        if self._queue.pop(ticket[2], None):
+        if self._queue.pop(ticket[_PLACE], None):
             self._learn_in_order()
 
     def _learn_in_order(self) -> None:
-        while self._queue and next(iter(self._queue.values()))[2] != _UNHEARD:
+        while self._queue and next(iter(self._queue.values()))[_LOSS] != _UNHEARD:
             serial, _, unit_loss, play, notes = self._queue.popitem(last=False)[1]
             self._learn(self._state, self._positions.get(serial, -1), play, notes, unit_loss)
 
@@ -297,12 +301,12 @@ class ContextualBandit(BanditBase):
     @contextlib.contextmanager
     def _undoing(self, *others: Floats) -> Iterator[None]:
         queue = self._queue.copy()
-        before = copy.deepcopy((self._features, self._model, self._book, self._watches))
+        before = copy.deepcopy((self._features, self._model, self._scalars, self._watches))
         try:
             yield
         except BaseException:
             self._queue = queue
-            self._features, self._model, self._book, self._watches = before
+            self._features, self._model, self._scalars, self._watches = before
             self._bind()
             raise
 
@@ -313,8 +317,8 @@ class ContextualBandit(BanditBase):
             model = models.with_new_arms(self._model, 1)
             self._arms.add(arm)
             self._model, self._watches = model, np.append(self._watches, np.zeros(1, WATCH)).view(WATCH)
-            self._serials.append(self._era)
-            self._era += 1
+            self._serials.append(self._arms_added)
+            self._arms_added += 1
             self._bind()
 
     def remove(self, arm: Name) -> None:
@@ -334,4 +338,4 @@ class ContextualBandit(BanditBase):
         if model_error is not None:
             model_error = as_number(model_error, "model_error", least=0)
         with self._lock:
-            return certify(self._book[0], self._potential, self.bounds, model_error)
+            return certify(self._scalars[0], self._potential, self.bounds, model_error)

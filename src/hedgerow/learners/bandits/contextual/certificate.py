@@ -34,17 +34,17 @@ class ContextualCertificate(Certificate):
 
 
 def certify(
-    book: Any, potential: Potential, bounds: tuple[float, float], model_error: float | None
+    scalars: Any, potential: Potential, bounds: tuple[float, float], model_error: float | None
 ) -> ContextualCertificate:
-    """`book` is a record of `kernels.BOOK`."""
-    width, issued, heard = bounds[1] - bounds[0], int(book.issued), int(book.heard)
+    """`scalars` is a record of `kernels.SCALARS`."""
+    width, issued, heard = bounds[1] - bounds[0], int(scalars.issued), int(scalars.heard)
     penalty = stability = guarantee = None
     claim = "The regret is an estimate from the model's own predictions, and bounds nothing. "
     if potential != LogBarrier():
         claim += "No bound is known for this potential."
     else:
-        penalty, price = width * float(book.penalty), issued / (4 * float(book.least_scale) * width)
-        allowance = width * math.sqrt(book.squared_allowance / max(issued, 1))
+        penalty, price = width * float(scalars.penalty), issued / (4 * float(scalars.least_scale) * width)
+        allowance = width * math.sqrt(scalars.squared_allowance / max(issued, 1))
         claim += (
             "Proved: if the predicted losses differ from the true mean losses by at most e, in root mean square over "
             f"the {issued:,} decisions and weighted by their probabilities, then the regret in mean loss to the best "
@@ -59,9 +59,10 @@ def certify(
             claim += f"You have assumed that e = {model_error:g}"
             claim += ", at which that says nothing." if guarantee is None else "."
     return ContextualCertificate(
-        rounds=heard, unheard=issued - heard, regret=width * float(book.regret), penalty=penalty, stability=stability,
-        guarantee=guarantee, claim=claim, loss=width * float(book.loss) + bounds[0] * heard,
-        prediction_error=width * math.sqrt(book.squared_error / heard) if heard else None, restarts=int(book.restarts),
+        rounds=heard, unheard=issued - heard, regret=width * float(scalars.regret), penalty=penalty,
+        stability=stability, guarantee=guarantee, claim=claim, loss=width * float(scalars.loss) + bounds[0] * heard,
+        prediction_error=width * math.sqrt(scalars.squared_error / heard) if heard else None,
+        restarts=int(scalars.restarts),
     )  # fmt: skip
 
 

@@ -35,13 +35,14 @@ _FLOATS = (
     "least_scale", "penalty", "regret", "loss", "squared_error", "squared_allowance",
 )  # fmt: skip
 _COUNTS = ("issued", "heard", "restarts", "next_uniform", "generator")
-BOOK = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
+SCALARS = np.dtype((np.record, [(name, "f8") for name in _FLOATS] + [(name, "i8") for name in _COUNTS]))
+"""A contextual bandit's options and running totals."""
 
 
 class Policy(NamedTuple):
     """All but the regression."""
 
-    book: NDArray[Any]
+    scalars: NDArray[Any]
     watches: NDArray[Any]
     solvers: Integers
     """For each count of allowed arms, the addresses of the potential's routine and of its parameters."""
@@ -54,15 +55,15 @@ CHANCES, OPTIMISTIC, MEMO = range(3)
 """The rows of `Policy.room`. The first two are in the order of `allowed`."""
 
 
-def new_policy(book: Any, watches: Any) -> Policy:
+def new_policy(scalars: Any, watches: Any) -> Policy:
     """With no solver yet."""
     arms = len(watches)
     solvers, allowed = np.zeros((arms + 1, 2), np.int64), np.zeros(arms, np.int64)
-    return Policy(book, watches, solvers, allowed, np.zeros((3, max(arms, 2))))
+    return Policy(scalars, watches, solvers, allowed, np.zeros((3, max(arms, 2))))
 
 
 _EXAMPLE = blank_model(2, 2)
-STATE = Pinned((new_policy(np.zeros(1, BOOK), np.zeros(2, WATCH)), _EXAMPLE, new_scratch(_EXAMPLE)))
+STATE = Pinned((new_policy(np.zeros(1, SCALARS), np.zeros(2, WATCH)), _EXAMPLE, new_scratch(_EXAMPLE)))
 """A policy, its model and their scratch."""
 _state_at = STATE.read
 
@@ -70,7 +71,7 @@ _state_at = STATE.read
 @inline
 def scale_of(policy: Policy, model: Model, arms: int) -> float:
     """The scale for a choice among so many arms."""
-    fixed: float = policy.book[0].fixed_scale
+    fixed: float = policy.scalars[0].fixed_scale
     return fixed if fixed else EXPLORATION * noise(model) / math.sqrt(arms * (model.totals[0].plays + 1))
 
 
@@ -99,7 +100,7 @@ def weigh(policy: Policy, model: Model, scratch: Scratch, row: Floats, flags: Fl
     memo[LEVEL] = least
     lags = (policy.solvers[count, 1], address_of(losses), count, least, 1 / scale_of(policy, model, count))
     total = call_solver(policy.solvers[count, 0], (*lags, address_of(chances), address_of(memo), 0))
-    floor = policy.book[0].floor
+    floor = policy.scalars[0].floor
     for k in range(count):
         chances[k] = lesser(greater(1 - count * floor, 0.0) * (chances[k] / total) + floor, 1.0)
     return count if total > 0 else 0
@@ -113,18 +114,18 @@ def choose(
     count = weigh(policy, model, scratch, row, flags)
     if count == 0:
         return -1, 0.0, 0
-    book, chances, scale = policy.book[0], policy.room[CHANCES, :count], scale_of(policy, model, count)
-    drawn = scan(chances, uniform(book))[0]
+    scalars, chances, scale = policy.scalars[0], policy.room[CHANCES, :count], scale_of(policy, model, count)
+    drawn = scan(chances, uniform(scalars))[0]
     arm, best, expected = policy.allowed[drawn], 1.0, 0.0
     for k in range(count):
         predicted = unit(scratch.forecasts[k].loss)
         best = lesser(best, predicted)
         expected += chances[k] * predicted
-        book.squared_allowance += chances[k] * (predicted - scratch.forecasts[k].optimistic) ** 2
-    book.issued += 1
-    book.regret += greater(expected - best, 0.0)
-    book.penalty += (count - 1) * (scale + book.floor)
-    book.least_scale = lesser(book.least_scale, scale)
+        scalars.squared_allowance += chances[k] * (predicted - scratch.forecasts[k].optimistic) ** 2
+    scalars.issued += 1
+    scalars.regret += greater(expected - best, 0.0)
+    scalars.penalty += (count - 1) * (scale + scalars.floor)
+    scalars.least_scale = lesser(scalars.least_scale, scale)
     regression.take_notes(scratch, drawn, row, notes)
     observe(model, row)
     return arm, chances[drawn], count_play(policy.watches[arm], model.arms[arm].plays)
@@ -133,18 +134,18 @@ def choose(
 @lean_kernel
 def learn(policy: Policy, model: Model, scratch: Scratch, arm: int, play: int, notes: Floats, loss: float) -> None:
     """An arm of −1 has been removed, and its loss is only counted."""
-    book, error = policy.book[0], loss - notes[PREDICTED]
-    book.heard += 1
-    book.loss += loss
-    book.squared_error += error * error
-    book.unfaded *= book.discount
-    if book.unfaded < _FADE_AT:
-        regression.fade(model, scratch, greater(book.unfaded, _LEAST_FADE))
-        book.unfaded = 1.0
+    scalars, error = policy.scalars[0], loss - notes[PREDICTED]
+    scalars.heard += 1
+    scalars.loss += loss
+    scalars.squared_error += error * error
+    scalars.unfaded *= scalars.discount
+    if scalars.unfaded < _FADE_AT:
+        regression.fade(model, scratch, greater(scalars.unfaded, _LEAST_FADE))
+        scalars.unfaded = 1.0
     if arm >= 0:
         if has_changed(policy.watches[arm], play, error):
             regression.restart(model, arm)
-            book.restarts += 1
+            scalars.restarts += 1
         regression.learn(model, scratch, arm, notes, loss)
 
 

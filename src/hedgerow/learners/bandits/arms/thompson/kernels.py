@@ -7,7 +7,7 @@ Feedback only adds to sums and to the queue. The weights are solved when a decis
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from hedgerow.compiled.bundles import bundle_reader
 from hedgerow.compiled.jit import inline, lean_kernel
@@ -26,6 +26,9 @@ from hedgerow.support.checks import Flags, Floats, Integers
 ARRAYS = ((STATE, 1), (ARM, 1), (float, 2), (float, 1), *SHARED_ARRAYS)
 """The kinds in the bundle that `draw`, `learn` and `play` take."""
 _unbundle = bundle_reader(ARRAYS)
+
+Draw: TypeAlias = tuple[int, float, float, int]
+"""The arm, its probability, its share before the floor, and the decision's number. A plain tuple returns sooner."""
 
 GATE_CLOSED = -2
 """In place of an arm: the reserve must make this decision."""
@@ -112,8 +115,8 @@ def _keep_room(state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scala
 @inline
 def draw_arm(
     state: Any, arms: Any, table: Floats, tree: Floats, bandit: Scalars, clock: Any, queue: Any, allowed: Floats
-) -> tuple[int, float, float, int]:
-    """The arm, its probability, `SAMPLED` and the decision's number. A negative arm says why none was drawn."""
+) -> Draw:
+    """The share is `SAMPLED`. A negative arm says why none was drawn."""
     if timeline.is_full(clock, queue):
         return QUEUE_FULL, 0.0, 0.0, 0
     is_masked = len(allowed) > 0
@@ -228,7 +231,7 @@ def learn_arm(
 
 
 @lean_kernel
-def draw(arrays: Any, allowed: Floats) -> tuple[int, float, float, int]:
+def draw(arrays: Any, allowed: Floats) -> Draw:
     """`draw_arm`, for Python."""
     states, arms, table, tree, scalars, _, clocks, queue, _ = _unbundle(arrays)
     return draw_arm(states[0], arms, table, tree, scalars[0], clocks[0], queue, allowed)
@@ -260,7 +263,7 @@ def budget(states: Any, decisions: int) -> float:
 
 
 @lean_kernel
-def draw_from(shares: Floats, scalars: Any, clocks: Any, queue: Any, allowed: Floats) -> tuple[int, float, float, int]:
+def draw_from(shares: Floats, scalars: Any, clocks: Any, queue: Any, allowed: Floats) -> Draw:
     """`draw`, from the reserve's shares of all the arms. It spoils them."""
     for k in range(len(allowed)):
         shares[k] = shares[int(allowed[k])]

@@ -98,13 +98,13 @@ class Sampler(Storable):
 
     def draw_in_reserve(
         self, leader: Leader, scalars: Any, timeline: Timeline, allowed: Floats, flags: Flags | None
-    ) -> tuple[int, float, float, int]:
+    ) -> kernels.Draw:
         """What `kernels.draw` gives, when the gate is closed."""
         reserve = self.reserve = self.reserve or Reserve(len(self.arms))
         shares = reserve.shares(leader, flags)
-        drawn = kernels.draw_from(shares, scalars, timeline.clocks, timeline.queue, allowed)
-        reserve.count_decision(drawn[-1])
-        return drawn
+        arm, probability, share, number = kernels.draw_from(shares, scalars, timeline.clocks, timeline.queue, allowed)
+        reserve.count_decision(number)
+        return arm, probability, share, number
 
     def measure(self, leader: Leader, scalars: Any, timeline: Timeline) -> Measured:
         """The estimated regret against the arm played most of late, and the budgets that bound it.
