@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import shutil
 import subprocess
@@ -63,6 +64,17 @@ def test_it_runs_with_the_compiler_off(installed):
         hedgerow.Bandit(3, seed=0).run(rows).probabilities[-1],
     ]
     assert [float(word) for word in installed(program, NUMBA_DISABLE_JIT="1")[0].split()] == pytest.approx(compiled)
+
+
+def test_no_field_of_a_record_is_hidden_when_the_compiler_is_off():
+    """Numba reads `record.shape` as the field, and NumPy as its own attribute."""
+    package, fields = Path(hedgerow.__file__).parent, set()
+    for path in package.rglob("*.py"):
+        if "np.record" in path.read_text(encoding="utf-8"):
+            module = importlib.import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+            fields.update(*(kind.names or () for kind in vars(module).values() if isinstance(kind, np.dtype)))
+    assert "total_weight" in fields
+    assert not fields & set(dir(np.record))
 
 
 def test_help_and_the_learners_import_only_what_they_need(installed):

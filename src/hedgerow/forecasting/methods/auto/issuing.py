@@ -65,7 +65,7 @@ def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, 
             return
         note.horizon, note.entries, note.author = horizon, 0, FREE
         note.sizes_at_issue, note.rival_median = series.sum_of_sizes, median_of(x, awake)
-        are_chances = options.loss == LOG or options.shape == CLASSES
+        are_chances = options.loss == LOG or options.form == CLASSES
         note.fence = math.inf if are_chances else members.fence_of(x, awake, series.largest_outcome)
         start, stop = members.inside_fence(x, awake, note.fence)
         heeded = awake[start:stop]
@@ -91,7 +91,7 @@ def _mix(series: Record, options: Record, x: Floats, heeded: Integers, room: Roo
     for member in range(MEMBERS):
         shift += room.shares[member] * (note.members[member] - note.members[MEDIAN])
     note.point = note.mixed = note.members[MEDIAN] + shift
-    if options.shape == INTERVALS:
+    if options.form == INTERVALS:
         note.width, note.width_trust = intervals.width_of(x, heeded, series, note), intervals.trust_in_width(series)
 
 
@@ -111,9 +111,9 @@ def _correct(
     for row in rows:
         note = batch.notes[batch.slots[row]]
         note.centre, note.floored, note.capped = centre, floored, capped
-        tail = 0.0 if options.shape == INTERVALS else state.groups[batch.groups[row]].tail
+        tail = 0.0 if options.form == INTERVALS else state.groups[batch.groups[row]].tail
         correct(series, state.horizons[pool, note.horizon], note, tail)
-        if options.shape == POINTS and series.rounds > 0:  # a correction goes nowhere that nothing has been
+        if options.form == POINTS and series.rounds > 0:  # a correction goes nowhere that nothing has been
             note.corrected = greater(note.corrected, lesser(lowest, series.least_outcome))
             note.corrected = lesser(note.corrected, greater(highest, series.greatest_outcome))
         note.corrected = shaping.within_range(note.corrected, note)
@@ -124,7 +124,7 @@ def _correct(
 def _shape(groups: Any, histograms: Floats, options: Record, series: Record, batch: Batch, rows: Integers) -> None:
     """Step 3. The histograms are those of the series' pool."""
     predictions = batch.predictions
-    if options.shape == INTERVALS:
+    if options.form == INTERVALS:
         first = batch.notes[batch.slots[rows[0]]]
         own, pooled = histograms[1 + first.horizon], histograms[0]
         for row in rows:
@@ -132,7 +132,7 @@ def _shape(groups: Any, histograms: Floats, options: Record, series: Record, bat
         if not options.trial and intervals.errors_seen(pooled) < BORROWED_ERRORS:
             series.uncalibrated += 1
     shaping.clip(rows, predictions, batch.notes, batch.slots)
-    if options.shape != CLASSES:
+    if options.form != CLASSES:
         shaping.sort_quantiles(rows, predictions)
     elif shaping.is_distribution(rows, batch.forecasts):
         shaping.scale_to_one(rows, predictions)
@@ -146,7 +146,7 @@ def _range(series: Record, options: Record, lowest: float, highest: float, centr
     For counts, and values that have touched 0, a model that strays is overruled, unless it is clearly outside: the
     centre by a scale below 0, the centre above 1, or any model nearer to 2 than to 1.
     """
-    if options.loss == LOG or options.shape == CLASSES:
+    if options.loss == LOG or options.form == CLASSES:
         return True, True
     is_bounded = series.rounds > 0 and (series.was_zero > 0 or not series.was_fraction)
     floored = not series.went_below_zero and (lowest >= 0 or (is_bounded and centre > -series.scale))
@@ -164,6 +164,6 @@ def guard(rivals: Floats, options: Record, batch: Batch, rows: Integers, order: 
         if len(batch.watch) and batch.watch[row] >= 0 and note.pull > 0:
             awake = order[: sort_awake(x, order)]
             safety_net.explain_matching(x, awake, rivals, note, batch.weights[batch.watch[row]])
-    if options.shape != CLASSES:
+    if options.form != CLASSES:
         shaping.pool_quantiles(rows, batch.predictions, batch.notes, batch.slots)
     shaping.clip(rows, batch.predictions, batch.notes, batch.slots)

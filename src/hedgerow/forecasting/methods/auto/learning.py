@@ -56,7 +56,7 @@ def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) 
     for row in rows:
         note = batch.notes[batch.slots[row]]
         # The errors of a dormant series would drown those of the series that have any.
-        if options.shape == INTERVALS and note.entries and not note.is_quiet and series.largest_outcome > 0:
+        if options.form == INTERVALS and note.entries and not note.is_quiet and series.largest_outcome > 0:
             histograms = state.histograms[series.pool]
             intervals.add_error(histograms[1 + note.horizon], histograms[0], note)
         if note.trust > 0 and series.unit > _LEAST_UNIT:
@@ -79,7 +79,7 @@ def count_against_rivals(state: State, options: Record, at: int, batch: Batch, r
         covered = note.author == FREE
         if note.author == GUARDED:
             in_range = not ((note.floored and outcome < 0) or (note.capped and outcome > 1))
-            covered = in_range and (options.shape == CLASSES or (whole and unread > 0))
+            covered = in_range and (options.form == CLASSES or (whole and unread > 0))
         unread -= 1
         safety_net.count_regrets(
             batch.forecasts[rows[k]], outcome, batch.predictions[rows[k]], note, covered, state.series[at],
@@ -125,7 +125,7 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
 
     horizon = state.horizons[series.pool, note.horizon]
     horizon.new_rows += 1
-    if options.shape != CLASSES and series.scale > _LEAST_UNIT:  # one class's errors say nothing of the next one's
+    if options.form != CLASSES and series.scale > _LEAST_UNIT:  # one class's errors say nothing of the next one's
         correction.add_row(horizon, note, series.scale, loss, level)
 
 

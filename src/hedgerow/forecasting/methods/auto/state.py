@@ -30,8 +30,11 @@ def _record(*fields: str | tuple[Any, ...]) -> np.dtype[Any]:
     return np.dtype((np.record, [(field, "f8") if isinstance(field, str) else field for field in fields]))
 
 
-OPTIONS = _record(("loss", "i8"), ("shape", "i8"), ("one_set_of_weights", "i8"), ("trial", "i8"), ("in_step", "i8"))
-"""A trial forecast leaves no trace. Learners that are in step with others leave their rounds open."""
+OPTIONS = _record(("loss", "i8"), ("form", "i8"), ("one_set_of_weights", "i8"), ("trial", "i8"), ("in_step", "i8"))
+"""A trial forecast leaves no trace. Learners that are in step with others leave their rounds open.
+
+The form is the method's shape. With compilation off, NumPy's own `shape` would hide a field of that name.
+"""
 GROUP = _record(("series", "i8"), "level", "tail")
 """The tail is half the level's log-odds: roughly how many scales that quantile lies from the centre."""
 

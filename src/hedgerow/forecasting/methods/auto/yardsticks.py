@@ -62,7 +62,7 @@ def within_reach(forecast: float, note: Record) -> float:
 @inline
 def working_loss(options: Record) -> int:
     """Intervals are laid round a forecast of the mean."""
-    return SQUARE if options.shape == INTERVALS else int(options.loss)
+    return SQUARE if options.form == INTERVALS else int(options.loss)
 
 
 @inline
@@ -113,7 +113,7 @@ def update_yardsticks(state: State, options: Record, series: Record, batch: Batc
     for row in rows:
         note = batch.notes[batch.slots[row]]
         note.trust = 0.0
-        if options.shape == INTERVALS and not note.entries:  # all levels share the first's point forecast
+        if options.form == INTERVALS and not note.entries:  # all levels share the first's point forecast
             continue
         allowed_miss = greater(allowed_miss, _believe(batch.forecasts[row], batch.outcomes[row], series, note))
         count, trust, is_quiet = count + 1, trust + note.trust, is_quiet and note.is_quiet
