@@ -199,8 +199,10 @@ def sorted_awake(x, order):
 @pytest.mark.parametrize("size", [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5, 1000])
 def test_ranking_in_blocks_is_a_stable_sort(size):
     generator = np.random.default_rng(size)
-    for x in (generator.normal(size=size), generator.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], size)):
-        order = np.full(2 * size, 99)
+    plain, special = generator.normal(size=size), generator.choice([np.nan, -np.inf, -1, -0.0, 0, 2, np.inf], size)
+    # Single precision tells few of the others apart.
+    for x in (plain, special, plain.round() + 1e-12 * plain[::-1], 1e50 * plain, 1e-60 * plain, np.r_[1e20, plain[1:]]):
+        order = np.full(2 * size, 99, np.uint32)
         count = sorted_awake(x, order)
         assert order[:count].tolist() == [i for i in np.argsort(x, kind="stable") if not np.isnan(x[i])]
 

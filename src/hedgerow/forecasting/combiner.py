@@ -25,8 +25,10 @@ from hedgerow.learners.core.roster import Members, Name, Roster
 from hedgerow.saving.archive import Saveable
 from hedgerow.saving.fields import Fields
 from hedgerow.support.checks import Floats, as_floats, as_rows, chunks_of
+from hedgerow.support.executors import open_executor
 
 _CELLS_PER_CHUNK = 1 << 15  # small enough to be still in the cache when the ledger reads it again
+_CELLS_PER_TASK = 1 << 17  # enough to be worth a thread
 _FLOAT = np.dtype(np.float64)
 _ISSUE, _LEARN, _BOTH, _FIRST_ROW = (np.array(events) for events in ([ISSUE], [LEARN], [ISSUE, LEARN], [0]))
 
@@ -158,10 +160,19 @@ class Combiner(Saveable):
         ordered = self._roster.in_order(forecasts, "forecasts", math.nan, columns=True)
         table = as_rows(ordered, "forecasts", len(self._roster))
         predictions = np.empty(len(table))
-        for chunk, rows in chunks_of(table):  # a frame is stored by column, and is turned round a little at a time
-            if self._first_refused(rows.reshape(-1), self._method.loss_code, False) >= 0:
-                self._checked(table, "forecasts", table.shape)
-            predictions[chunk] = self._method.predict_rows(rows)
+
+        def predict(part: slice) -> None:
+            for chunk, rows in chunks_of(table[part]):  # a frame is stored by column, and is turned round in pieces
+                if self._first_refused(rows.reshape(-1), self._method.loss_code, False) >= 0:
+                    self._checked(table, "forecasts", table.shape)
+                predictions[part][chunk] = self._method.predict_rows(rows)
+
+        size = max(1, _CELLS_PER_TASK // len(self._roster))
+        if self._method.predicts_on_threads and len(table) >= 2 * size:
+            with open_executor() as threads:
+                list(threads.map(predict, (slice(first, first + size) for first in range(0, len(table), size))))
+        else:
+            predict(slice(None))
         return predictions
 
     def update(self, forecasts: Any, outcome: float | None, prediction: float | None = None) -> None:

@@ -43,6 +43,17 @@ def loss_of(loss: int, level: float, forecast: float, outcome: float) -> float:
 
 
 @inline
+def losses_of(loss: int, level: float, forecasts: Floats, outcome: float, losses: Floats) -> None:
+    """Write each forecast's loss. A single loop, run in vectors, would take logarithms whatever the loss."""
+    if loss == LOG:
+        for i in range(len(forecasts)):
+            losses[i] = loss_of(LOG, level, forecasts[i], outcome)
+    else:
+        for i in range(len(forecasts)):
+            losses[i] = loss_of(loss, level, forecasts[i], outcome)
+
+
+@inline
 def _surprise(chance: float) -> float:
     floored = max(chance, LOG_MARGIN)
     return (floored - chance) / LOG_MARGIN - math.log(floored)

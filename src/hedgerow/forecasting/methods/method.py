@@ -63,6 +63,8 @@ class Method(Storable, abc.ABC):
     """The record that issuing leaves for learning."""
     joins_levels: ClassVar[bool]
     """Whether a series is one learner, which issues its levels or classes together and already fitted to each other."""
+    predicts_on_threads: ClassVar[bool] = False
+    """Whether threads may call `predict_rows` at once, and gain by it."""
 
     def __init__(self, loss: str) -> None:
         self.loss, self.loss_code, self.levels = loss, LOSSES[loss], np.empty(0)
@@ -130,7 +132,7 @@ class Method(Storable, abc.ABC):
         """`play` for a few events, with its arguments ready until the next `rearrange`."""
 
     def try_out(self, rows: Integers, batch: Batch) -> None:
-        """Issue these rows without leaving a trace. Threads may do so at once."""
+        """Issue these rows without leaving a trace. Threads may do so at once, for different groups."""
         self.play(KINDS * rows + ISSUE, batch)
 
     def predict_rows(self, table: Floats) -> Floats:

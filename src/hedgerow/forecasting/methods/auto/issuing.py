@@ -28,7 +28,7 @@ from hedgerow.forecasting.methods.auto.state import (
 )
 from hedgerow.forecasting.methods.events import CLASSES, INTERVALS, POINTS, Batch
 from hedgerow.forecasting.methods.losses import LOG
-from hedgerow.forecasting.methods.rows import median_of, sort_awake
+from hedgerow.forecasting.methods.rows import median_of, plain_average, shell_sort_awake, sort_awake
 from hedgerow.learners.core.leader_kernels import WEIGHTS
 from hedgerow.support.checks import Floats, Integers
 
@@ -47,15 +47,19 @@ def prepare(state: State, at: int, room: Room) -> None:
 
 
 @inline
-def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
-    """Issue one forecast of a series. Its entries are one row, or the rows of its levels or classes."""
-    series, horizon = state.series[at], batch.horizons[rows[0]]
-    shared_horizon = 0 if options.one_set_of_weights else horizon
-    members.weigh_by_regret(state.horizon_tables[series.pool, shared_horizon], room.weights[HORIZON_WEIGHTS])
+def prepare_horizon(state: State, options: Record, at: int, horizon: int, room: Room) -> None:
+    """Work out what its forecasts of one horizon share."""
+    table = state.horizon_tables[state.series[at].pool, 0 if options.one_set_of_weights else horizon]
+    members.weigh_by_regret(table, room.weights[HORIZON_WEIGHTS])
     if options.one_set_of_weights:
         for i in range(room.weights.shape[1]):
             room.weights[SERIES_WEIGHTS, i] = room.weights[HORIZON_WEIGHTS, i]
 
+
+@inline
+def issue(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
+    """Issue one forecast of a series. Its entries are one row, or the rows of its levels or classes."""
+    series, horizon = state.series[at], batch.horizons[rows[0]]
     lowest, highest = math.inf, -math.inf
     for row in rows:
         note, x = batch.notes[batch.slots[row]], batch.forecasts[row]
@@ -159,11 +163,11 @@ def guard(rivals: Floats, options: Record, batch: Batch, rows: Integers, order: 
     """Step 4: replace the forecast by the safety net's. `order` is room to work in."""
     for row in rows:
         note, x = batch.notes[batch.slots[row]], batch.forecasts[row]
-        note.author = GUARDED
-        batch.predictions[row] = safety_net.match_regrets(x, rivals, note, batch.predictions[row])
+        note.author, average = GUARDED, plain_average(x)
+        batch.predictions[row] = safety_net.match_regrets(x, average, rivals, note, batch.predictions[row])
         if len(batch.watch) and batch.watch[row] >= 0 and note.pull > 0:
-            awake = order[: sort_awake(x, order)]
-            safety_net.explain_matching(x, awake, rivals, note, batch.weights[batch.watch[row]])
+            awake = order[: shell_sort_awake(x, order)]
+            safety_net.explain_matching(x, awake, average, rivals, note, batch.weights[batch.watch[row]])
     if options.form != CLASSES:
         shaping.pool_quantiles(rows, batch.predictions, batch.notes, batch.slots)
     shaping.clip(rows, batch.predictions, batch.notes, batch.slots)

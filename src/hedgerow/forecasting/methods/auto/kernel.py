@@ -7,7 +7,7 @@ from typing import Any
 
 from hedgerow.compiled.jit import compact_kernel, inline
 from hedgerow.compiled.pointers import address_of, prefetch
-from hedgerow.forecasting.methods.auto.issuing import issue, prepare
+from hedgerow.forecasting.methods.auto.issuing import issue, prepare, prepare_horizon
 from hedgerow.forecasting.methods.auto.learning import close_round, learn
 from hedgerow.forecasting.methods.auto.state import Room, State
 from hedgerow.forecasting.methods.events import ISSUE, KINDS, LEARN, Batch
@@ -80,13 +80,17 @@ def play(events: Integers, budget: int, batch_arrays: Any, state_arrays: Any, ro
         step, kind, at, rows = next_moment(events, step, state.groups, batch, room.rows)
         if kind == ISSUE:
             prepare(state, at, room)
+            horizon = -1
             while len(rows):
+                if batch.horizons[rows[0]] != horizon:
+                    horizon = batch.horizons[rows[0]]
+                    prepare_horizon(state, options, at, horizon, room)
                 entries = entries_of_first(rows, batch.follows)
                 issue(state, options, at, batch, rows[:entries], room)
                 rows = rows[entries:]
         else:
             if len(rows):
-                learn(state, options, at, batch, rows)
+                learn(state, options, at, batch, rows, room)
             pool = state.series[at].pool
             if step < len(events) and events[step] % KINDS == LEARN:
                 following = state.groups[batch.groups[events[step] // KINDS]].series

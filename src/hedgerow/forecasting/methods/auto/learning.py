@@ -21,16 +21,18 @@ from hedgerow.forecasting.methods.auto.state import (
     NEW_AWAKE,
     NEW_EXCESS,
     NEW_GAINS,
+    PLAIN,
     RECENT_MLPOL,
     REGRETS,
     SERIES_MLPOL,
     VARIANCES,
     Record,
+    Room,
     State,
     summable,
 )
 from hedgerow.forecasting.methods.auto.yardsticks import (
-    believed_loss,
+    believed_losses,
     believed_slope,
     update_yardsticks,
     within_reach,
@@ -45,10 +47,10 @@ _LEAST_UNIT = 1e-280
 
 
 @inline
-def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) -> None:
+def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
     """Learn a series' outcomes of one round."""
     series = state.series[at]
-    count_against_rivals(state, options, at, batch, rows)
+    count_against_rivals(state, options, at, batch, rows, room)
     unit_before = series.unit
     count = update_yardsticks(state, options, series, batch, rows)
     if unit_before > 0 and series.unit > _LEAST_UNIT:
@@ -61,14 +63,14 @@ def learn(state: State, options: Record, at: int, batch: Batch, rows: Integers) 
             intervals.add_error(histograms[1 + note.horizon], histograms[0], note)
         if note.trust > 0 and series.unit > _LEAST_UNIT:
             level = state.groups[batch.groups[row]].level
-            _teach(state, options, at, batch.forecasts[row], note, level)
+            _teach(state, options, at, batch.forecasts[row], note, level, room)
     if count and not options.one_set_of_weights:
         _take_in_gains(state.series_tables[at], count, 1.0)
         _take_in_excess(state.series_tables[at], count)
 
 
 @inline
-def count_against_rivals(state: State, options: Record, at: int, batch: Batch, rows: Integers) -> None:
+def count_against_rivals(state: State, options: Record, at: int, batch: Batch, rows: Integers, room: Room) -> None:
     unread, whole = 0, False
     for k in range(len(rows)):
         note, outcome = batch.notes[batch.slots[rows[k]]], batch.outcomes[rows[k]]
@@ -83,12 +85,26 @@ def count_against_rivals(state: State, options: Record, at: int, batch: Batch, r
         unread -= 1
         safety_net.count_regrets(
             batch.forecasts[rows[k]], outcome, batch.predictions[rows[k]], note, covered, state.series[at],
-            state.rivals[at], options.loss, state.groups[batch.groups[rows[k]]].level,
+            state.rivals[at], options.loss, state.groups[batch.groups[rows[k]]].level, room,
         )  # fmt: skip
 
 
 @inline
-def _teach(state: State, options: Record, at: int, x: Floats, note: Record, level: float) -> None:
+def _judge(x: Floats, note: Record, loss: int, level: float, room: Room) -> tuple[Floats, Floats, Floats]:
+    """The believed losses of the models, of the members, and of the second leader's choices."""
+    judged, members, choices = room.forecasts, len(x), len(x) + MEMBERS
+    for i in range(len(x)):
+        judged[i] = within_reach(x[i] if x[i] == x[i] else note.outcome, note)
+    for member in range(MEMBERS):
+        judged[members + member] = within_reach(note.members[member], note)
+    judged[choices + PLAIN] = within_reach(note.mixed, note)
+    judged[choices + CORRECTED] = within_reach(note.corrected, note)
+    believed_losses(loss, level, judged, note, room.losses)
+    return room.losses, room.losses[members:], room.losses[choices:]
+
+
+@inline
+def _teach(state: State, options: Record, at: int, x: Floats, note: Record, level: float, room: Room) -> None:
     """Add one entry to the round's sums, in the series' units."""
     series, loss, outcome = state.series[at], working_loss(options), note.outcome
     pool, pool_table, own_table = state.pools[series.pool], state.pool_tables[series.pool], state.series_tables[at]
@@ -96,17 +112,20 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
     horizon_table = state.horizon_tables[series.pool, shared_horizon]
     per_unit = note.trust / series.unit
     median_miss, middle = abs(outcome - note.members[MEDIAN]), note.members[MIDDLE]
-    median_loss = believed_loss(loss, level, within_reach(note.members[MEDIAN], note), note)
+    losses, member_losses, correction_losses = _judge(x, note, loss, level, room)
+    median_loss = member_losses[MEDIAN]
     recent = within_reach(note.members[RECENT_MLPOL], note)
     by_horizon = within_reach(note.members[HORIZON_MLPOL], note)
     own = within_reach(note.members[SERIES_MLPOL], note)
     recent_slope = per_unit * believed_slope(loss, level, recent, note)
     horizon_slope = per_unit * believed_slope(loss, level, by_horizon, note)
     own_slope = per_unit * believed_slope(loss, level, own, note)
+    as_seen, fence = room.forecasts, note.fence
     for i in range(len(x)):
-        if abs(x[i]) <= note.fence or abs(x[i] - outcome) < median_miss:  # one left out may have been right
-            seen = within_reach(middle + windowed(x[i], note), note)
-            excess = summable(per_unit * (believed_loss(loss, level, within_reach(x[i], note), note) - median_loss))
+        as_seen[i] = within_reach(middle + windowed(x[i] if x[i] == x[i] else middle, note), note)
+    for i in range(len(x)):
+        if abs(x[i]) <= fence or abs(x[i] - outcome) < median_miss:  # one left out may have been right
+            seen, excess = as_seen[i], summable(per_unit * (losses[i] - median_loss))
             pool_table[NEW_GAINS, i] += summable(recent_slope * (recent - seen))
             pool_table[NEW_EXCESS, i] += excess
             pool_table[NEW_AWAKE, i] += 1.0
@@ -116,10 +135,8 @@ def _teach(state: State, options: Record, at: int, x: Floats, note: Record, leve
             own_table[NEW_AWAKE, i] += 1.0
 
     for member in range(MEMBERS):
-        member_loss = believed_loss(loss, level, within_reach(note.members[member], note), note)
-        pool.new_member_losses[member] += summable(per_unit * (member_loss - median_loss))
-    plain_loss = believed_loss(loss, level, within_reach(note.mixed, note), note)
-    corrected_loss = believed_loss(loss, level, within_reach(note.corrected, note), note)
+        pool.new_member_losses[member] += summable(per_unit * (member_losses[member] - median_loss))
+    plain_loss, corrected_loss = correction_losses[PLAIN], correction_losses[CORRECTED]
     pool.new_correction_losses[CORRECTED] += summable(per_unit * (corrected_loss - plain_loss))
     pool.new_rows += 1
 
@@ -184,9 +201,9 @@ def close_round(state: State, options: Record, at: int) -> None:
             horizon.new_rows = 0.0
     _take_in_gains(state.pool_tables[at], pool.new_rows, RECENT)
     _take_in_excess(state.pool_tables[at], pool.new_rows)
-    _charge_leader(state.leaders[at, MIXING], state.mixing_tables[at], pool.new_member_losses, pool.new_rows)
-    _charge_leader(
-        state.leaders[at, CORRECTING], state.correcting_tables[at], pool.new_correction_losses, pool.new_rows
-    )
+    for leader in (MIXING, CORRECTING):  # a loop, so that the leader's code is compiled once
+        table = state.mixing_tables[at] if leader == MIXING else state.correcting_tables[at]
+        new_losses = pool.new_member_losses[:] if leader == MIXING else pool.new_correction_losses[:]
+        _charge_leader(state.leaders[at, leader], table, new_losses, pool.new_rows)
     pool.new_rows = 0.0
     pool.rounds += 1

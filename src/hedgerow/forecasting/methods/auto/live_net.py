@@ -52,7 +52,7 @@ def _play(
     while step < len(events):
         step, kind, at, rows = next_moment(events, step, state.groups, batch, room.rows)
         if kind != ISSUE:
-            count_against_rivals(state, options, at, batch, rows)
+            count_against_rivals(state, options, at, batch, rows, room)
             continue
 
         is_behind = safety_net.must_guard(state.series[at], state.rivals[at])
@@ -68,13 +68,15 @@ def _play(
 
 
 @compact_kernel
-def _add_regrets(rows: Integers, batch_arrays: Any, groups: Any, loss: int, unused: Any, rivals: Floats) -> None:
-    batch = Batch(*batch_arrays)
+def _add_regrets(
+    rows: Integers, batch_arrays: Any, room_arrays: Any, groups: Any, loss: int, unused: Any, rivals: Floats
+) -> None:
+    batch, room = Batch(*batch_arrays), Room(*room_arrays)
     for row in rows:
         group, note = groups[batch.groups[row]], batch.notes[batch.slots[row]]
         safety_net.count_regrets(
             batch.forecasts[row], batch.outcomes[row], batch.predictions[row], note, False, unused[0],
-            rivals[group.series], loss, group.level,
+            rivals[group.series], loss, group.level, room,
         )  # fmt: skip
 
 
@@ -84,13 +86,16 @@ def _kernels() -> tuple[Any, Any]:
     batch = batch_of(whole, NO_ROWS, np.zeros(0), np.zeros(0, Auto.note))
     return (
         bind(_play, whole, np.zeros(0, np.bool_), *method.kernel_arguments(batch, 0)),
-        bind(_add_regrets, whole, tuple(batch), method.groups, 0, method.series, method.rivals),
+        bind(
+            _add_regrets, whole, tuple(batch), tuple(method.new_room(0)), method.groups, 0, method.series, method.rivals
+        ),
     )
 
 
 def add_regrets(method: Auto, batch: Batch, rows: Integers, rivals: Floats) -> None:
     """Add these rows' regrets to the excused ones in a table like the method's `rivals`."""
-    _kernels()[1](rows, tuple(batch), method.groups, method.loss_code, np.zeros(1, SERIES), rivals)
+    room = tuple(method.new_room(0))
+    _kernels()[1](rows, tuple(batch), room, method.groups, method.loss_code, np.zeros(1, SERIES), rivals)
 
 
 @contextlib.contextmanager

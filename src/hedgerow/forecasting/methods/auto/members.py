@@ -110,16 +110,16 @@ def windowed(forecast: float, note: Record) -> float:
 def forecast_members(x: Floats, order: Integers, work: Floats, note: Record) -> None:
     """Write the members' forecasts to the note. Sums are of distances, so that equal forecasts come back exactly."""
     median = note.members[MEDIAN] = median_of(x, order)
-    total = 0.0
+    total = below = middle = 0.0
     for i in range(len(x)):
-        total += work[MIDDLE_WEIGHTS, i] if abs(x[i]) <= note.fence else 0.0
-    per_weight, below, middle = 1 / total, 0.0, 0.0
+        weight = work[MIDDLE_WEIGHTS, i]  # read for every model, so that the loop runs in vectors
+        total += weight if abs(x[i]) <= note.fence else 0.0
     for i in order:
-        weight = work[MIDDLE_WEIGHTS, i] * per_weight
-        if below + weight > TRIM:
-            middle += share_of_middle(below, weight) * (x[i] - median)
+        weight = work[MIDDLE_WEIGHTS, i]
+        if below + weight > TRIM * total:
+            middle += share_of_middle(below / total, weight / total) * (x[i] - median)
         below += weight
-        if below >= 1 - TRIM:
+        if below >= (1 - TRIM) * total:
             break
     middle = note.members[MIDDLE] = median + middle
 

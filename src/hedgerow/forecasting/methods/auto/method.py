@@ -77,6 +77,7 @@ class Auto(Method):
     _transient = ("_solver",)
     note = layout_of.NOTE
     joins_levels = True
+    predicts_on_threads = True
 
     def __init__(self, loss: str, shape: str, pool: bool | None) -> None:
         self.shape, self.pool = shape, pool
@@ -204,18 +205,22 @@ class Auto(Method):
     def _state(self) -> State:
         return State._make(getattr(self, name) for name in State._fields)
 
+    def new_room(self, events: int) -> Room:
+        return Room(
+            weights=np.empty((WORK_ROWS, self.experts)),
+            shares=np.empty(MEMBERS),
+            order=np.empty(2 * self.experts, np.uint32),
+            rows=np.empty(events, np.int64),
+            forecasts=np.empty(self.experts + MEMBERS + 2),
+            losses=np.empty(self.experts + MEMBERS + 2),
+        )
+
     def kernel_arguments(
         self, batch: Batch, events: int, *, trial: bool = False, in_step: bool = False
     ) -> tuple[Any, ...]:
         options = np.zeros(1, layout_of.OPTIONS)
         options[0] = self.loss_code, SHAPES[self.shape], self.pool is True, trial, in_step
-        room = Room(
-            weights=np.empty((WORK_ROWS, self.experts)),
-            shares=np.empty(MEMBERS),
-            order=np.empty(2 * self.experts, np.int64),
-            rows=np.empty(events, np.int64),
-        )
-        return tuple(batch), tuple(self._state()), tuple(room), options
+        return tuple(batch), tuple(self._state()), tuple(self.new_room(events)), options
 
     def play(self, events: Integers, batch: Batch, *, trial: bool = False) -> None:
         arguments, budget = (

@@ -13,8 +13,8 @@ from hedgerow.compiled.jit import inline
 from hedgerow.compiled.vector_math import greater, lesser, squared
 from hedgerow.forecasting.methods.auto.constants import PATIENCE
 from hedgerow.forecasting.methods.auto.members import add_median_weights
-from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, GUARDED, MET, Record
-from hedgerow.forecasting.methods.losses import loss_of
+from hedgerow.forecasting.methods.auto.state import COVERED, EXCUSED, GUARDED, MET, Record, Room
+from hedgerow.forecasting.methods.losses import loss_of, losses_of
 from hedgerow.forecasting.methods.rows import plain_average
 from hedgerow.support.checks import Floats, Integers
 
@@ -37,9 +37,9 @@ def rival_forecast(x: Floats, rival: int, median: float, average: float) -> floa
 
 
 @inline
-def match_regrets(x: Floats, rivals: Floats, note: Record, otherwise: float) -> float:
+def match_regrets(x: Floats, average: float, rivals: Floats, note: Record, otherwise: float) -> float:
     """The average of the rivals inside the fence. If we trail none of them, any forecast will do."""
-    average, total, weighted, low, high = plain_average(x), 0.0, 0.0, math.inf, -math.inf
+    total, weighted, low, high = 0.0, 0.0, math.inf, -math.inf
     for i in range(rivals.shape[1]):
         forecast, weight = rival_forecast(x, i, note.rival_median, average), rivals[COVERED, i]
         if weight > 0 and abs(forecast) <= note.fence:
@@ -50,9 +50,8 @@ def match_regrets(x: Floats, rivals: Floats, note: Record, otherwise: float) -> 
 
 
 @inline
-def explain_matching(x: Floats, order: Integers, rivals: Floats, note: Record, weights: Floats) -> None:
+def explain_matching(x: Floats, order: Integers, average: float, rivals: Floats, note: Record, weights: Floats) -> None:
     """Write each model's weight in `match_regrets`. `order` sorts all the awake."""
-    average = plain_average(x)
     for i in range(len(x)):
         weights[i] = 0.0
     for i in range(rivals.shape[1]):
@@ -70,26 +69,33 @@ def explain_matching(x: Floats, order: Integers, rivals: Floats, note: Record, w
 @inline
 def count_regrets(
     x: Floats, outcome: float, prediction: float, note: Record, covered: bool, series: Record, rivals: Floats,
-    loss: int, level: float,
+    loss: int, level: float, room: Room,
 ) -> None:  # fmt: skip
     """Add one entry's regrets. Those that the net could not prevent are excused: the guarantee has them in full."""
-    own, average = loss_of(loss, level, prediction, outcome), plain_average(x)
+    forecasts, losses = room.forecasts[: rivals.shape[1]], room.losses
+    for i in range(len(x)):
+        forecasts[i] = x[i]
+    forecasts[len(x)], forecasts[len(x) + 1] = note.rival_median, plain_average(x)
+    losses_of(loss, level, forecasts, outcome, losses)
+    own, fence = loss_of(loss, level, prediction, outcome), note.fence if covered else -math.inf
     squares = excused_squares = 0.0
-    for i in range(rivals.shape[1]):
-        forecast = rival_forecast(x, i, note.rival_median, average)
-        if forecast != forecast:
-            continue
-        regret = own - loss_of(loss, level, forecast, outcome)
-        rivals[MET, i] = 1.0
-        if covered and abs(forecast) <= note.fence:
+    outside = 0
+    for i in range(len(forecasts)):
+        regret = own - losses[i]
+        outside += abs(forecasts[i]) > fence
+        if abs(forecasts[i]) <= fence:
+            rivals[MET, i] = 1.0
             rivals[COVERED, i] += regret
             squares += regret * regret
-        else:
+    for i in range(len(forecasts) if outside else 0):
+        if abs(forecasts[i]) > fence:
+            regret = own - losses[i]
+            rivals[MET, i] = 1.0
             rivals[EXCUSED, i] += regret
             if regret > 0:
                 excused_squares += regret * regret + squared(_LEAST_SIZE)
                 if covered:  # the fence was wrong, and must not be so again
-                    series.largest_outcome = greater(series.largest_outcome, abs(forecast))
+                    series.largest_outcome = greater(series.largest_outcome, abs(forecasts[i]))
     if excused_squares > 0:
         series.excused += math.sqrt(excused_squares)
     if covered and note.author == GUARDED:  # the proof is for an exact average

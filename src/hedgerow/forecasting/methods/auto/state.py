@@ -149,6 +149,9 @@ class Room(NamedTuple):
     order: Integers
     rows: Integers
     """A series' rows of one moment."""
+    forecasts: Floats
+    """Those that an outcome is judging: the models', and up to `MEMBERS + 2` of our own."""
+    losses: Floats
 
 
 _GRID = 2.0**26

@@ -12,7 +12,7 @@ from hedgerow.forecasting.methods.auto.constants import LARGEST_FEATURE, RECENT,
 from hedgerow.forecasting.methods.auto.correction import centrality, within
 from hedgerow.forecasting.methods.auto.state import MEDIAN, Record, State
 from hedgerow.forecasting.methods.events import INTERVALS, Batch
-from hedgerow.forecasting.methods.losses import LOG, PERCENTAGE, SQUARE, loss_of, slope_of
+from hedgerow.forecasting.methods.losses import ABSOLUTE, LOG, PERCENTAGE, SQUARE, loss_of, losses_of, slope_of
 from hedgerow.support.checks import Floats, Integers
 
 _TIE = 1e-13
@@ -72,6 +72,16 @@ def believed_loss(loss: int, level: float, forecast: float, note: Record) -> flo
     if loss == PERCENTAGE:  # a believed outcome can be 0, and a tiny one would drown all other rounds
         return float(abs(error) / _percentage_base(note))
     return loss_of(loss, level, forecast, note.outcome)
+
+
+@inline
+def believed_losses(loss: int, level: float, forecasts: Floats, note: Record, losses: Floats) -> None:
+    """Write `believed_loss` for each forecast."""
+    losses_of(ABSOLUTE if loss == PERCENTAGE else loss, level, forecasts, note.outcome, losses)
+    if loss == PERCENTAGE:
+        base = _percentage_base(note)
+        for i in range(len(forecasts)):
+            losses[i] /= base
 
 
 @inline
