@@ -65,19 +65,19 @@ def linear_model_speed(features: int) -> Iterator[Row]:
 
 
 def sparse_speed() -> Iterator[Row]:
-    generator, count, nonzeros = np.random.default_rng(0), 20_000, 20
-    labels = generator.random(count) < 0.5
-
-    def learn(features):
+    generator, count, nonzeros = np.random.default_rng(0), 100_000, 20
+    labels, starts = generator.random(count) < 0.5, nonzeros * np.arange(count + 1)
+    one_pass = SGDClassifier(loss="log_loss", max_iter=1, tol=None, shuffle=False)
+    for features in (1000, 100_000, 2**20):
         columns = generator.integers(features, size=count * nonzeros)
-        starts = nonzeros * np.arange(count + 1)
-        X = scipy.sparse.csr_array((generator.random(len(columns)), columns, starts), shape=(count, features))
+        X = scipy.sparse.csr_matrix((generator.random(len(columns)), columns, starts), shape=(count, features))
         X.sum_duplicates()
-        model = hr.LinearModel(features, loss="logistic")
-        return lambda: model.run(X, labels)
-
-    wide, narrow = race(learn(1_000_000), learn(1000), rounds=count)
-    yield Row("LinearModel.run, 20 non-zeros of d = 1,000,000", wide, "the same at d = 1,000", narrow, 0.1)
+        ours, theirs = race(
+            lambda X=X: hr.LinearModel(X.shape[1], loss="logistic").run(X, labels),
+            lambda X=X: one_pass.fit(X, labels),
+            rounds=count,
+        )
+        yield Row(f"LinearModel.run, 20 non-zeros of d = {features:,}", ours, "scikit-learn SGD, one pass", theirs, 2)
 
 
 def path_speed() -> Iterator[Row]:

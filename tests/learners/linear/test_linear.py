@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import hedgerow as hr
-from hedgerow.saving.archive import to_bytes
+from hedgerow.saving.archive import from_bytes, to_bytes
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.normal(2, 1, (600, 6)) * (GENERATOR.random((600, 6)) < [1, 1, 0.8, 0.5, 0.2, 0.05])
@@ -250,3 +252,30 @@ def test_bad_rows_are_refused(x, y, message):
     with pytest.raises(ValueError, match=message):
         model.update(x, y)
     assert to_bytes(model) == before
+
+
+@each_loss
+@pytest.mark.parametrize("idle", [0, 30_000], ids=["narrow", "wide"])
+def test_sparse_tables_take_turns_with_every_other_call(loss, idle):
+    table, y = np.pad(X[:400], ((0, 0), (0, idle))), TARGETS[loss]
+    sparse = scipy.sparse.csr_array(table)
+    plain, mixed = hr.LinearModel(6, loss=loss), hr.LinearModel(6 + idle, loss=loss)
+    expected = plain.run(X[:300], y[:300]).predictions
+    np.testing.assert_allclose(mixed.run(sparse[:300], y[:300]).predictions, expected)
+    for start, call in enumerate(
+        [
+            lambda model, rows: model.predict(rows[390]),
+            lambda model, rows: model.predict(rows[390:393]),
+            lambda model, rows: model.predict(scipy.sparse.csr_array(rows[390:393])),
+            lambda model, rows: model.update(rows[394], y[394]) or model.intercept,
+            lambda model, rows: model.update({0: 1.0, 5: 2.0}, y[395]) or model.intercept,
+            lambda model, rows: model.run(rows[396:399], y[396:399]).predictions,
+            lambda model, rows: pickle.loads(pickle.dumps(model)).predict(rows[390]),
+            lambda model, rows: from_bytes(to_bytes(model), source="a test").weights[:6],
+        ]
+    ):
+        np.testing.assert_allclose(call(mixed, table), call(plain, X))
+        part = slice(300 + 10 * start, 310 + 10 * start)
+        np.testing.assert_allclose(
+            mixed.run(sparse[part], y[part]).predictions, plain.run(X[part], y[part]).predictions
+        )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.compiled import simd
-from hedgerow.compiled.jit import inline_in_order, kernel, lean_kernel
+from hedgerow.compiled.jit import inline_in_order, lean_kernel
 from hedgerow.compiled.vector_math import all_valid, fast_exp, fast_log, greater, lesser
 from hedgerow.support.checks import LARGEST, Floats, Integers
 
@@ -32,6 +32,8 @@ REACH = 2.0
 SURPRISE = 3.0
 """An error teaches as much as at most this many times the largest that taught before."""
 _WITHIN, _SCAN = 1 + 1e-12, 32
+_CACHED, _AHEAD = 100_000, 48
+"""In a state too large for the cache, a sparse table's feature is fetched this many entries before its turn."""
 _BEND = math.sqrt(0.5) - 0.5
 """1 − u/2 + _BEND u² is within 3% of 1/√(1 + u) on [0, 1], and exact at both ends. It saves a root for each feature."""
 
@@ -192,10 +194,10 @@ def logistic_trace(scores: Floats, labels: Floats, predictions: Floats, losses: 
 
 @lean_kernel
 def tally(state: Floats, totals: Floats, tallies: Floats, seen: Integers, columns: Integers, row: Floats) -> None:
-    """Count a row that has been learnt towards the next centres."""
+    """Count a row that has been learnt towards the next centres. `state` has the row's features, in its order."""
     for place in range(len(columns)):
         i = np.uint64(columns[place])
-        tallies[DEVIATIONS, i] += _clip(row[place] - state[CENTRE, i], 1 / state[INVERSE_SIZE, i])
+        tallies[DEVIATIONS, i] += _clip(row[place] - state[CENTRE, place], 1 / state[INVERSE_SIZE, place])
         tallies[LOWEST, i] = lesser(tallies[LOWEST, i], row[place])
         tallies[HIGHEST, i] = greater(tallies[HIGHEST, i], row[place])
         if row[place] != 0:
@@ -243,34 +245,52 @@ def dense_rows(
     return True
 
 
-@kernel
+@inline_in_order
+def _merge(indices: Integers, values: Floats, centred: Integers, columns: Integers, entries: Floats) -> int:
+    """Write a sparse row with a 0 for each centred feature that it lacks, in order. Return the length."""
+    entry = extra = count = 0
+    while entry < len(indices) or extra < len(centred):
+        stored = indices[entry] if entry < len(indices) else centred[-1] + 1
+        column = min(stored, centred[extra]) if extra < len(centred) else stored
+        columns[count], entries[count] = column, values[entry] if column == stored else 0.0
+        entry += column == stored
+        extra += extra < len(centred) and column == centred[extra]
+        count += 1
+    return count
+
+
+@lean_kernel
 def sparse_rows(
-    logistic: bool, state: Floats, totals: Floats, tallies: Floats, seen: Integers, centred: Integers,
-    starts: Integers, indices: Integers, values: Floats, targets: Floats, scores: Floats,
+    logistic: bool, state: Floats, per_field: int, per_feature: int, totals: Floats, tallies: Floats, seen: Integers,
+    centred: Integers, starts: Integers, indices: Integers, values: Floats, targets: Floats, scores: Floats,
+    packed: Floats, merged_columns: Integers, merged_entries: Floats,
 ) -> None:  # fmt: skip
-    """`dense_rows` for valid rows in CSR form. Each is packed, with the centred features, into a short dense one."""
-    width = 0
+    """`dense_rows` for valid rows in CSR form. Each is packed, with the centred features, into a short dense one.
+
+    The state is flat, with these steps from one field to the next and from one feature to the next. The last three
+    arrays are room for the longest packed row.
+    """
     for row in range(len(scores)):
-        width = max(width, starts[row + 1] - starts[row] + len(centred))
-    packed, columns, entries = np.empty((FIELDS, width)), np.empty(width, np.int64), np.empty(width)
-    for row in range(len(scores)):
-        entry, stop, extra, count = starts[row], starts[row + 1], 0, 0
-        while entry < stop or extra < len(centred):
-            stored = indices[entry] if entry < stop else state.shape[1]
-            column = min(stored, centred[extra]) if extra < len(centred) else stored
-            columns[count], entries[count] = column, values[entry] if column == stored else 0.0
-            entry += column == stored
-            extra += extra < len(centred) and column == centred[extra]
-            count += 1
-        for place in range(count):
+        first, stop = starts[row], starts[row + 1]
+        columns, entries = indices[first:stop], values[first:stop]
+        if len(centred):
+            count = _merge(columns, entries, centred, merged_columns, merged_entries)
+            columns, entries = merged_columns[:count], merged_entries[:count]
+        if len(state) > _CACHED:
+            for column in indices[first + _AHEAD : stop + _AHEAD]:
+                simd.prefetch(state, per_feature * column)
+                simd.prefetch(state, per_feature * column + per_field * (FIELDS - 1))
+        for place in range(len(columns)):
+            start = per_feature * columns[place]
             for field in range(FIELDS):
-                packed[field, place] = state[field, np.uint64(columns[place])]
+                packed[field, place] = state[np.uint64(start + per_field * field)]
         if len(targets) == 0:
-            scores[row] = predict(logistic, packed, totals, entries[:count])
+            scores[row] = predict(logistic, packed, totals, entries)
             continue
-        scores[row] = learn(logistic, packed, totals, entries[:count], targets[row])
-        for place in range(count):
+        scores[row] = learn(logistic, packed, totals, entries, targets[row])
+        for place in range(len(columns)):
+            start = per_feature * columns[place]
             for field in range(FIELDS):
-                state[field, np.uint64(columns[place])] = packed[field, place]
+                state[np.uint64(start + per_field * field)] = packed[field, place]
         if totals[ROUNDS] <= WARM_UP:
-            tally(state, totals, tallies, seen, columns[:count], entries[:count])
+            tally(packed, totals, tallies, seen, columns, entries)

@@ -16,7 +16,7 @@ from hedgerow.learners.core.guarantees import ROUNDING
 from hedgerow.learners.core.roster import Members, Roster
 from hedgerow.learners.core.rows import as_array, is_sparse, many_rows, one_row
 from hedgerow.learners.linear import kernels
-from hedgerow.learners.linear.kernels import CENTRE, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
+from hedgerow.learners.linear.kernels import CENTRE, FIELDS, INVERSE_SIZE, ROUNDS, SLOPES, WARM_UP, WEIGHT
 from hedgerow.learners.linear.sparse import SparseRows
 from hedgerow.saving.archive import Saveable
 from hedgerow.saving.fields import Fields, Rows
@@ -147,7 +147,7 @@ class LinearModel(Saveable):
             if isinstance(x, SparseRows) or x.ndim == 2 or (self.features == 1 and x.size != 1):
                 return self._predict_many(x if isinstance(x, SparseRows) else many_rows(x, "x", self.features))
         row = one_row(x, "x", self.features)
-        prediction = _predict.call(self._logistic, self._state, self._totals, row)
+        prediction = _predict.call(self._logistic, self._by_field(), self._totals, row)
         if prediction != prediction:
             self._refuse(row, "x")
         return prediction
@@ -164,7 +164,7 @@ class LinearModel(Saveable):
             self._learn_sparse(x, np.array([y]))
         elif len(self._seen):
             self._learn_dense(require_finite(one_row(x, "x", self.features), "x")[None], np.array([y]))
-        elif math.isnan(_learn.call(self._logistic, self._state, self._totals, one_row(x, "x", self.features), y)):
+        elif math.isnan(_learn.call(self._logistic, self._by_field(), self._totals, one_row(x, "x", self.features), y)):
             self._refuse(x, "x")
         self._names = names
 
@@ -178,9 +178,9 @@ class LinearModel(Saveable):
         else:
             table = many_rows(table, "X", self.features)
             targets = as_targets(y, len(table), self._logistic)
-            kept = vars(self).copy()  # moving the centres replaces some arrays
+            state, kept = self._by_field(), vars(self).copy()  # moving the centres replaces some arrays
             try:
-                with all_or_nothing(self._state, self._totals, self._tallies, self._seen):
+                with all_or_nothing(state, self._totals, self._tallies, self._seen):
                     scores = self._learn_dense(table, targets)
             except BaseException:
                 vars(self).update(kept)
@@ -224,14 +224,27 @@ class LinearModel(Saveable):
         require_finite(np.asarray(rows, np.float64), name)
         raise AssertionError("the kernel refused valid rows")
 
+    def _by_field(self) -> Floats:
+        """The state with each field's numbers side by side, as the kernels for dense rows need it."""
+        self._state = state = np.ascontiguousarray(self._state)
+        return state
+
     def _parts(self) -> tuple[bool, Floats, Floats, Floats, Integers]:
-        return self._logistic, self._state, self._totals, self._tallies, self._seen
+        return self._logistic, self._by_field(), self._totals, self._tallies, self._seen
+
+    def _play_sparse(self, table: SparseRows, first: int, targets: Floats, scores: Floats) -> None:
+        state, width = self._state, table.longest + len(self._centred)
+        steps = (self.features, 1) if state.flags.c_contiguous else (1, FIELDS)
+        _sparse_rows.call(
+            self._logistic, state.ravel("K"), *steps, self._totals, self._tallies, self._seen, self._centred,
+            table.starts[first:], table.indices, table.values, targets, scores,
+            np.empty((FIELDS, width)), np.empty(width, np.int64), np.empty(width),
+        )  # fmt: skip
 
     def _predict_many(self, rows: Floats | SparseRows) -> Any:
         if isinstance(rows, SparseRows):
             predictions = np.empty(len(rows.starts) - 1)
-            layout = self._centred, rows.starts, rows.indices, rows.values
-            _sparse_rows.call(*self._parts(), *layout, _NO_TARGETS, predictions)
+            self._play_sparse(rows, 0, _NO_TARGETS, predictions)
             return float(predictions[0]) if len(predictions) == 1 else predictions
         predictions = np.empty(len(rows))
         for part, chunk in chunks_of(rows):
@@ -252,8 +265,9 @@ class LinearModel(Saveable):
     def _learn_sparse(self, table: SparseRows, targets: Floats) -> Floats:
         scores = np.empty(len(targets))
         for rows in self._stretches(len(targets), len(table.values) // (len(targets) or 1)):
-            layout = self._centred, table.starts[rows.start :], table.indices, table.values
-            _sparse_rows.call(*self._parts(), *layout, targets[rows], scores[rows])
+            if len(targets) > 1 and not len(self._seen):  # one fetch from memory then brings all of a feature
+                self._state = np.asfortranarray(self._state)
+            self._play_sparse(table, rows.start, targets[rows], scores[rows])
         return scores
 
     def _stretches(self, count: int, width: int) -> Iterator[slice]:
@@ -271,7 +285,7 @@ class LinearModel(Saveable):
 
     def _recentre(self) -> None:
         seen = self._seen[: int(self._totals[kernels.SEEN])]
-        _recentre.call(self._state, self._totals, self._tallies, seen)
+        _recentre.call(self._by_field(), self._totals, self._tallies, seen)
         self._centred = np.sort(seen[self._tallies[kernels.CENTRED, seen] > 0])
         if self.rounds == WARM_UP:
             self._tallies, self._seen = np.zeros((kernels.TALLIES, 0)), np.zeros(0, np.int64)

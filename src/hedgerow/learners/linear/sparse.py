@@ -29,6 +29,8 @@ class SparseRows:
 
     def __init__(self, starts: Integers, indices: Integers, values: Floats) -> None:
         self.starts, self.indices, self.values = starts, indices, values
+        self.longest = len(values) if len(starts) <= 2 else int(np.diff(starts).max())
+        """No row has more entries."""
 
     @classmethod
     def of_matrix(cls, matrix: Any, features: int, name: str) -> SparseRows:
