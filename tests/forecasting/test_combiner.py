@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 import hedgerow as hr
 from hedgerow.forecasting.awaited import MOST_AWAITED
 from hedgerow.forecasting.methods import smoothed_kernels
+from hedgerow.forecasting.scoring.tallies import COMBINED_LOSS
 from hedgerow.learners.core import leader_kernels
 from hedgerow.potentials.catalogue import POTENTIALS
 
@@ -346,3 +347,15 @@ def test_a_long_table_stored_by_column_is_predicted_and_refused_row_for_row(meth
     by_column[2900, 7] = np.inf
     with pytest.raises(ValueError, match=r"forecasts\[2900, 7\]"):
         combiner.predict_many(by_column)
+
+
+@pytest.mark.parametrize(
+    ("issued", "answered"), [(0.0, -0.0), (-0.0, 0.0), (math.nan, -math.nan), (np.int64(-1).view(float), math.nan)]
+)
+def test_a_late_row_is_known_whatever_the_bits_of_its_zero_or_gap(issued, answered):
+    combiner = hr.Combiner(3)
+    first = combiner.predict([issued, 1.0, 5.0])
+    combiner.run([[0.0, 1.0, 5.0]] * 20, [5.0] * 20)
+    before = combiner._ledger.totals[0, COMBINED_LOSS]
+    combiner.update([answered, 1.0, 5.0], 0.0)
+    assert combiner._ledger.totals[0, COMBINED_LOSS] - before == pytest.approx(first**2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import itertools
+import sys
 import zlib
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +17,7 @@ from hedgerow.support.checks import Integers
 
 MOST_AWAITED = 10_000
 """With more, the oldest is forgotten."""
+_LEADING_BYTE = 7 if sys.byteorder == "little" else 0
 
 
 class _Issued(NamedTuple):
@@ -29,6 +30,9 @@ class _Issued(NamedTuple):
 
 def _key(row: bytes) -> bytes:
     """Rows that are equal as numbers can differ in the bits of a zero or a NaN."""
+    leading = row[_LEADING_BYTE::8]
+    if not (0x80 in leading or 0x7F in leading or 0xFF in leading):  # as −0 and the NaNs begin
+        return row
     values = np.frombuffer(row) + 0.0
     values[np.isnan(values)] = np.nan
     return values.tobytes()
@@ -104,10 +108,10 @@ class Awaited(Storable):
 
     def pop(self, row: bytes, prediction: float | None) -> tuple[float, Any] | None:
         """The oldest prediction for this row and its note; or, if a prediction is given, the oldest that equals it."""
-        older, newer = (self._by_row.get(key, ()) for key in (zlib.crc32(row).to_bytes(4), _key(row)))
-        if prediction is None and self._has_forgotten and len(older) + len(newer) != 1:
+        numbers = self._by_row.get(zlib.crc32(row).to_bytes(4), []) + self._by_row.get(_key(row), [])
+        if prediction is None and self._has_forgotten and len(numbers) != 1:
             self.was_in_doubt = True
-        for number in itertools.chain(older, newer):
+        for number in numbers:
             if prediction is None or prediction == self._issued[number].prediction:
                 one = self._remove(number)
                 return one.prediction, one.note

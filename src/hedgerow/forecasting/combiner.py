@@ -204,10 +204,11 @@ class Combiner(Saveable):
             raise ValueError("prediction is NaN; pass the forecast that was issued for this row, or None")
         if found := self._awaited.pop(packed, issued):
             row.predictions[0], note = found
-            if note is None or note.dtype is not row.notes.dtype:  # it was loaded from a file
-                note = self._method.notes_from(note, 1)
-            self._note_bytes[:] = note.tobytes()
-            self._method.adopt(row, _FIRST_ROW)
+            if note is not None and note.dtype is row.notes.dtype:
+                self._note_bytes[:] = note.tobytes()
+            else:  # it was loaded from a file
+                row.notes[:] = self._method.notes_from(note, 1)
+                self._method.adopt(row, _FIRST_ROW)
             return True
         self._issue()
         if issued is not None and issued != row.predictions[0]:
