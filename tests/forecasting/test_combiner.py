@@ -340,8 +340,8 @@ def test_compiling_after_the_experts_learner_gives_no_warning():
 
 @pytest.mark.parametrize("method", ["auto", "mlpol"])
 def test_a_long_table_stored_by_column_is_predicted_and_refused_row_for_row(method):
-    forecasts, outcomes = stream(3000, experts=100, gaps=0.01)
-    combiner, by_column = hr.Combiner(100, method=method), np.asfortranarray(forecasts)
+    forecasts, outcomes = stream(3000, experts=200, gaps=0.01)
+    combiner, by_column = hr.Combiner(200, method=method), np.asfortranarray(forecasts)
     combiner.run(forecasts[:50], outcomes[:50])
     np.testing.assert_allclose(combiner.predict_many(by_column), [combiner.predict(row) for row in forecasts])
     by_column[2900, 7] = np.inf

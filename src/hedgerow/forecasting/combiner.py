@@ -28,7 +28,7 @@ from hedgerow.support.checks import Floats, as_floats, as_rows, chunks_of
 from hedgerow.support.executors import open_executor
 
 _CELLS_PER_CHUNK = 1 << 15  # small enough to be still in the cache when the ledger reads it again
-_CELLS_PER_TASK = 1 << 17  # enough to be worth a thread
+_CELLS_PER_TASK = 1 << 18  # enough to be worth a thread
 _FLOAT = np.dtype(np.float64)
 _ISSUE, _LEARN, _BOTH, _FIRST_ROW = (np.array(events) for events in ([ISSUE], [LEARN], [ISSUE, LEARN], [0]))
 

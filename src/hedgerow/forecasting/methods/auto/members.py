@@ -112,8 +112,7 @@ def forecast_members(x: Floats, order: Integers, work: Floats, note: Record) -> 
     median = note.members[MEDIAN] = median_of(x, order)
     total = below = middle = 0.0
     for i in range(len(x)):
-        weight = work[MIDDLE_WEIGHTS, i]  # read for every model, so that the loop runs in vectors
-        total += weight if abs(x[i]) <= note.fence else 0.0
+        total += work[MIDDLE_WEIGHTS, i] * (abs(x[i]) <= note.fence)  # with a branch, it would not run in vectors
     for i in order:
         weight = work[MIDDLE_WEIGHTS, i]
         if below + weight > TRIM * total:
