@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -149,9 +148,6 @@ def sklearn_rows() -> Iterator[Row]:
                 times = race(*(functools.partial(getattr(each, method), *arguments) for each in (ours, peer)))
                 work = f"scikit-learn `CombinerRegressor.{method}`, {kind} of {rows:,} × {experts}"
                 yield Row(work, times[0], name, times[1], 1 if method == "predict" else 2)
-            if rows > 100:
-                times = race(*(functools.partial(each.predict, X) for each in (ours, stacker)), clock=time.perf_counter)
-                yield Row("the same on all cores, by the clock", times[0], "LinearRegression", times[1], 1)
 
 
 def rows() -> Iterator[Row]:
