@@ -145,14 +145,14 @@ def trailing(rows, seed):
 
 
 def test_the_safety_net_steps_in_as_in_one_run(state, monkeypatch):
-    frame = trailing(300, 0)
-    whole = hr.combine(frame, pool=True)
+    frame, options = trailing(300, 0), {"pool": True, "experts": ["m0", "m1", "m2", "m3"]}
+    whole = hr.combine(frame, **options)
     for today in (40, 41, 150, 290, 310):
-        result = hr.combine(known_on(frame, today), state=state, pool=True)
+        result = hr.combine(known_on(frame, today), state=state, **options)
     np.testing.assert_allclose(combined(result), combined(whole), rtol=1e-12)
     assert result.certificate.guarantee == pytest.approx(whole.certificate.guarantee)
     monkeypatch.setattr(LiveNet, "play", lambda *arguments: None)
-    assert not np.allclose(combined(hr.combine(frame, state=f"{state}2", pool=True)), combined(whole))
+    assert not np.allclose(combined(hr.combine(frame, state=f"{state}2", **options)), combined(whole))
 
 
 def summed_regrets(history):

@@ -259,6 +259,49 @@ def test_a_weeks_own_mean_and_the_best_model_in_hindsight_are_left_out():
     assert prepared(frame.drop("x", "last_week")).roles.experts == ("m0", "m1")
 
 
+MODELS = pl.col(r"^m\d+$")
+
+
+def with_shared_errors(rows, models, seed=0):
+    rng = np.random.default_rng(seed)
+    level = 100 + rng.normal(0, 3, rows).cumsum()
+    forecasts = {f"m{at}": level + rng.normal(0, rng.uniform(1, 6), rows) for at in range(models)}
+    return pl.DataFrame({"y": level + rng.normal(0, 5, rows), **forecasts})
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        pl.mean_horizontal,
+        lambda *columns: pl.concat_list(columns).list.median(),
+        lambda *columns: 0.2 * columns[0] + 0.8 * pl.col("m1"),
+        lambda *columns: 0.5 * columns[0] + 0.5 * pl.mean_horizontal(MODELS),
+    ],
+    ids=["mean", "median", "a fifth", "a half"],
+)
+@pytest.mark.parametrize(("rows", "models"), [(40, 2), (200, 9)])
+def test_a_blend_of_the_models_is_one_only_if_the_outcome_is_not_in_it(summary, rows, models):
+    frame = with_shared_errors(rows, models)
+    leaking, honest = summary(OUTCOME, MODELS), summary(pl.col("m0"), MODELS + 0)
+    assert list(prepared(frame.with_columns(x=leaking).select(pl.all().round(2))).roles.ignored) == ["x"]
+    assert not prepared(frame.with_columns(x=honest).select(pl.all().round(2))).roles.ignored
+
+
+def test_a_rows_mean_with_the_outcome_is_found_among_many_models_with_gaps():
+    frame, rng = with_shared_errors(60, 80), np.random.default_rng(1)
+    frame = frame.with_columns(pl.when(pl.Series(rng.random(60) < 0.7)).then(name) for name in frame.columns[1:])
+    assert list(prepared(frame.with_columns(x=pl.mean_horizontal(pl.all()))).roles.ignored) == ["x"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_model_is_no_blend_where_whole_numbers_hide_the_others_own_errors(seed):
+    rng = np.random.default_rng(seed)
+    level = 100 + rng.normal(0, 3, 300).cumsum()
+    noisier = {f"m{at}": level + rng.normal(0, 2.5, 300) for at in range(20)}
+    frame = pl.DataFrame({"y": level + rng.normal(0, 3, 300), "best": level, **noisier})
+    assert not prepared(frame.select(pl.all().round())).roles.ignored
+
+
 def test_models_of_smooth_growth_stay():
     y = (10 * 1.03 ** np.arange(150) + np.random.default_rng(5).normal(0, 0.01, 150)).round(2)
     models = {"naive": OUTCOME.shift(), "smooth": OUTCOME.ewm_mean(alpha=0.5).shift().round(2)}

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from hedgerow.forecasting.inputs.columns import holds_dates, holds_numbers, rough_numbers
-from hedgerow.forecasting.inputs.leaks import OF_OUTCOME, leaking_columns
+from hedgerow.forecasting.inputs.leaks.finding import leaking_columns
+from hedgerow.forecasting.inputs.leaks.own_rows import OF_OUTCOME
 from hedgerow.forecasting.inputs.names import BOUND, PARAMETER, called, interval_of, is_called, quantile_of
 from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, as_matrix, earliest_rows, median, spread_rows
 from hedgerow.support.checks import Floats, as_number

@@ -9,7 +9,7 @@ import polars as pl
 
 from hedgerow.forecasting.inputs.experts import CALENDAR, INTERVAL_END, NOT_NUMBERS, TEXT, left_out
 from hedgerow.forecasting.inputs.keys import Keys
-from hedgerow.forecasting.inputs.leaks import leaking_columns
+from hedgerow.forecasting.inputs.leaks.finding import leaking_columns
 from hedgerow.forecasting.inputs.names import quantile_of
 from hedgerow.forecasting.inputs.reading import Reading
 from hedgerow.forecasting.inputs.roles import found_columns, require_column, require_columns
