@@ -299,8 +299,34 @@ class DrawsAsItLearns:
         self.arm = self.generator.integers(4)
 
 
+OF_THE_MODULE = np.random.default_rng(0)
+
+
+class DrawsFromItsModule(DrawsAsItLearns):
+    def update(self, losses):
+        self.arm = OF_THE_MODULE.integers(4)
+
+
+class DrawsFromItsClass(DrawsAsItLearns):
+    shared = np.random.default_rng(0)
+
+    def update(self, losses):
+        self.arm = self.shared.integers(4)
+
+
+def draws_from_a_closure(generator):
+    class DrawsFromAClosure(DrawsAsItLearns):
+        def update(self, losses):
+            self.arm = generator.integers(4)
+
+    return DrawsFromAClosure
+
+
+SHARING = [DrawsFromItsModule, DrawsFromItsClass, draws_from_a_closure(np.random.default_rng(0))]
+
+
 @pytest.mark.parametrize("delay", [0, 1])
-@pytest.mark.parametrize("learner", [KeepsItsSeed, DrawsAtBirth, DrawsAsItLearns])
+@pytest.mark.parametrize("learner", [KeepsItsSeed, DrawsAtBirth, DrawsAsItLearns, *SHARING])
 def test_a_draw_that_copies_would_repeat_is_hidden_too(learner, delay):
     # A uniform learner loses 15 of 60 rounds, and one whose draw is seen loses them all.
     row = final(learner, hr.Adversary(4), rounds=60, seeds=2, delay=delay)

@@ -37,6 +37,7 @@ class Onlooker:
         self._counts, self._probe_seed = np.zeros(arms), self._randomness.seed()
         self._probe_globals = GlobalGenerators([self._probe_seed, 1])
         self._peers: list[Any] = []
+        self._shared_generators: list[Any] | None = None
         self._snapshot: Snapshot | None = None
         """The learner as this round began. The advice and the feedback are this round's too."""
         self._advice: Any = None
@@ -82,9 +83,11 @@ class Onlooker:
             learner.update(*feedback)
             self._tell_peers(self._feedback.pop())
             return
-        before = self._snapshot.generator_states()
+        if self._shared_generators is None:
+            self._shared_generators = self._snapshot.shared_generators()
+        before = self._snapshot.generator_states(self._shared_generators)
         learner.update(*feedback)
-        if self._snapshot.generator_states() != before:
+        if self._snapshot.generator_states(self._shared_generators) != before:
             self._peers = [self._snapshot.copy(self._randomness) for _ in range(DRAWS)]
             for peer in self._peers:
                 self._ask(peer, self._advice)

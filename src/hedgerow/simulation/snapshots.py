@@ -136,11 +136,22 @@ class Snapshot:
         """The same learner, drawing from these generators."""
         return _Reader(self._written, self._set_apart, randomness).load()
 
-    def generator_states(self) -> Any:
-        """A value that changes whenever the original learner draws from a generator of its own, or a global one."""
+    def generator_states(self, shared: list[Any]) -> Any:
+        """A value that changes whenever the original learner draws from its own, a global or a `shared` generator."""
         (_, words, position, *_), standard = _global_states()
-        own = [_state_of(part) for part in self._set_apart if isinstance(part, _GENERATORS)]
-        return own, words[0], position, standard
+        held = [_state_of(part) for part in (*self._set_apart, *shared) if isinstance(part, _GENERATORS)]
+        return held, words[0], position, standard
+
+    def shared_generators(self) -> list[Any]:
+        """Those that the learner's classes and functions hold, in their attributes, modules or closures."""
+        classes = [base for part in self._set_apart if isinstance(part, type) for base in part.__mro__]
+        reached = [attribute for base in classes for attribute in vars(base).values()]
+        for function in [part for part in (*self._set_apart, *reached) if isinstance(part, types.FunctionType)]:
+            reached += function.__globals__.values()
+            for cell in function.__closure__ or ():
+                with contextlib.suppress(ValueError):  # not yet assigned
+                    reached.append(cell.cell_contents)
+        return list({id(part): part for part in reached if isinstance(part, _GENERATORS)}.values())
 
 
 def _state_of(generator: Any) -> Any:

@@ -61,6 +61,7 @@ def _header_rows(frame: pl.DataFrame, target: str | None, has_time: bool) -> pl.
     return rows
 
 
+@np.errstate(all="ignore")  # numbers too large to square are refused later
 def _summarises(values: pl.DataFrame, row: int, rest: pl.Series) -> bool:
     """Whether a row holds nothing but the sums, or nothing but the means, of the rest."""
     fits = {"sum": 0, "mean": 0}
