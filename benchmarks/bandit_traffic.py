@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 import hedgerow as hr
-from hedgerow.simulation.environments import named_environment
+from hedgerow.simulation.catalogue import named_environment
 
 ROUNDS, BATCH = 100_000, 2000
 CLICK_RATES = (np.linspace(0.02, 0.03, 3), np.linspace(0.01, 0.05, 10), np.r_[np.linspace(0.005, 0.012, 19), 0.02])
