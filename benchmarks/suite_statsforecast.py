@@ -45,7 +45,7 @@ def as_polars(frame):
 
 def check_no_look_ahead(table, combined):
     """Spoiling the outcomes after a time must change the forecasts with later cutoffs, and no others."""
-    moment = pl.col("cutoff").quantile(0.5, "lower").over("unique_id")
+    moment = pl.col("cutoff").quantile(0.5, "lower")  # the same for all series, since they learn from each other
     spoilt = table.with_columns(y=pl.when(pl.col("ds") > moment).then(pl.col("y") + 1).otherwise("y"))
     changed, later = hr.combine(spoilt).frame["combined"] != combined, table.select(pl.col("cutoff") > moment)["cutoff"]
     assert not changed.filter(~later).any() and changed.filter(later).mean() > 0.9
