@@ -131,6 +131,19 @@ def test_extreme_losses_give_a_distribution(potential, losses, scale):
     assert p[np.argmin(losses)] == pytest.approx(p.max())
 
 
+@pytest.mark.parametrize("potential", [hr.Shannon(), hr.Tsallis()], ids=repr)
+def test_a_value_does_not_depend_on_where_arrays_lie_in_memory(potential):
+    rng = np.random.default_rng(0)
+    for losses in 3 * rng.random((200, 5)):
+        values = set()
+        for _ in range(6):
+            holes = [np.empty(5) for _ in range(20)]
+            for at in rng.permutation(20)[:12]:
+                holes[at] = None
+            values.add(potential.value(losses))
+        assert len(values) == 1
+
+
 def test_large_totals_do_not_overflow():
     assert hr.Shannon().probabilities([1000, 1002]) == pytest.approx([0.880797, 0.119203], abs=1e-6)
 

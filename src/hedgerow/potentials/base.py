@@ -79,9 +79,13 @@ class Potential(Storable, abc.ABC):
 
     def evaluate(self, cumulative_losses: ArrayLike, scale: float = 1.0) -> tuple[float, Floats]:
         """The value and the probabilities together."""
-        losses = _as_losses(cumulative_losses)
+        given = _as_losses(cumulative_losses)
         scale = as_number(scale, "scale", above=0, least=1e-200)
-        solver, probabilities, memo = solver_for(self, len(losses)), np.empty(len(losses)), np.zeros(2)
+        # A loop that happened to write just after where it reads would not run in vectors, and would round otherwise.
+        both = np.empty((2, len(given)))
+        both[1] = given
+        probabilities, losses = both[0], both[1]
+        solver, memo = solver_for(self, len(losses)), np.zeros(2)
         memo[LEVEL] = -math.inf
         if not evaluate(solver.routine.address, solver.parameters_address, losses, scale, probabilities, memo):
             require_finite(losses, "cumulative_losses")
