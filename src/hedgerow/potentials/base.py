@@ -131,7 +131,7 @@ class Potential(Storable, abc.ABC):
 
 
 def _as_losses(cumulative_losses: ArrayLike) -> Floats:
-    losses = np.array(as_floats(cumulative_losses, "cumulative_losses", (None,)))
+    losses = as_floats(cumulative_losses, "cumulative_losses", (None,))
     if not len(losses):
         raise ValueError("cumulative_losses is empty")
     return losses

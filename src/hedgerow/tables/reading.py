@@ -1,4 +1,4 @@
-"""ReadOptions a table as people save it: CSV, TSV, Parquet, Arrow or a workbook, whole or in parts."""
+"""Reading a table as people save it: CSV, TSV, Parquet, Arrow or a workbook, whole or in parts."""
 
 from __future__ import annotations
 

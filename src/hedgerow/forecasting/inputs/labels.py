@@ -14,6 +14,7 @@ import polars as pl
 from hedgerow.forecasting.inputs.columns import holds_numbers, holds_whole_numbers
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.tables.cells import comes_in_runs, distinct, is_text, refuse_first
+from hedgerow.tables.runs import starts_of_row_runs
 
 JOINT = " | "
 TELL_APART = "remove one, or name the column that tells them apart with --series"
@@ -61,7 +62,7 @@ def joined(columns: Sequence[pl.Series]) -> pl.Series:
     if len(columns) == 1:
         return columns[0]
     # Most rows repeat the labels of the one above, and comparing beats spelling.
-    changes = pl.select(pl.any_horizontal(column.ne_missing(column.shift()) for column in columns)).to_series()
+    changes = pl.Series(starts_of_row_runs(pl.DataFrame({str(at): column for at, column in enumerate(columns)})))
     parts = [labels_as_text(column.filter(changes)).str.replace_all("|", r"\|", literal=True) for column in columns]
     return pl.select(pl.concat_str(parts, separator=JOINT)).to_series().gather(changes.cum_sum() - 1)
 

@@ -34,6 +34,7 @@ from hedgerow.forecasting.scoring.sums_kernels import (
 )
 from hedgerow.saving.archive import Storable
 from hedgerow.saving.fields import Fields, Packed
+from hedgerow.support.averages import median_and_mean
 from hedgerow.support.checks import Floats, Integers
 from hedgerow.support.ordering import sorted_distinct
 
@@ -242,23 +243,10 @@ def _with_rivals(record: Record, rows: Integers) -> Floats:
         table[:, at] = values[rows]
     if experts.size:
         table[:, FIRST_EXPERT : FIRST_EXPERT + experts.shape[1]] = experts
-        table[:, MEDIAN], table[:, AVERAGE] = _median_and_mean(experts)
+        table[:, MEDIAN], table[:, AVERAGE] = median_and_mean(experts)
     else:
         table[:, MEDIAN:FIRST_EXPERT] = np.nan
     return table
-
-
-def _median_and_mean(forecasts: Floats) -> tuple[Floats, Floats]:
-    """Of each row's forecasts, which it reorders. NumPy's own `nanmedian` takes ten times as long."""
-    forecasts.sort(axis=1)  # gaps go last
-    width = forecasts.shape[1]
-    if not np.isnan(forecasts[:, -1]).any():
-        return (forecasts[:, (width - 1) // 2] + forecasts[:, width // 2]) / 2, np.einsum("ij->i", forecasts) / width
-    present, rows = ~np.isnan(forecasts), np.arange(len(forecasts))
-    counts = present.sum(axis=1)
-    totals = np.where(present, forecasts, 0.0).sum(axis=1)
-    median = (forecasts[rows, (counts - 1) // 2] + forecasts[rows, counts // 2]) / 2
-    return median, totals / np.where(counts, counts, np.nan)
 
 
 def merged(parts: Sequence[Sums]) -> Sums:

@@ -14,7 +14,6 @@ from hedgerow.domains.convex import Ball, Simplex
 from hedgerow.learners.convex.perturbation import ObjectivePerturbation
 from hedgerow.learners.convex.regularized import RegularizedLeader
 from hedgerow.learners.core.tuning import Tuned
-from hedgerow.simulation.environments import Turns
 from hedgerow.simulation.theorems.experiment import (
     Algorithm,
     Bound,
@@ -22,7 +21,7 @@ from hedgerow.simulation.theorems.experiment import (
     Experiment,
     first_order_bound,
     first_order_sweeps,
-    regret_to_best_arm,
+    regret_in_turns,
 )
 
 _FORMULAS = {"gamma": "√(2 C L*) + C", "gaussian": "√(2 C L*) + 1.6 C + B"}
@@ -42,10 +41,6 @@ def _least_squares(learner: Any, case: Case) -> float:
         learner.update(2 * error * row)
         loss += error**2
     return float(loss) - case.best_loss
-
-
-def _turns(learner: Any, case: Case) -> float:
-    return regret_to_best_arm(learner, Turns(2, case.best_loss, 2).rows(0, case.rounds))
 
 
 def _perturbed(domain: Ball | Simplex, case: Case, seed: int, **options: Any) -> ObjectivePerturbation:
@@ -108,7 +103,7 @@ def _linear_losses() -> Experiment:
         problem="linear losses",
         method="objective perturbation",
         sequence="Two coordinates take turns to lose, then one stops.",
-        play=_turns,
+        play=regret_in_turns,
         sweeps=first_order_sweeps(2, 200, (200, 800, 3200)),
         algorithms=tuple(
             Algorithm(

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from hedgerow.potentials.base import Potential
 from hedgerow.potentials.perturbations import Frechet, Gamma, Gumbel, Pareto, Weibull
+from hedgerow.simulation.environments import Turns
 from hedgerow.support.checks import Floats
 
 NOISES: dict[str, Potential] = {
@@ -143,3 +144,8 @@ def root_bound(coefficient: float, case: Case) -> float:
 def regret_to_best_arm(learner: Any, losses: Floats) -> float:
     """Play rounds × arms of losses."""
     return float(learner.run(losses).losses.sum() - losses.sum(axis=0).min())
+
+
+def regret_in_turns(learner: Any, case: Case) -> float:
+    """The arms take turns to lose until each has lost the best loss, and then one stops."""
+    return regret_to_best_arm(learner, Turns(case.arms, case.best_loss, case.arms).rows(0, case.rounds))

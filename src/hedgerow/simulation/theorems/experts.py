@@ -10,7 +10,6 @@ from hedgerow.learners.core.tuning import Tuned
 from hedgerow.learners.experts.experts import Experts
 from hedgerow.learners.recipes import LEADER_SCALE, Hedge
 from hedgerow.potentials.base import Potential
-from hedgerow.simulation.environments import Turns
 from hedgerow.simulation.theorems.experiment import (
     NOISES,
     Algorithm,
@@ -19,14 +18,10 @@ from hedgerow.simulation.theorems.experiment import (
     Experiment,
     first_order_bound,
     first_order_sweeps,
-    regret_to_best_arm,
+    regret_in_turns,
 )
 
 _EXPERTS = 8
-
-
-def _turns(learner: Experts, case: Case) -> float:
-    return regret_to_best_arm(learner, Turns(case.arms, case.best_loss, case.arms).rows(0, case.rounds))
 
 
 def _for_best_loss(potential: Potential | str, case: Case, seed: int) -> Experts:
@@ -62,7 +57,7 @@ def experiments() -> Iterator[Experiment]:
         problem="experts",
         method="a perturbed leader",
         sequence="Eight experts take turns to lose, then one stops.",
-        play=_turns,
+        play=regret_in_turns,
         sweeps=first_order_sweeps(_EXPERTS, 200, (50, 200, 800), horizons=(2000, 20_000, 200_000)),
         algorithms=(*perturbed, self_tuned),
         controls=(

@@ -8,6 +8,7 @@ import numpy as np
 
 from hedgerow.forecasting.inputs.leaks.matching import reproduces, rounding_of
 from hedgerow.forecasting.inputs.samples import median
+from hedgerow.support.averages import median_and_mean
 from hedgerow.support.checks import Floats
 
 _MOST_BLENDED = 50
@@ -22,26 +23,21 @@ def blends(names: Sequence[str], values: Floats, outcomes: Floats, known: Collec
     return found | {names[rest[at]] for at in _weighted_averages(values[:, rest], outcomes)}
 
 
-def _averages(values: Floats) -> Floats:
-    """The mean and the median of each row's numbers."""
-    mean = np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
-    middle = (median(values, axis=1) - median(-values, axis=1)) / 2
-    return np.stack([mean, middle])
-
-
 def _plain_averages(values: Floats, outcomes: Floats) -> Iterator[int]:
-    """The columns that average all the others and the outcome, and would be different without the outcome."""
-    everything = np.column_stack([values, outcomes])
+    """The columns that are the median or the mean of all the others and the outcome."""
+    if values.shape[1] < 2:
+        return
     rounding = 1.5 * rounding_of(values)  # the others may have been rounded afterwards too
     # A row keeps its average when that is added to it, so one pass finds the suspects.
-    for kind, average in enumerate(_averages(everything)):
+    for kind, average in enumerate(median_and_mean(np.column_stack([values, outcomes]))):
         agrees = np.mean(np.abs(values - average[:, None]) <= rounding, axis=0) >= 0.95
-        for at in np.flatnonzero(agrees).tolist() if values.shape[1] > 1 else ():
-            others, column = np.delete(everything, at, axis=1), values[:, at]
-            with_outcome, without = _averages(others)[kind], _averages(others[:, :-1])[kind]
+        for at in np.flatnonzero(agrees).tolist():
+            others = np.delete(values, at, axis=1)
+            with_outcome = median_and_mean(np.column_stack([others, outcomes]))[kind]
+            without = median_and_mean(others)[kind]
             # An outcome that is always beyond the models moves their median by one place, whatever its value.
             pulls_both_ways = (with_outcome > without).any() and (with_outcome < without).any()
-            if pulls_both_ways and _owes_to_outcome(column, with_outcome, without, rounding[at]):
+            if pulls_both_ways and _owes_to_outcome(values[:, at], with_outcome, without, rounding[at]):
                 yield at
 
 

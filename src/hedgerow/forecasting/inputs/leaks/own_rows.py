@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from hedgerow.forecasting.inputs.names import is_called
 from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, median
-from hedgerow.support.checks import Floats
+from hedgerow.support.checks import Flags, Floats
 
 OF_OUTCOME = "computed from the row's own outcome"
-_MOST_SUSPECTED = 50
+_MOST_SUSPECTED, _ROWS_OF_ERRORS = 50, 40
 _CLEANED = 0.7
 """The least share of its rows that a cleaned copy leaves as they were."""
 
@@ -31,29 +31,41 @@ def from_own_rows(names: Sequence[str], values: Floats, outcomes: Floats) -> dic
     found = {names[at]: OF_OUTCOME for at in _recoded(values, outcomes[:, 0])}
     found |= {names[at]: "a copy of the outcome" for at in _copies(values, outcomes)}
     found |= {names[at]: "the model nearest to each row's outcome" for at in _picked_afterwards(values, outcomes)}
-    values, outcomes = values[:40], outcomes[:40]
-    misses, errors = median(np.abs(values - outcomes)), np.stack(list(_errors_of(values, outcomes)))
+    errors = _error_columns(names, values[:_ROWS_OF_ERRORS], outcomes[:_ROWS_OF_ERRORS], known=found.keys())
+    return found | dict.fromkeys(errors, OF_OUTCOME)
+
+
+def _error_columns(names: Sequence[str], values: Floats, outcomes: Floats, known: Collection[str]) -> list[str]:
+    """The columns that are some kind of error of a model, which is no such column itself nor `known` to leak."""
+    misses = median(np.abs(values - outcomes))
+    errors = np.stack(list(_errors_of(values, outcomes)))  # kinds × rows × models
     # If e = y - f, then f = y - e. The error is the one that is named so, or else the worse forecast.
     suspects = sorted(
         np.flatnonzero(misses > 0).tolist(), key=lambda at: (not is_called(names[at], "error"), -misses[at])
     )
+    found: list[str] = []
     for at in suspects[:_MOST_SUSPECTED]:
-        rows = np.flatnonzero(~np.isnan(values[:, at]))
-        if 2 * len(rows) < len(values):
+        column, filled = values[:, at], np.flatnonzero(~np.isnan(values[:, at]))
+        if names[at] in known or 2 * len(filled) < len(values):
             continue
         # One row rules out nearly every model and kind of error.
-        kinds, models = np.nonzero(~(np.abs(errors[:, rows[0]] - values[rows[0], at]) > 0.5 * misses[at]))
+        kinds, models = np.nonzero(~(np.abs(errors[:, filled[0]] - column[filled[0]]) > 0.5 * misses[at]))
         is_better = (misses[models] <= misses[at]) | is_called(names[at], "error")
         chosen = np.flatnonzero(is_better & (models != at))
-        own = errors[kinds[chosen], :, models[chosen]]
-        gaps, sizes = np.abs(own - values[:, at]), median(np.abs(own - median(own, axis=1)[:, None]), axis=1)
-        rounding = next((0.51 / 10**d for d in range(3) if (values[rows, at].round(d) == values[rows, at]).all()), 0)
-        slack = np.clip(rounding, 0.1 * np.minimum(sizes, misses[at]), 0.5 * np.minimum(sizes, misses[at]))
-        fits = np.fmax.reduce(gaps, axis=1) < slack
-        fits &= (~np.isnan(gaps)).sum(axis=1) >= ENOUGH_ROWS
-        if any(names[model] not in found for model in models[chosen][fits]):
-            found.setdefault(names[at], OF_OUTCOME)
+        fits = _give_column(errors[kinds[chosen], :, models[chosen]], column, misses[at])
+        if any(names[model] not in known and names[model] not in found for model in models[chosen][fits]):
+            found.append(names[at])
     return found
+
+
+def _give_column(formulas: Floats, column: Floats, miss: float) -> Flags:
+    """Which rows of `formulas` are the column, to a slack well below their spread and the column's usual `miss`."""
+    gaps, spreads = np.abs(formulas - column), median(np.abs(formulas - median(formulas, axis=1)[:, None]), axis=1)
+    numbers, sizes = column[~np.isnan(column)], np.minimum(spreads, miss)
+    rounding = next((0.51 / 10**digits for digits in range(3) if (numbers.round(digits) == numbers).all()), 0)
+    fits: Flags = np.fmax.reduce(gaps, axis=1) < np.clip(rounding, 0.1 * sizes, 0.5 * sizes)
+    fits &= (~np.isnan(gaps)).sum(axis=1) >= ENOUGH_ROWS
+    return fits
 
 
 def _copies(values: Floats, outcomes: Floats) -> Iterator[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from hedgerow.forecasting.inputs.leaks.matching import reproduces, rounding_of
 from hedgerow.forecasting.inputs.samples import ENOUGH_ROWS, median
 from hedgerow.support.checks import Floats
+from hedgerow.support.ordering import starts_of_runs
 
 WIDEST, _WIDEST_MEDIAN = 60, 9
 
@@ -57,7 +58,7 @@ def _exponential_smoothings(values: Floats, outcomes: Floats) -> Floats:
 
 def _means_of_runs(column: Floats, outcomes: Floats) -> Floats:
     """The mean outcome over each stretch in which the column stands still, as a week's own mean does."""
-    runs = np.cumsum(np.diff(column, prepend=np.nan) != 0) - 1
+    runs = np.cumsum(starts_of_runs(column)) - 1
     means: Floats = (np.bincount(runs, outcomes) / np.bincount(runs))[runs]
     return means
 
